@@ -1,0 +1,37 @@
+//! Everything between an OpenAI chat request and token ids, in both directions. No GPU.
+
+mod answer;
+mod message;
+mod request;
+mod response;
+mod shield;
+mod template;
+mod tokenizer;
+
+pub use answer::AnswerText;
+pub use message::{Detail, Image, ImageSource, Message, Part, Role};
+pub use request::{ChatRequest, StreamOptions};
+pub use response::{
+    ChatChunk, ChatCompletion, Choice, ChunkChoice, Delta, FinishReason, Logprob, Logprobs, Reply, Timings,
+    TokenLogprob, Usage,
+};
+pub use shield::Shield;
+pub use template::Template;
+pub use tokenizer::Tokenizer;
+
+/// Why a request, a template or a tokenizer cannot be used.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Error {
+    /// The request is malformed.
+    #[error("{0}")]
+    Request(String),
+    /// The request asks for something that would change the answer and is not supported.
+    #[error("{0} is not supported; leave it out")]
+    Unsupported(String),
+    /// A file of the checkpoint is at fault.
+    #[error("{0}")]
+    Checkpoint(String),
+}
+
+/// A result with this crate's [`Error`].
+pub type Result<T> = std::result::Result<T, Error>;

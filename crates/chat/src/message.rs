@@ -1,0 +1,134 @@
+//! The messages of a chat.
+
+use serde::Deserialize;
+use serde_json::Value;
+
+/// Who speaks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Role {
+    /// The application's instructions. OpenAI also calls it `developer`.
+    #[serde(alias = "developer")]
+    System,
+    /// The person.
+    User,
+    /// The model.
+    Assistant,
+}
+
+impl Role {
+    /// Its name in chat templates.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::System => "system",
+            Self::User => "user",
+            Self::Assistant => "assistant",
+        }
+    }
+}
+
+/// One turn.
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[non_exhaustive]
+pub struct Message {
+    /// Who speaks.
+    pub role: Role,
+    /// Its text and pictures, in order. In JSON, a string stands for one text part.
+    #[serde(deserialize_with = "content")]
+    pub content: Vec<Part>,
+}
+
+impl Message {
+    /// A message of these parts.
+    pub fn new(role: Role, content: impl IntoIterator<Item = Part>) -> Self {
+        Self { role, content: content.into_iter().collect() }
+    }
+
+    /// Its pictures.
+    pub fn images(&self) -> impl Iterator<Item = &Image> {
+        self.content.iter().filter_map(|part| if let Part::Image(image) = part { Some(image) } else { None })
+    }
+
+    /// Its texts.
+    pub fn texts(&self) -> impl Iterator<Item = &str> {
+        self.content.iter().filter_map(|part| if let Part::Text(text) = part { Some(text.as_str()) } else { None })
+    }
+}
+
+/// A piece of a message.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Part {
+    /// Text.
+    Text(String),
+    /// A picture.
+    Image(Image),
+}
+
+/// A picture in a message.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Image {
+    /// Where its file is.
+    pub source: ImageSource,
+    /// How closely the model looks.
+    pub detail: Detail,
+}
+
+/// A picture's file.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum ImageSource {
+    /// A data URL.
+    Url(String),
+    /// The file's contents.
+    Bytes(Vec<u8>),
+}
+
+/// How closely the model looks at a picture.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Detail {
+    /// One tile.
+    Low,
+    /// By the checkpoint's own rule.
+    #[default]
+    High,
+}
+
+fn content<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Vec<Part>, D::Error> {
+    match Value::deserialize(deserializer)? {
+        Value::String(text) => Ok(vec![Part::Text(text)]),
+        Value::Array(parts) => (0..)
+            .zip(parts)
+            .map(|(index, value)| {
+                part(value).map_err(|fault| serde::de::Error::custom(format!("part {index} {fault}")))
+            })
+            .collect(),
+        _ => Err(serde::de::Error::custom("expected a string or a list of parts")),
+    }
+}
+
+fn part(mut value: Value) -> Result<Part, String> {
+    let mut take = |pointer: &str| value.pointer_mut(pointer).map_or(Value::Null, Value::take);
+    match take("/type").as_str() {
+        Some("text") => match take("/text") {
+            Value::String(text) => Ok(Part::Text(text)),
+            _ => Err("needs a string as its `text`".to_owned()),
+        },
+        Some("image_url") => {
+            let detail = match take("/image_url/detail") {
+                Value::Null => Detail::High,
+                detail if detail == "auto" || detail == "high" => Detail::High,
+                detail if detail == "low" => Detail::Low,
+                _ => return Err("has a `detail` other than \"auto\", \"low\" or \"high\"".to_owned()),
+            };
+            match (take("/image_url/url"), take("/image_url")) {
+                (Value::String(url), _) | (_, Value::String(url)) => {
+                    Ok(Part::Image(Image { source: ImageSource::Url(url), detail }))
+                }
+                _ => Err("needs a string as its `image_url.url`".to_owned()),
+            }
+        }
+        Some(other) => Err(format!("has the type {other:.40}; the supported types are \"text\" and \"image_url\"")),
+        None => Err("needs a `type`: \"text\" or \"image_url\"".to_owned()),
+    }
+}

@@ -1,0 +1,59 @@
+//! JSON as Python and editors write it.
+
+use serde_json::Value;
+
+use crate::{Error, Result, impostor};
+
+/// Parses a checkpoint's JSON file. A byte-order mark is skipped, and Python's `NaN` and `Infinity`
+/// count as null. A key whose value is null is dropped, so that it takes its default.
+pub fn parse(bytes: &[u8]) -> Result<Value> {
+    let bytes = without_mark(bytes);
+    let mut value = serde_json::from_slice(bytes)
+        .or_else(|_| serde_json::from_slice(&null_non_finite(bytes)))
+        .map_err(|error| impostor(bytes).unwrap_or_else(|| Error(format!("is not valid JSON: {error}"))))?;
+    drop_nulls(&mut value);
+    Ok(value)
+}
+
+/// The text of a file without its UTF-8 byte-order mark.
+pub fn without_mark(bytes: &[u8]) -> &[u8] {
+    bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes)
+}
+
+fn null_non_finite(mut rest: &[u8]) -> Vec<u8> {
+    let (mut output, mut in_string) = (Vec::with_capacity(rest.len()), false);
+    while let Some(&byte) = rest.first() {
+        let word = ["NaN", "Infinity", "-Infinity"].iter().find(|word| !in_string && rest.starts_with(word.as_bytes()));
+        let length = word.map_or(if byte == b'\\' { rest.len().min(2) } else { 1 }, |word| word.len());
+        output.extend(if word.is_some() { b"null" } else { &rest[..length] });
+        in_string ^= byte == b'"';
+        rest = &rest[length..];
+    }
+    output
+}
+
+fn drop_nulls(value: &mut Value) {
+    if let Value::Object(object) = value {
+        object.retain(|_, value| !value.is_null());
+        object.values_mut().for_each(drop_nulls);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn marks_nulls_and_python_numbers_are_accepted() {
+        let text = "\u{feff}{\r\n\"a\": NaN, \"b\": {\"c\": null, \"d\": -Infinity}, \"e\": \"NaN \\\" Infinity\"}";
+        assert_eq!(parse(text.as_bytes()).unwrap(), json!({"b": {}, "e": "NaN \" Infinity"}));
+    }
+
+    #[test]
+    fn impostors_and_deep_nesting_are_named() {
+        assert!(parse(b"\n<!DOCTYPE html>").unwrap_err().to_string().contains("HTML page"));
+        assert!(parse("[".repeat(100_000).as_bytes()).unwrap_err().to_string().contains("recursion limit"));
+    }
+}

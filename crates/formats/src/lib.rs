@@ -1,0 +1,33 @@
+//! Checkpoint formats and quantizers. Bytes in, data out: no GPU and no I/O.
+
+mod dtype;
+pub mod json;
+mod pack;
+pub mod safetensors;
+
+pub use dtype::Dtype;
+pub use pack::{Encoding, Packer};
+
+/// The most bytes that a header or a JSON file may have, unless the caller allows more.
+pub const MAX_METADATA_BYTES: u64 = 128 << 20;
+
+/// Why a file cannot be read. The message completes a sentence that starts with the file's name.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct Error(String);
+
+/// A result with this crate's [`Error`].
+pub type Result<T> = std::result::Result<T, Error>;
+
+/// Names what often stands in the place of a model's file.
+fn impostor(start: &[u8]) -> Option<Error> {
+    let start = start[..start.len().min(64)].trim_ascii_start().to_ascii_lowercase();
+    let message = if start.starts_with(b"version https://git-lfs") {
+        "is a Git LFS pointer, not the file itself; run `git lfs pull` in its folder"
+    } else if start.starts_with(b"<!doctype") || start.starts_with(b"<html") {
+        "is an HTML page; check the address, and that the server answers 404 for files that it lacks"
+    } else {
+        return None;
+    };
+    Some(Error(message.to_owned()))
+}

@@ -1,0 +1,27 @@
+//! The GPU layer of Ocellus. It knows kernels and buffers, and no model.
+//!
+//! Model code declares buffers in a [`Plan`] and records fused operations into a [`Program`]. Both
+//! are plain data and need no device. [`Memory::allocate`] and [`Memory::bind`] turn them into
+//! buffers, pipelines and bind groups once; after that a run creates nothing.
+
+mod commands;
+mod device;
+mod error;
+mod matrix;
+mod memory;
+mod ops;
+mod picture;
+mod plan;
+mod program;
+mod tuning;
+
+pub use commands::{Commands, Reading, Submission};
+pub use device::{Adapter, Buffer, Counters, Gpu};
+pub use error::{Error, Result};
+pub use matrix::{Format, Matrix, Segment};
+pub use memory::{Memory, Runnable};
+pub use ops::{Activation, Attention, Heads, KvCache, Linear, Mask, Norm, Sampler, Sampling, Store};
+pub use picture::{Filter, Patches, Picture, Size};
+pub use plan::{BufferId, Plan, PlannedBuffer, Role};
+pub use program::{Program, Span};
+pub use tuning::Tuning;

@@ -1,0 +1,141 @@
+//! Linear layers, with what comes before and after them fused in.
+
+use ocellus_shaders::Variant;
+
+use crate::program::{Binding, Count};
+use crate::{Attention, BufferId, Matrix, Norm, Program, Segment};
+
+/// A weight matrix and its bias.
+#[derive(Clone, Debug)]
+pub struct Linear {
+    /// The weights.
+    pub matrix: Matrix,
+    /// An `f32` term for each output.
+    pub bias: Option<BufferId>,
+}
+
+/// An element-wise function.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Activation {
+    /// `x`
+    Identity,
+    /// `x * sigmoid(x)`
+    Silu,
+    /// GELU by the error function.
+    Gelu,
+    /// GELU by the tanh approximation.
+    GeluTanh,
+    /// `x * sigmoid(1.702 x)`
+    QuickGelu,
+}
+
+impl Activation {
+    fn function(self) -> &'static str {
+        match self {
+            Self::Identity => "identity",
+            Self::Silu => "silu",
+            Self::Gelu => "gelu",
+            Self::GeluTanh => "gelu_tanh",
+            Self::QuickGelu => "quick_gelu",
+        }
+    }
+}
+
+/// What becomes of a linear layer's outputs. Rows of a buffer are padded to a multiple of 4.
+#[derive(Clone, Copy, Debug)]
+pub enum Store<'a> {
+    /// They are activated and written.
+    Write(Activation, BufferId),
+    /// They are added to the residual stream.
+    Add(BufferId),
+    /// They alternate gate and up; `activation(gate) * up` is written.
+    Gated(Activation, BufferId),
+    /// They are the queries, keys and values of an attention, and the last two go to its cache.
+    Qkv {
+        /// Where they go.
+        attention: &'a Attention,
+        /// For each cache slot, the `f32` cosine and sine that turn each pair of adjacent dimensions of
+        /// queries and keys. Every kind of rotary embedding is a matter of this table.
+        rotations: Option<BufferId>,
+    },
+}
+
+impl Store<'_> {
+    fn apply(self, variant: Variant, bindings: &mut Vec<Binding>) -> Variant {
+        let (file, activation, output) = match self {
+            Self::Write(activation, output) => ("store", activation, output),
+            Self::Add(output) => ("store", Activation::Identity, output),
+            Self::Gated(activation, output) => ("store_gated", activation, output),
+            Self::Qkv { attention, rotations } => {
+                bindings.extend(attention.bindings());
+                bindings.extend(rotations.map(|table| ("rotations", table)));
+                return attention.shape(variant).word("STORE", "store_qkv").flag("ROTARY", rotations.is_some());
+            }
+        };
+        bindings.push(("output", output));
+        let accumulate = matches!(self, Self::Add(_));
+        variant.word("STORE", file).word("ACTIVATION", activation.function()).flag("ACCUMULATE", accumulate)
+    }
+}
+
+impl Program {
+    /// `store(input * linear)`.
+    pub fn linear(&mut self, input: BufferId, linear: &Linear, store: Store<'_>) {
+        self.multiply(input, None, linear, store);
+    }
+
+    /// `store(norm(input) * linear)`.
+    ///
+    /// For one row, an RMS norm is part of the mat-vec. For many, every column of workgroups would
+    /// repeat it, so it runs once, into `scratch`.
+    pub fn norm_linear(&mut self, input: BufferId, norm: &Norm, scratch: BufferId, linear: &Linear, store: Store<'_>) {
+        if self.single_row && norm.bias.is_none() {
+            self.multiply(input, Some(norm), linear, store);
+        } else {
+            self.norm(norm, linear.matrix.width, input, scratch);
+            self.multiply(scratch, None, linear, store);
+        }
+    }
+
+    fn multiply(&mut self, input: BufferId, norm: Option<&Norm>, linear: &Linear, store: Store<'_>) {
+        for segment in &linear.matrix.segments {
+            let mut bindings = vec![segment.binding()];
+            bindings.extend(linear.bias.map(|bias| ("bias", bias)));
+            bindings.extend(norm.map(|norm| ("gain", norm.gain)));
+            let (variant, grid) = if self.single_row { self.matvec(segment, norm) } else { self.matmul(segment) };
+            let variant = variant
+                .flag("STAGED", self.tuning.staged)
+                .flag("BIAS", linear.bias.is_some())
+                .number("OUTPUTS", linear.matrix.rows);
+            let dispatch = self.dispatch(store.apply(variant, &mut bindings), grid).bind("input", input);
+            dispatch.bindings.extend(bindings);
+            dispatch.work.per_row = u64::from(segment.rows) * u64::from(segment.width);
+        }
+    }
+
+    fn matvec(&self, segment: &Segment, norm: Option<&Norm>) -> (Variant, [Count; 2]) {
+        // The largest power of two that leaves no lane without a block.
+        let lanes = 1 << segment.width.div_ceil(32).min(self.tuning.lanes).ilog2();
+        let quads = self.tuning.matvec_threads / lanes;
+        let variant = segment
+            .variant("linear/matvec")
+            .number("LANES", lanes)
+            .number("GROUP_QUADS", quads)
+            .flag("NORM", norm.is_some())
+            .real("EPSILON", norm.map_or(0.0, |norm| norm.epsilon));
+        (variant, [Count::Fixed(segment.quads().div_ceil(quads)), Count::Fixed(1)])
+    }
+
+    fn matmul(&self, segment: &Segment) -> (Variant, [Count; 2]) {
+        let tuning = &self.tuning;
+        let variant = segment
+            .variant("linear/matmul")
+            .number("QUAD_THREADS", tuning.matmul_quad_threads)
+            .number("THREAD_QUADS", tuning.matmul_thread_quads)
+            .number("STEP", tuning.matmul_step.min(segment.format.fours()))
+            .number("ROW_THREADS", tuning.matmul_row_threads)
+            .number("THREAD_ROWS", tuning.matmul_thread_rows);
+        let across = Count::Fixed(segment.quads().div_ceil(tuning.matmul_quad_threads * tuning.matmul_thread_quads));
+        (variant, [across, Count::Rows(tuning.matmul_row_threads * tuning.matmul_thread_rows)])
+    }
+}

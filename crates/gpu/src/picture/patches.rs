@@ -1,0 +1,48 @@
+//! Normalizing a tile and cutting it into patches.
+
+use super::{Picture, Size, for_each_pixel};
+use crate::{Buffer, Gpu, Result};
+
+/// How a tile becomes rows of patches. `shaders/picture/patches.wgsl` gives the layout.
+#[derive(Clone, Copy, Debug)]
+pub struct Patches {
+    /// Patches across and down, each a multiple of `merge`.
+    pub grid: Size,
+    /// Pixels along a side of a patch.
+    pub side: u32,
+    /// Patches are ordered by square blocks with this many along a side.
+    pub merge: u32,
+    /// A channel's value is `level * scale + offset`.
+    pub scale: [f32; 3],
+    /// See `scale`.
+    pub offset: [f32; 3],
+}
+
+impl Patches {
+    /// For each output row, the index that its patch has in plain row-major order.
+    pub fn order(&self) -> Vec<u32> {
+        let (across, merge) = (self.grid.width, self.merge);
+        let patch = |row: u32| {
+            let (block, inner) = (row / (merge * merge), row % (merge * merge));
+            let (top, left) = (block / (across / merge) * merge, block % (across / merge) * merge);
+            (top + inner / merge) * across + left + inner % merge
+        };
+        (0..across * self.grid.height).map(patch).collect()
+    }
+}
+
+impl Picture {
+    /// Writes the patches of the tile whose top left pixel is `origin` (x, y) to `output`.
+    pub fn patches(&self, gpu: &Gpu, patches: &Patches, origin: [u32; 2], output: &Buffer) -> Result<()> {
+        let Patches { grid, side, merge, scale, offset } = *patches;
+        let mut tile = Vec::with_capacity(16);
+        for [red, green, blue] in [scale, offset] {
+            tile.extend([red, green, blue, 0.0].map(f32::to_bits));
+        }
+        tile.extend([self.size.width, self.size.height, origin[0], origin[1], grid.width, grid.height, side, merge]);
+        let tile = gpu.buffer_with("tile", &tile)?;
+        let area = Size { width: grid.width * side, height: grid.height * side };
+        for_each_pixel(gpu, "picture/patches", area, &[("tile", &tile), ("source", &self.pixels), ("output", output)]);
+        Ok(())
+    }
+}

@@ -1,0 +1,88 @@
+//! The list of buffers that a model needs.
+
+/// A buffer of a [`Plan`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct BufferId {
+    pub(crate) index: usize,
+    pub(crate) offset: u64,
+}
+
+impl BufferId {
+    /// The alignment of a binding within a buffer.
+    pub const ALIGNMENT: u64 = 256;
+
+    /// The same buffer, which kernels see from byte `offset` on, a multiple of [`Self::ALIGNMENT`].
+    /// The host still addresses it from its start.
+    pub fn starting_at(self, offset: u64) -> Self {
+        Self { offset, ..self }
+    }
+}
+
+/// What a buffer is for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    /// Parameters of the model.
+    Weights,
+    /// Grows with the context: keys, values and rotary angles.
+    Cache,
+    /// Activations and small state.
+    Scratch,
+    /// Carries results to the host. Kernels cannot bind it.
+    Readback,
+}
+
+/// An entry of a [`Plan`].
+#[derive(Clone, Debug)]
+pub struct PlannedBuffer {
+    /// Its name in errors and GPU debuggers.
+    pub label: String,
+    /// What it is for.
+    pub role: Role,
+    /// Its size.
+    pub bytes: u64,
+}
+
+/// Every buffer that will be allocated, known before a device is touched.
+#[derive(Clone, Debug)]
+pub struct Plan {
+    binding_limit: u64,
+    buffers: Vec<PlannedBuffer>,
+}
+
+impl Plan {
+    /// Starts a plan whose matrices are cut into segments of at most `binding_limit` bytes.
+    pub fn new(binding_limit: u64) -> Self {
+        Self { binding_limit, buffers: Vec::new() }
+    }
+
+    /// The most bytes that one buffer may have.
+    pub fn binding_limit(&self) -> u64 {
+        self.binding_limit
+    }
+
+    /// Declares a buffer.
+    pub fn buffer(&mut self, label: impl Into<String>, role: Role, bytes: u64) -> BufferId {
+        self.buffers.push(PlannedBuffer { label: label.into(), role, bytes: bytes.max(1).next_multiple_of(16) });
+        BufferId { index: self.buffers.len() - 1, offset: 0 }
+    }
+
+    /// Declares scratch space for `rows` rows of `width` 32-bit values.
+    pub fn rows(&mut self, label: &str, rows: u32, width: u32) -> BufferId {
+        self.buffer(label, Role::Scratch, 4 * u64::from(rows) * u64::from(width))
+    }
+
+    /// Declares a buffer for a [`Span`](crate::Span).
+    pub fn span(&mut self) -> BufferId {
+        self.rows("span", 1, 2)
+    }
+
+    /// The buffers, in the order of their declaration.
+    pub fn buffers(&self) -> &[PlannedBuffer] {
+        &self.buffers
+    }
+
+    /// The bytes that buffers with this role take.
+    pub fn bytes(&self, role: Role) -> u64 {
+        self.buffers.iter().filter(|buffer| buffer.role == role).map(|buffer| buffer.bytes).sum()
+    }
+}

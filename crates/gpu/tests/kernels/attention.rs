@@ -1,0 +1,72 @@
+//! Flash attention and split decode attention.
+
+use half::f16;
+use ocellus_gpu::*;
+
+use crate::case::{Case, dot, widen};
+
+/// Runs one attention. Cache slots past the span hold NaN.
+async fn check(gpu: &Gpu, tuning: Tuning, heads: Heads, mask: Mask, span: Span, capacity: u32) {
+    let mut case = Case::new(tuning, span.rows == 1, u64::from(heads.size + span.position));
+    let (size, length) = (heads.size as usize, (span.position + span.rows) as usize);
+    // Large enough for sharp peaks, so that the running maximum keeps changing.
+    let queries: Vec<f32> = case.values(span.rows * heads.query_width()).iter().map(|x| 8.0 * x).collect();
+    let [keys, values] = [(); 2].map(|()| {
+        let all = case.values(capacity * heads.kv_width()).into_iter().enumerate();
+        let unused = |at: usize| at / size % capacity as usize >= length;
+        all.map(|(at, x)| if unused(at) { f32::NAN } else { f16::from_f32(x).to_f32() }).collect::<Vec<f32>>()
+    });
+
+    let mut expected = Vec::new();
+    for (index, query) in (0..).zip(queries.chunks(size)) {
+        let (row, kv_head) = (index / heads.query, index % heads.query / (heads.query / heads.kv));
+        let visible = if mask == Mask::Causal { (span.position + row + 1) as usize } else { length };
+        let (start, query) = ((kv_head * capacity) as usize * size, widen(query));
+        let weights: Vec<f64> = keys[start..]
+            .chunks(size)
+            .take(visible)
+            .map(|key| (dot(&query, key) / (size as f64).sqrt()).exp())
+            .collect();
+        let total: f64 = weights.iter().sum();
+        let column = |at: usize| values[start + at..].iter().step_by(size).take(visible).copied().collect::<Vec<f32>>();
+        expected.extend((0..size).map(|at| dot(&weights, &column(at)) / total));
+    }
+
+    let [keys, values] = [keys, values]
+        .map(|all| case.input(&all.into_iter().map(|x| f16::from_f32(x).to_bits()).collect::<Vec<u16>>()));
+    let attention = Attention { heads, mask, queries: case.input(&queries), cache: KvCache { keys, values, capacity } };
+    let (partials, output) = (case.plan.attention_partials(tuning, heads), case.blank(expected.len() as u32));
+    case.program.attend(&attention, partials, output);
+    case.run(gpu, span).await.expect(output, &expected, &format!("{} {heads:?} {mask:?} {span:?}", tuning.name)).await;
+}
+
+async fn check_flash(gpu: &Gpu, mask: Mask, shapes: &[(u32, u32, u32)]) {
+    let mut random = fastrand::Rng::with_seed(shapes.len() as u64);
+    for tuning in Tuning::ALL {
+        for &(query, kv, size) in shapes {
+            for (rows, position) in [(2, 0), (64, 0), (random.u32(65..140), 0), (random.u32(3..70), random.u32(1..70))]
+            {
+                check(gpu, tuning, Heads { query, kv, size }, mask, Span { rows, position }, 141).await;
+            }
+        }
+    }
+}
+
+gpu_test! { fn causal_flash_attention_matches(gpu) {
+    check_flash(gpu, Mask::Causal, &[(3, 1, 8), (4, 2, 64), (2, 2, 128)]).await;
+}}
+
+gpu_test! { fn bidirectional_flash_attention_matches(gpu) {
+    check_flash(gpu, Mask::Bidirectional, &[(4, 2, 24), (2, 2, 72), (1, 1, 80), (1, 1, 104)]).await;
+}}
+
+gpu_test! { fn decode_attention_matches_with_one_split_and_with_many(gpu) {
+    let mut random = fastrand::Rng::with_seed(7);
+    for tuning in Tuning::ALL {
+        for (query, kv, size) in [(9, 3, 64), (2, 2, 72), (7, 1, 80), (2, 1, 128), (12, 1, 8)] {
+            for position in [0, random.u32(1..127), 127, 128, 512, random.u32(513..2000), random.u32(4100..4500)] {
+                check(gpu, tuning, Heads { query, kv, size }, Mask::Causal, Span { rows: 1, position }, 4501).await;
+            }
+        }
+    }
+}}

@@ -1,0 +1,162 @@
+//! One run of a program on random inputs, with sentinels round its outputs.
+
+use half::{bf16, f16};
+use ocellus_gpu::*;
+
+/// A finite pattern, as an f32 and as two f16, that no kernel computes by chance.
+pub const SENTINEL: u32 = 0x5a5a_5a5a;
+/// Words of sentinel before and after an output.
+const MARGIN: usize = 1024;
+
+pub struct Case {
+    pub random: fastrand::Rng,
+    pub plan: Plan,
+    pub program: Program,
+    state: BufferId,
+    writes: Vec<(BufferId, Vec<u8>)>,
+    weights: Vec<(Segment, Vec<u8>)>,
+}
+
+pub struct Outcome<'a> {
+    gpu: &'a Gpu,
+    pub memory: Memory,
+    pub runnable: Runnable,
+    pub state: BufferId,
+}
+
+impl Case {
+    pub fn new(tuning: Tuning, one_row: bool, seed: u64) -> Self {
+        Self::with_binding_limit(tuning, one_row, seed, 128 << 20)
+    }
+
+    pub fn with_binding_limit(tuning: Tuning, one_row: bool, seed: u64, limit: u64) -> Self {
+        let mut plan = Plan::new(limit);
+        let state = plan.span();
+        let program = if one_row { Program::for_one_row(tuning, state) } else { Program::for_rows(tuning, state) };
+        Self { random: fastrand::Rng::with_seed(seed), plan, program, state, writes: Vec::new(), weights: Vec::new() }
+    }
+
+    /// Values in -1..1.
+    pub fn values(&mut self, count: u32) -> Vec<f32> {
+        (0..count).map(|_| self.random.f32() * 2.0 - 1.0).collect()
+    }
+
+    /// A buffer with `data` and then NaNs, so that reading past the end spoils the result.
+    pub fn input<T: bytemuck::Pod>(&mut self, data: &[T]) -> BufferId {
+        self.buffer([bytemuck::cast_slice(data), &[0xff; 4 * MARGIN]].concat())
+    }
+
+    /// A buffer with `data` between sentinels.
+    pub fn output<T: bytemuck::Pod>(&mut self, data: &[T]) -> BufferId {
+        let margin: &[u8] = bytemuck::cast_slice(&[SENTINEL; MARGIN]);
+        self.buffer([margin, bytemuck::cast_slice(data), margin].concat()).starting_at(margin.len() as u64)
+    }
+
+    pub fn blank(&mut self, words: u32) -> BufferId {
+        self.output(&vec![SENTINEL; words as usize])
+    }
+
+    fn buffer(&mut self, bytes: Vec<u8>) -> BufferId {
+        let id = self.plan.buffer("test", Role::Scratch, bytes.len() as u64);
+        self.writes.push((id, bytes));
+        id
+    }
+
+    /// A matrix of random weights, and their values by row.
+    pub fn matrix(&mut self, format: Format, rows: u32, width: u32) -> (Matrix, Vec<Vec<f32>>) {
+        let matrix = self.plan.matrix("weights", format, rows, width);
+        let mut values = Vec::new();
+        for &segment in &matrix.segments {
+            let (blocks, padded_rows) = (width.div_ceil(32) as usize, segment.rows.next_multiple_of(4) as usize);
+            let (mut packets, mut scales) = (Vec::new(), vec![f16::ZERO; padded_rows * blocks]);
+            for row in 0..padded_rows {
+                let mut weights = Vec::new();
+                for block in 0..blocks {
+                    let real = if row < segment.rows as usize { width as usize - 32 * block } else { 0 };
+                    let (scale, block_weights) = self.block(format, real, &mut packets);
+                    scales[(row / 4 * blocks + block) * 4 + row % 4] = scale;
+                    weights.extend(block_weights);
+                }
+                weights.truncate(width as usize);
+                values.push(weights);
+            }
+            if matches!(format, Format::Q4 | Format::Q8) {
+                packets.extend(scales.iter().flat_map(|scale| scale.to_le_bytes()));
+            }
+            self.weights.push((segment, packets));
+        }
+        values.truncate(rows as usize);
+        (matrix, values)
+    }
+
+    /// Appends a block whose weights after the first `real` are zero.
+    fn block(&mut self, format: Format, real: usize, packets: &mut Vec<u8>) -> (f16, Vec<f32>) {
+        let limit: i32 = if format == Format::Q4 { 8 } else { 128 };
+        let scale = f16::from_f32((self.random.f32() - 0.5) / limit as f32);
+        let levels: Vec<i32> = (0..32).map(|at| if at < real { self.random.i32(-limit..limit) } else { 0 }).collect();
+        let mut weights: Vec<f32> = levels.iter().map(|&level| level as f32 * scale.to_f32()).collect();
+        match format {
+            Format::Q4 => packets.extend(levels.chunks(2).map(|pair| (pair[0] & 15 | pair[1] << 4) as u8)),
+            Format::Q8 => packets.extend(levels.iter().map(|&level| level as u8)),
+            Format::F32 => packets.extend(weights.iter().flat_map(|weight| weight.to_le_bytes())),
+            Format::F16 | Format::Bf16 => {
+                for weight in &mut weights {
+                    let (short, brain) = (f16::from_f32(*weight), bf16::from_f32(*weight));
+                    packets.extend(if format == Format::F16 { short.to_le_bytes() } else { brain.to_le_bytes() });
+                    *weight = if format == Format::F16 { short.to_f32() } else { brain.to_f32() };
+                }
+            }
+        }
+        (scale, weights)
+    }
+
+    pub async fn run(self, gpu: &Gpu, span: Span) -> Outcome<'_> {
+        let memory = Memory::allocate(gpu, &self.plan).await.unwrap();
+        self.writes.iter().for_each(|(id, bytes)| gpu.write(&memory[*id], 0, bytes));
+        self.weights.iter().for_each(|(segment, packed)| segment.write(gpu, &memory, 0, packed));
+        gpu.write(&memory[self.state], 0, &[span]);
+        let runnable = memory.bind(gpu, &self.program);
+        runnable.in_parts(gpu, span).for_each(Commands::send);
+        Outcome { gpu, memory, runnable, state: self.state }
+    }
+}
+
+impl Outcome<'_> {
+    /// Reads an output of `count` values, and checks the sentinels round it.
+    pub async fn read<T: bytemuck::Pod>(&self, output: BufferId, count: usize) -> Vec<T> {
+        let words: Vec<u32> = self.gpu.download(&self.memory[output]).await.unwrap();
+        let (before, rest) = words.split_at(MARGIN);
+        let (data, after) = rest.split_at(count * size_of::<T>() / 4);
+        assert!(before.iter().chain(&after[..MARGIN]).all(|&word| word == SENTINEL), "a sentinel was overwritten");
+        bytemuck::pod_collect_to_vec(data)
+    }
+
+    pub async fn expect(&self, output: BufferId, expected: &[f64], what: &str) {
+        assert_close(&self.read(output, expected.len()).await, expected, 1e-4, what);
+    }
+}
+
+pub fn assert_close(actual: &[f32], expected: &[f64], tolerance: f64, what: &str) {
+    assert_eq!(actual.len(), expected.len());
+    for (index, (&actual, &expected)) in actual.iter().zip(expected).enumerate() {
+        let close = (f64::from(actual) - expected).abs() <= tolerance * (1.0 + expected.abs());
+        assert!(close, "{what}: value {index} is {actual}, not {expected}");
+    }
+}
+
+pub fn dot(a: &[f64], b: &[f32]) -> f64 {
+    a.iter().zip(b).map(|(a, &b)| a * f64::from(b)).sum()
+}
+
+pub fn widen(values: &[f32]) -> Vec<f64> {
+    values.iter().map(|&value| value.into()).collect()
+}
+
+/// RMS norm, or layer norm when there is a bias.
+pub fn normalize(row: &[f32], gain: &[f32], bias: Option<&[f32]>, epsilon: f32) -> Vec<f64> {
+    let (row, count) = (widen(row), row.len() as f64);
+    let mean = if bias.is_some() { row.iter().sum::<f64>() / count } else { 0.0 };
+    let spread = (row.iter().map(|x| (x - mean).powi(2)).sum::<f64>() / count + f64::from(epsilon)).sqrt();
+    let shift = |at: usize| bias.map_or(0.0, |bias| f64::from(bias[at]));
+    row.iter().enumerate().map(|(at, x)| (x - mean) / spread * f64::from(gain[at]) + shift(at)).collect()
+}

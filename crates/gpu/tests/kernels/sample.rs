@@ -1,0 +1,92 @@
+//! Greedy picks, and draws against the distribution that the filters define.
+
+use ocellus_gpu::*;
+
+use crate::case::Case;
+
+/// Picks `count` tokens in a row from the same logits.
+async fn pick(gpu: &Gpu, tuning: Tuning, logits: &[f32], sampling: Sampling, count: u32) -> Vec<u32> {
+    let mut case = Case::new(tuning, true, 0);
+    let mut sampler = case.plan.sampler();
+    sampler.settings = case.input(&[sampling]);
+    let (input, ids, picks) = (case.input(logits), case.blank(1), case.plan.rows("picks", count, 1));
+    case.program.sample(&sampler, input, logits.len() as u32, ids);
+    let outcome = case.run(gpu, Span { rows: 5, position: 2 }).await;
+
+    let mut commands = Commands::new(gpu);
+    for draw in 0..count {
+        commands.copy(&outcome.memory[ids], 4096, &outcome.memory[picks], 4 * u64::from(draw), 4);
+        outcome.runnable.record(&mut commands, Span { rows: 1, position: 7 + draw });
+    }
+    commands.send();
+    outcome.read::<u32>(ids, 1).await;
+    let span = gpu.download::<Span>(&outcome.memory[outcome.state]).await.unwrap()[0];
+    assert_eq!(span, Span { rows: 1, position: 7 + count });
+    gpu.download(&outcome.memory[picks]).await.unwrap()[..count as usize].to_vec()
+}
+
+fn distribution(logits: &[f32], sampling: Sampling) -> Vec<f64> {
+    let mut order: Vec<usize> = (0..logits.len()).collect();
+    order.sort_by(|&a, &b| logits[b].total_cmp(&logits[a]));
+    let top = logits[order[0]];
+    let weight = |token: usize| f64::from((logits[token] - top) / sampling.temperature).exp();
+    if sampling.top_k > 0 {
+        order.truncate(sampling.top_k as usize);
+    }
+    let mut missing = f64::from(sampling.top_p) * order.iter().map(|&token| weight(token)).sum::<f64>();
+    let mut weights = vec![0.0; logits.len()];
+    for token in order {
+        if missing > 0.0 && weight(token) >= f64::from(sampling.min_p) {
+            weights[token] = weight(token);
+        }
+        missing -= weight(token);
+    }
+    let total: f64 = weights.iter().sum();
+    weights.iter().map(|weight| weight / total).collect()
+}
+
+gpu_test! { fn greedy_picks_the_first_of_the_best_and_reports_a_non_finite_logit(gpu) {
+    for tuning in Tuning::ALL {
+        for vocabulary in [3, 1021, 151_937] {
+            let mut case = Case::new(tuning, true, vocabulary.into());
+            let mut logits: Vec<f32> = case.values(vocabulary).iter().map(|x| x - 10.0).collect();
+            let (best, last) = (case.random.u32(..vocabulary - 1), vocabulary as usize - 1);
+            (logits[best as usize], logits[last]) = (-8.0, -8.0);
+            assert_eq!(pick(gpu, tuning, &logits, Sampling::GREEDY, 1).await, [best]);
+            logits[last] = -7.9;
+            assert_eq!(pick(gpu, tuning, &logits, Sampling::GREEDY, 1).await, [vocabulary - 1]);
+            let narrow = Sampling { temperature: 1.0, top_k: 1, top_p: 0.9, ..Sampling::GREEDY };
+            assert_eq!(pick(gpu, tuning, &logits, narrow, 2).await, [vocabulary - 1; 2]);
+            for (bad, sampling) in [(f32::NAN, Sampling::GREEDY), (f32::INFINITY, narrow)] {
+                logits[best as usize] = bad;
+                assert_eq!(pick(gpu, tuning, &logits, sampling, 1).await, [vocabulary]);
+            }
+        }
+    }
+}}
+
+gpu_test! { fn draws_follow_the_filtered_distribution_and_a_seed_repeats(gpu) {
+    const DRAWS: u32 = 1500;
+    let base = Sampling { temperature: 0.7, seed: 11, ..Sampling::GREEDY };
+    let filters = [
+        base,
+        Sampling { top_k: 5, ..base },
+        Sampling { top_p: 0.6, ..base },
+        Sampling { top_k: 12, top_p: 0.7, temperature: 1.5, ..base },
+        Sampling { min_p: 0.3, top_k: 5000, ..base },
+    ];
+    for tuning in Tuning::ALL {
+        let logits: Vec<f32> = Case::new(tuning, true, 3).values(301).iter().map(|x| 25.0 * x).collect();
+        for sampling in filters {
+            let picks = pick(gpu, tuning, &logits, sampling, DRAWS).await;
+            for (token, probability) in (0..).zip(distribution(&logits, sampling)) {
+                let count = picks.iter().filter(|&&pick| pick == token).count() as f64;
+                let mean = probability * f64::from(DRAWS);
+                let allowed = if probability == 0.0 { 0.0 } else { 4.5 * mean.sqrt() + 1.0 };
+                assert!((count - mean).abs() <= allowed, "{sampling:?}: token {token} came {count} times, not {mean}");
+            }
+            assert_eq!(pick(gpu, tuning, &logits, sampling, 20).await, picks[..20]);
+            assert_ne!(pick(gpu, tuning, &logits, Sampling { seed: 12, ..sampling }, 20).await, picks[..20]);
+        }
+    }
+}}

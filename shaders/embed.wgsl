@@ -1,0 +1,17 @@
+// output[row] = the matrix's row ids[row]. An id outside this segment leaves its row as it is.
+#include common/weights
+
+@bind var<storage> ids: array<u32>;
+@bind var<storage, read_write> output: array<vec4f>;
+
+@compute @workgroup_size(THREADS)
+fn main(@builtin(global_invocation_id) at: vec3u) {
+    let four = at.x;
+    let row = ids[at.y] - FIRST_ROW;
+    if four >= WIDTH / 4u || row >= SEGMENT_ROWS {
+        return;
+    }
+    let packet = packets[row * ROW_PACKETS + four / FOURS];
+    let scale = block_scales(row / 4u, four / 8u)[row % 4u];
+    output[at.y * (WIDTH / 4u) + four] = unpack(packet, four % FOURS) * scale;
+}

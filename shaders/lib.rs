@@ -1,0 +1,133 @@
+//! The WGSL kernels, and the preprocessor that makes a variant of one.
+//!
+//! A kernel is plain WGSL plus:
+//!
+//! | Syntax | Meaning |
+//! |---|---|
+//! | `#include FILE` | Inserts another file of this folder |
+//! | `#if NAME`, `#if !NAME`, `#else`, `#endif` | Keeps lines when the parameter is on, or off |
+//! | `#for i in NAME`, `#endfor` | Repeats lines with `$i` counting from 0 |
+//! | `$NAME` | A word parameter |
+//! | `@bind var<…> name: T;` | A buffer, bound by its name |
+//!
+//! Number parameters become WGSL constants.
+
+mod expand;
+
+use std::collections::BTreeMap;
+
+macro_rules! files {
+    ($($path:literal,)*) => { &[$(($path, include_str!(concat!($path, ".wgsl"))),)*] };
+}
+
+/// Every WGSL file, by its path without the extension.
+pub const FILES: &[(&str, &str)] = files![
+    "attention/cache",
+    "attention/decode",
+    "attention/flash",
+    "attention/merge",
+    "attention/splits",
+    "common/activations",
+    "common/span",
+    "common/weights",
+    "embed",
+    "formats/bf16",
+    "formats/f16",
+    "formats/f32",
+    "formats/q4",
+    "formats/q8",
+    "linear/common",
+    "linear/matmul",
+    "linear/matvec",
+    "linear/store",
+    "linear/store_gated",
+    "linear/store_qkv",
+    "norm",
+    "picture/patches",
+    "picture/resize",
+    "sampling/common",
+    "sampling/cutoff",
+    "sampling/pick",
+    "sampling/scan",
+];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+enum Value {
+    Flag(bool),
+    Number(u32),
+    /// The bits of an `f32`.
+    Real(u32),
+    Word(&'static str),
+}
+
+/// A kernel with values for its parameters. Equal variants share a pipeline.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Variant {
+    kernel: &'static str,
+    parameters: BTreeMap<&'static str, Value>,
+}
+
+impl Variant {
+    /// Starts a variant of the kernel at `kernel`, a path in [`FILES`].
+    pub fn of(kernel: &'static str) -> Self {
+        Self { kernel, parameters: BTreeMap::new() }
+    }
+
+    /// The kernel's path.
+    pub fn kernel(&self) -> &'static str {
+        self.kernel
+    }
+
+    /// Sets a parameter for `#if`.
+    pub fn flag(self, name: &'static str, on: bool) -> Self {
+        self.with(name, Value::Flag(on))
+    }
+
+    /// Sets a `u32` constant, which `#for` can count to.
+    pub fn number(self, name: &'static str, value: u32) -> Self {
+        self.with(name, Value::Number(value))
+    }
+
+    /// Sets a finite `f32` constant.
+    pub fn real(self, name: &'static str, value: f32) -> Self {
+        self.with(name, Value::Real(value.to_bits()))
+    }
+
+    /// Sets the text of `$name`.
+    pub fn word(self, name: &'static str, value: &'static str) -> Self {
+        self.with(name, Value::Word(value))
+    }
+
+    fn with(mut self, name: &'static str, value: Value) -> Self {
+        self.parameters.insert(name, value);
+        self
+    }
+
+    /// Expands the variant to standard WGSL.
+    ///
+    /// # Panics
+    /// If the kernel uses a file or parameter that does not exist. No outside input decides that.
+    pub fn expand(&self) -> Shader {
+        expand::expand(self)
+    }
+}
+
+/// Standard WGSL whose entry point is `main`.
+#[derive(Clone, Debug, Default)]
+pub struct Shader {
+    /// The source text.
+    pub source: String,
+    /// The name and access of each buffer in bind group 0, in binding order.
+    pub bindings: Vec<(String, Access)>,
+}
+
+/// How a kernel uses a buffer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Access {
+    /// `var<uniform>`
+    Uniform,
+    /// `var<storage>`
+    Read,
+    /// `var<storage, read_write>`
+    ReadWrite,
+}

@@ -1,0 +1,44 @@
+// The matrix holds the query rows, then the key rows, then the value rows. Queries stay f32; keys
+// and values go to their slot of the cache (see attention/cache.wgsl).
+@bind var<storage, read_write> queries: array<vec4f>;
+@bind var<storage, read_write> keys: array<vec2u>;
+@bind var<storage, read_write> values: array<vec2u>;
+#if ROTARY
+// For each slot, (cos, sin) for each pair of adjacent dimensions of a head.
+@bind var<storage> rotations: array<vec4f>;
+#endif
+
+const HEAD_QUADS = HEAD_SIZE / 4u;
+const QUERY_QUADS = HEADS * HEAD_QUADS;
+const KEY_QUADS = KV_HEADS * HEAD_QUADS;
+
+fn store(row: u32, quad: u32, value: vec4f) {
+    let slot = span.position + row;
+    var turned = value;
+#if ROTARY
+    if quad < QUERY_QUADS + KEY_QUADS {
+        let turn = rotations[slot * HEAD_QUADS + quad % HEAD_QUADS];
+        turned = value * turn.xxzz + value.yxwz * turn.yyww * vec4f(-1.0, 1.0, -1.0, 1.0);
+    }
+#endif
+    if quad < QUERY_QUADS {
+        queries[row * QUERY_QUADS + quad] = turned;
+        return;
+    }
+    let head = (quad - QUERY_QUADS) / HEAD_QUADS;
+    let at = (head % KV_HEADS * CAPACITY + slot) * HEAD_QUADS + quad % HEAD_QUADS;
+    let halves = vec2u(to_halves(turned.xy), to_halves(turned.zw));
+    if head < KV_HEADS {
+        keys[at] = halves;
+    } else {
+        values[at] = halves;
+    }
+}
+
+// pack2x16float may round towards zero, which doubles the error and biases it. So the value is
+// first rounded to f16's 10 fraction bits, to nearest with ties to even.
+fn to_halves(value: vec2f) -> u32 {
+    let bits = bitcast<vec2u>(clamp(value, vec2f(-65504.0), vec2f(65504.0)));
+    let rounded = (bits + 0xfffu + ((bits >> vec2u(13u)) & vec2u(1u))) & vec2u(0xffffe000u);
+    return pack2x16float(bitcast<vec2f>(rounded));
+}

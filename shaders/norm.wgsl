@@ -1,0 +1,62 @@
+// RMS norm or, when CENTRED, layer norm with a bias. LANES threads share a row.
+// The variance is summed around the mean in a pass of its own, which stays exact for large values.
+#include common/span
+
+@bind var<uniform> span: Span;
+@bind var<storage> input: array<vec4f>;
+@bind var<storage> gain: array<vec4f>;
+#if CENTRED
+@bind var<storage> bias: array<vec4f>;
+#endif
+@bind var<storage, read_write> output: array<vec4f>;
+
+const WIDTH4 = WIDTH / 4u;
+
+var<workgroup> partials: array<f32, LANES * GROUP_ROWS>;
+
+fn row_mean(thread: u32, partial: vec4f) -> f32 {
+    var sum = dot(partial, vec4f(1.0));
+    if LANES > 1u {
+        partials[thread] = sum;
+        workgroupBarrier();
+        sum = 0.0;
+        for (var lane = 0u; lane < LANES; lane++) {
+            sum += partials[thread - thread % LANES + lane];
+        }
+        workgroupBarrier();
+    }
+    return sum / f32(WIDTH);
+}
+
+@compute @workgroup_size(LANES * GROUP_ROWS)
+fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) thread: u32) {
+    let row = group.y * GROUP_ROWS + thread / LANES;
+    let start = min(row, span.rows - 1u) * WIDTH4;
+    let lane = thread % LANES;
+
+    var mean = 0.0;
+#if CENTRED
+    var sum = vec4f();
+    for (var four = lane; four < WIDTH4; four += LANES) {
+        sum += input[start + four];
+    }
+    mean = row_mean(thread, sum);
+#endif
+    var squares = vec4f();
+    for (var four = lane; four < WIDTH4; four += LANES) {
+        let x = input[start + four] - mean;
+        squares = fma(x, x, squares);
+    }
+    let factor = inverseSqrt(row_mean(thread, squares) + EPSILON);
+
+    if row >= span.rows {
+        return;
+    }
+    for (var four = lane; four < WIDTH4; four += LANES) {
+        var y = (input[start + four] - mean) * factor * gain[four];
+#if CENTRED
+        y += bias[four];
+#endif
+        output[start + four] = y;
+    }
+}

@@ -1,0 +1,43 @@
+// Cuts a tile out of a picture, normalizes it, and writes a row for each patch, laid out
+// [channel][y][x] like the weights of a patch convolution. Outside the picture is black.
+//
+// Patches are ordered by square blocks of `merge` patches a side, row-major outside and inside.
+// The rows that a projector joins are then adjacent, so joining them needs no kernel.
+struct Tile {
+    // value = level * scale + offset, for each channel.
+    scale: vec4f,
+    offset: vec4f,
+    picture_size: vec2u,
+    origin: vec2u,
+    // Patches across and down.
+    grid: vec2u,
+    side: u32,
+    merge: u32,
+}
+
+@bind var<uniform> tile: Tile;
+@bind var<storage> source: array<u32>;
+@bind var<storage, read_write> output: array<f32>;
+
+@compute @workgroup_size(SIDE, SIDE)
+fn main(@builtin(global_invocation_id) at: vec3u) {
+    if any(at.xy >= tile.grid * tile.side) {
+        return;
+    }
+    let place = tile.origin + at.xy;
+    var pixel = 0u;
+    if all(place < tile.picture_size) {
+        pixel = source[place.y * tile.picture_size.x + place.x];
+    }
+    let value = vec3f((vec3u(pixel) >> vec3u(0u, 8u, 16u)) & vec3u(255u)) * tile.scale.rgb + tile.offset.rgb;
+
+    let cell = at.xy / tile.side;
+    let block = cell / tile.merge;
+    let inner = cell % tile.merge;
+    let row = ((block.y * (tile.grid.x / tile.merge) + block.x) * tile.merge + inner.y) * tile.merge + inner.x;
+    let area = tile.side * tile.side;
+    let start = row * 3u * area + at.y % tile.side * tile.side + at.x % tile.side;
+    output[start] = value.r;
+    output[start + area] = value.g;
+    output[start + 2u * area] = value.b;
+}
