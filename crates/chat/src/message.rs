@@ -76,7 +76,6 @@ pub struct Image {
 
 /// A picture's file.
 #[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
 pub enum ImageSource {
     /// A data URL.
     Url(String),

@@ -14,6 +14,13 @@ pub struct Shield<'a> {
     pub(crate) marker: char,
 }
 
+impl Default for Shield<'_> {
+    /// Guards nothing, for text that no user typed.
+    fn default() -> Self {
+        Self { control_tokens: Vec::new(), first_characters: HashSet::new(), marker: char::MAX }
+    }
+}
+
 impl<'a> Shield<'a> {
     /// Guards `control_tokens`, with a marker that none of `texts` has. There is none only if the
     /// texts use every private character of Unicode's last two planes.

@@ -1,1 +1,43 @@
-//! x
+//! Runs vision-language and text models on your own GPU, straight from the published checkpoint.
+//!
+//! This crate is the engine with its native platform: folders, HTTP and a disk cache.
+//!
+//! ```no_run
+//! use ocellus::chat::{ChatRequest, Detail, Image, ImageSource, Message, Part, Role};
+//! use ocellus::{Cancel, Engine, LoadOptions};
+//!
+//! # pollster::block_on(async {
+//! let platform = ocellus::platform("HuggingFaceTB/SmolVLM-256M-Instruct")?;
+//! let mut engine = Engine::load(&platform, &LoadOptions::default(), &|_| {}).await?;
+//! let image = Image { source: ImageSource::Bytes(std::fs::read("cat.png")?), detail: Detail::Low };
+//! let question = Message::new(Role::User, [Part::Image(image), Part::Text("What is this?".into())]);
+//! let answer = engine.chat(&ChatRequest::new(vec![question]), &Cancel::default(), |_| {}).await?;
+//! println!("{}", answer.choices[0].message.content);
+//! # Ok::<(), Box<dyn std::error::Error>>(()) });
+//! ```
+
+mod clock;
+mod disk;
+mod folder;
+mod http;
+
+use std::path::Path;
+use std::rc::Rc;
+
+pub use disk::DiskStore;
+pub use ocellus_engine::*;
+
+/// The platform for `model`: a folder, a base URL, or a Hugging Face id (`owner/name[@revision]`).
+///
+/// `HF_ENDPOINT` and `HF_TOKEN` apply to ids. The cache is [`DiskStore::for_user`].
+pub fn platform(model: &str) -> Result<Platform> {
+    let clock = Rc::new(clock::SystemClock::new());
+    let source: Box<dyn Source> = if Path::new(model).exists() {
+        Box::new(folder::Folder::open(Path::new(model))?)
+    } else {
+        let variable = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
+        let hub = Hub { url: variable("HF_ENDPOINT"), token: variable("HF_TOKEN") };
+        Box::new(Remote::new(model, hub, Rc::new(http::Client::new()), clock.clone())?)
+    };
+    Ok(Platform { source, store: Some(Rc::new(DiskStore::for_user())), clock })
+}

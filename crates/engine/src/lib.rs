@@ -1,1 +1,29 @@
-//! x
+//! Loads a checkpoint as it was published and answers chat requests about text and pictures.
+//!
+//! The engine is async without a runtime and without `Send` bounds, so the same code runs natively
+//! and in a browser. A [`Platform`] supplies what differs. The `ocellus` crate has the native one.
+
+mod answer;
+mod bench;
+mod engine;
+mod error;
+mod families;
+mod inspect;
+mod load;
+mod model;
+mod options;
+mod picture;
+mod platform;
+mod prompt;
+mod runner;
+mod storage;
+
+pub use bench::{BenchOptions, BenchReport};
+pub use engine::Engine;
+pub use error::{Error, ErrorCode, Result};
+pub use inspect::{AdapterReport, Inspection, MemoryReport, inspect};
+pub use ocellus_chat as chat;
+pub use ocellus_gpu::{Counters, Tuning};
+pub use options::{Event, Limits, LoadOptions, Progress, Quant, Stage, parse_size};
+pub use platform::{Cancel, Clock, FileInfo, Http, HttpRequest, HttpResponse, Platform, Source, Store};
+pub use storage::{CachedModel, Hub, Remote, cached_models, remove_cached_model};

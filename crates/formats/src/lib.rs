@@ -8,9 +8,6 @@ pub mod safetensors;
 pub use dtype::Dtype;
 pub use pack::{Encoding, Packer};
 
-/// The most bytes that a header or a JSON file may have, unless the caller allows more.
-pub const MAX_METADATA_BYTES: u64 = 128 << 20;
-
 /// Why a file cannot be read. The message completes a sentence that starts with the file's name.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]

@@ -113,12 +113,6 @@ impl Segment {
         4 * u64::from(self.quads()) * self.format.row_bytes(self.width).0
     }
 
-    /// The packed size of `rows` of its rows.
-    pub fn packed_bytes(&self, rows: u32) -> u64 {
-        let (packets, scales) = self.format.row_bytes(self.width);
-        u64::from(rows.next_multiple_of(4)) * (packets + scales)
-    }
-
     /// Uploads whole quads, from the segment's row `row` on. `packed` holds their packets, then their scales.
     pub fn write(&self, gpu: &Gpu, memory: &Memory, row: u32, packed: &[u8]) {
         let (packets, scales) = self.format.row_bytes(self.width);

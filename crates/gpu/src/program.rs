@@ -92,6 +92,11 @@ impl Program {
         Self { single_row: true, ..Self::for_rows(tuning, span) }
     }
 
+    /// The buffer that holds its [`Span`].
+    pub fn span(&self) -> BufferId {
+        self.span
+    }
+
     pub(crate) fn dispatch(&mut self, variant: Variant, grid: [Count; 2]) -> &mut Dispatch {
         let bindings = vec![("span", self.span)];
         self.dispatches.push_mut(Dispatch { variant, bindings, grid, work: Work::default() })

@@ -1,0 +1,115 @@
+//! The arguments that name a model, and loading it with a progress bar.
+
+use std::cell::Cell;
+
+use indicatif::{DecimalBytes, ProgressBar, ProgressStyle};
+use ocellus::{Engine, Event, Inspection, Limits, LoadOptions, Progress, Quant, Result, Stage, parse_size};
+
+use crate::terminal;
+
+#[derive(clap::Args)]
+#[group(skip)]
+pub struct Arguments {
+    /// A Hugging Face id (owner/name[@revision]), a base URL, or a folder
+    model: String,
+    /// How weights are stored on the GPU: auto, none, q8 or q4
+    #[arg(long, default_value = "auto")]
+    quant: Quant,
+    /// Tokens of prompt and answer together [default: 8192, or what fits]
+    #[arg(long, value_name = "N")]
+    context: Option<u32>,
+    /// The most GPU memory to use, such as 4GB [default: the weights and 2GB more]
+    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
+    memory_budget: Option<u64>,
+    /// Pixels in a picture
+    #[arg(long, value_name = "N", help_heading = "Limits", default_value_t = Limits::default().picture_pixels)]
+    max_picture_pixels: u64,
+    /// Size of a picture's file
+    #[arg(long, value_name = "SIZE", help_heading = "Limits", value_parser = parse_size, default_value_t = Limits::default().picture_bytes)]
+    max_picture_bytes: u64,
+    /// Pictures in a request
+    #[arg(long, value_name = "N", help_heading = "Limits", default_value_t = Limits::default().pictures)]
+    max_pictures: u64,
+    /// Size of a request
+    #[arg(long, value_name = "SIZE", help_heading = "Limits", value_parser = parse_size, default_value_t = Limits::default().request_bytes)]
+    max_request_bytes: u64,
+    /// Size of a checkpoint's header or JSON file
+    #[arg(long, value_name = "SIZE", help_heading = "Limits", value_parser = parse_size, default_value_t = Limits::default().metadata_bytes)]
+    max_metadata_bytes: u64,
+}
+
+impl Arguments {
+    pub fn options(&self) -> LoadOptions {
+        let mut options = LoadOptions::default();
+        (options.quant, options.context, options.memory_budget) = (self.quant, self.context, self.memory_budget);
+        let limits = &mut options.limits;
+        (limits.picture_pixels, limits.picture_bytes) = (self.max_picture_pixels, self.max_picture_bytes);
+        (limits.pictures, limits.request_bytes) = (self.max_pictures, self.max_request_bytes);
+        limits.metadata_bytes = self.max_metadata_bytes;
+        options
+    }
+
+    pub async fn inspect(&self) -> Result<Inspection> {
+        ocellus::inspect(&ocellus::platform(&self.model)?, &self.options(), &|event| Display::new().show(event)).await
+    }
+
+    pub async fn load(&self) -> Result<Engine> {
+        let display = Display::new();
+        let engine =
+            Engine::load(&ocellus::platform(&self.model)?, &self.options(), &|event| display.show(event)).await;
+        display.bar.finish_and_clear();
+        let engine = engine?;
+        let info = engine.info();
+        let adapter = info.adapter.as_ref().map(ToString::to_string).unwrap_or_default();
+        let size = DecimalBytes(info.memory.total);
+        terminal::note(&format!(
+            "Loaded {} (quant {}, context {}, {size}) with {adapter}",
+            info.model,
+            info.quant.name(),
+            info.context
+        ));
+        Ok(engine)
+    }
+}
+
+/// A bar on a terminal; elsewhere a line for each quarter of a large load.
+struct Display {
+    bar: ProgressBar,
+    quarters: Cell<u64>,
+}
+
+const LARGE_LOAD: u64 = 64 << 20;
+
+impl Display {
+    fn new() -> Self {
+        let style = ProgressStyle::with_template(
+            "{msg:18} {wide_bar} {decimal_bytes}/{decimal_total_bytes} {decimal_bytes_per_sec} {eta}",
+        );
+        Self {
+            bar: ProgressBar::new(0).with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar())),
+            quarters: Cell::new(0),
+        }
+    }
+
+    fn show(&self, event: Event) {
+        match event {
+            Event::Warning(text) => self.bar.suspend(|| terminal::note(&format!("warning: {text}"))),
+            Event::Progress(Progress { stage, loaded, total, cached, .. }) => {
+                let message = match stage {
+                    Stage::Config => "Reading configs",
+                    Stage::Weights if cached == loaded && loaded > 0 => "Reading the cache",
+                    Stage::Weights => "Loading weights",
+                    _ => "Compiling kernels",
+                };
+                self.bar.set_length(total);
+                self.bar.set_position(loaded);
+                self.bar.set_message(message);
+                let quarters = 4 * loaded / total.max(1);
+                if self.bar.is_hidden() && total >= LARGE_LOAD && self.quarters.replace(quarters) != quarters {
+                    terminal::note(&format!("{message}: {}% of {}", 25 * quarters, DecimalBytes(total)));
+                }
+            }
+            _ => {}
+        }
+    }
+}

@@ -1,0 +1,68 @@
+//! Who may use the server.
+
+use std::net::IpAddr;
+
+use axum::http::uri::Authority;
+use axum::http::{HeaderMap, header};
+use ocellus::{ErrorCode, Result};
+use subtle::ConstantTimeEq;
+
+pub struct Guard {
+    /// Whether the server listens on this machine alone.
+    pub loopback: bool,
+    pub api_key: Option<String>,
+}
+
+impl Guard {
+    pub fn check(&self, headers: &HeaderMap) -> Result<()> {
+        let text = |name| headers.get(name).map(|value| value.to_str().unwrap_or_default());
+        let host = text(header::HOST).unwrap_or_default();
+        // A web page could point its own domain at 127.0.0.1 and so count as the same origin.
+        if self.loopback && !is_loopback(host) {
+            return Err(ErrorCode::AccessDenied.with("the Host header must be localhost or a loopback address"));
+        }
+        if text(header::ORIGIN).is_some_and(|origin| origin.split_once("://").is_none_or(|(_, rest)| rest != host)) {
+            return Err(ErrorCode::AccessDenied.with("requests from web pages of other origins are refused"));
+        }
+        let given = text(header::AUTHORIZATION).and_then(|value| value.split_once(' '));
+        let given = given.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).map(|(_, key)| key.as_bytes());
+        match &self.api_key {
+            Some(key) if !given.is_some_and(|given| given.ct_eq(key.as_bytes()).into()) => {
+                Err(ErrorCode::InvalidApiKey
+                    .with("the API key is missing or wrong; send it as `Authorization: Bearer KEY`"))
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+fn is_loopback(host: &str) -> bool {
+    host.parse::<Authority>().is_ok_and(|authority| {
+        let name = authority.host().trim_matches(['[', ']']);
+        name.eq_ignore_ascii_case("localhost") || name.parse::<IpAddr>().is_ok_and(|address| address.is_loopback())
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn check(headers: &[(&'static str, &str)]) -> Result<()> {
+        let headers = headers.iter().map(|&(name, value)| (name.parse().unwrap(), value.parse().unwrap())).collect();
+        Guard { loopback: true, api_key: Some("key".to_owned()) }.check(&headers)
+    }
+
+    #[test]
+    fn only_a_local_caller_with_the_key_passes() {
+        let key = ("authorization", "Bearer key");
+        for host in ["localhost:8080", "127.0.0.1", "[::1]:80"] {
+            assert_eq!(check(&[("host", host), key, ("origin", &format!("http://{host}"))]), Ok(()));
+        }
+        let code = |headers: &[(&'static str, &str)]| check(headers).unwrap_err().code;
+        assert_eq!(code(&[("host", "localhost.example:8080"), key]), ErrorCode::AccessDenied);
+        assert_eq!(code(&[("host", "localhost"), key, ("origin", "null")]), ErrorCode::AccessDenied);
+        assert_eq!(code(&[("host", "localhost"), key, ("origin", "https://page.example")]), ErrorCode::AccessDenied);
+        assert_eq!(code(&[("host", "localhost"), ("authorization", "Bearer ke")]), ErrorCode::InvalidApiKey);
+        assert_eq!(code(&[("host", "localhost")]), ErrorCode::InvalidApiKey);
+    }
+}

@@ -1,0 +1,72 @@
+//! A model in a local folder.
+
+use std::fs::File;
+use std::io::{self, Read, Seek, SeekFrom};
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use async_trait::async_trait;
+use ocellus_engine::{Error, ErrorCode, FileInfo, Result, Source};
+
+pub(crate) struct Folder {
+    path: PathBuf,
+    name: String,
+}
+
+fn unreadable(path: &Path, error: &io::Error) -> Error {
+    ErrorCode::Io.with(format!("{} cannot be read: {error}", path.display()))
+}
+
+impl Folder {
+    pub fn open(path: &Path) -> Result<Self> {
+        if !path.is_dir() {
+            let message =
+                format!("{} is a file; name the folder that holds config.json and the weights", path.display());
+            return Err(ErrorCode::NotFound.with(message));
+        }
+        let path = path.canonicalize().map_err(|error| unreadable(path, &error))?;
+        Ok(Self { name: path.display().to_string(), path })
+    }
+}
+
+#[async_trait(?Send)]
+impl Source for Folder {
+    fn name(&self) -> &str {
+        &self.name
+    }
+
+    fn is_local(&self) -> bool {
+        true
+    }
+
+    async fn info(&self, file: &str) -> Result<Option<FileInfo>> {
+        let path = self.path.join(file);
+        match path.metadata() {
+            Ok(metadata) => {
+                let modified =
+                    metadata.modified().ok().and_then(|time| time.duration_since(SystemTime::UNIX_EPOCH).ok());
+                Ok(Some(FileInfo {
+                    size: Some(metadata.len()),
+                    version: modified.map(|time| time.as_nanos().to_string()),
+                }))
+            }
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+            Err(error) => Err(unreadable(&path, &error)),
+        }
+    }
+
+    async fn read_range(&self, file: &str, range: Range<u64>) -> Result<Vec<u8>> {
+        let path = self.path.join(file);
+        blocking::unblock(move || read(&path, range).map_err(|error| unreadable(&path, &error))).await
+    }
+}
+
+fn read(path: &Path, range: Range<u64>) -> io::Result<Vec<u8>> {
+    let mut file = File::open(path)?;
+    let length = range.end.min(file.metadata()?.len()).saturating_sub(range.start);
+    let mut bytes = Vec::with_capacity(length as usize);
+    file.seek(SeekFrom::Start(range.start))?;
+    file.take(length).read_to_end(&mut bytes)?;
+    Ok(bytes)
+}

@@ -1,0 +1,53 @@
+//! What a checkpoint says about generating: its stop tokens and sampling settings.
+
+use ocellus_chat::ChatRequest;
+use ocellus_gpu::Sampling;
+use serde_json::Value;
+
+use crate::load::{Checkpoint, TextFiles};
+
+/// Temperatures below this are greedy, which keeps the division by them finite.
+const LEAST_TEMPERATURE: f32 = 1e-5;
+
+pub(crate) struct Defaults {
+    pub stop_tokens: Vec<u32>,
+    generation: Value,
+}
+
+impl Defaults {
+    pub fn new(checkpoint: &Checkpoint, text: &TextFiles) -> Self {
+        let configs = [&checkpoint.generation, &checkpoint.config, &checkpoint.config["text_config"]];
+        let listed = configs
+            .into_iter()
+            .map(|config| &config["eos_token_id"])
+            .find(|ids| !ids.is_null())
+            .unwrap_or(&Value::Null);
+        let listed = listed.as_array().map_or(std::slice::from_ref(listed), Vec::as_slice);
+        let mut stop_tokens: Vec<u32> = listed.iter().filter_map(|id| id.as_u64()?.try_into().ok()).collect();
+        stop_tokens.extend(text.named_tokens.get("eos_token").and_then(|token| text.tokenizer.id(token.as_str()?)));
+        Self { stop_tokens, generation: checkpoint.generation.clone() }
+    }
+
+    /// The request's settings, with unset ones from `generation_config.json`. As in transformers, a
+    /// checkpoint without `do_sample` is greedy; setting any of the request's values asks for sampling.
+    pub fn sampling(&self, request: &ChatRequest, fresh_seed: u64) -> Sampling {
+        let given =
+            |key: &str| self.generation[key].as_f64().map(|value| value as f32).filter(|value| value.is_finite());
+        let asks = request.temperature.or(request.top_p).or(request.min_p).is_some() || request.top_k.is_some();
+        let temperature = request.temperature.or(given("temperature")).unwrap_or(1.0);
+        if temperature < LEAST_TEMPERATURE || !(asks || self.generation["do_sample"] == true) {
+            return Sampling::GREEDY;
+        }
+        Sampling {
+            temperature,
+            top_k: request
+                .top_k
+                .or(self.generation["top_k"].as_i64())
+                .and_then(|count| count.try_into().ok())
+                .unwrap_or(0),
+            top_p: request.top_p.or(given("top_p")).unwrap_or(1.0),
+            min_p: request.min_p.or(given("min_p")).unwrap_or(0.0),
+            seed: request.seed.map_or(fresh_seed, i64::cast_unsigned),
+        }
+    }
+}

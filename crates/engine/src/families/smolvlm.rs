@@ -1,0 +1,165 @@
+//! SmolVLM and Idefics3: square tiles and an overview through SigLIP, blocks of patches joined, Llama.
+
+use std::fmt::Write;
+
+use ocellus_chat::Detail;
+use ocellus_gpu::{Activation, BufferId, Program, Size, Store};
+use serde::Deserialize;
+use serde_json::json;
+
+use super::llama;
+use crate::load::{Builder, Precision};
+use crate::model::{
+    Decoder, DecoderNames, Layout, Model, PictureOptions, PixelConfig, Step, Tower, TowerConfig, Vision,
+};
+use crate::{Error, Result};
+
+const IMAGE: &str = "<image>";
+const AROUND: &str = "<fake_token_around_image>";
+/// The reference never makes a picture larger than this.
+const LONGEST_EDGE: u32 = 4096;
+
+#[derive(Deserialize)]
+struct Preprocessor {
+    do_resize: bool,
+    do_image_splitting: bool,
+    size: Edge,
+    max_image_size: Edge,
+    #[serde(flatten)]
+    pixels: PixelConfig,
+}
+
+#[derive(Deserialize)]
+struct Edge {
+    longest_edge: u32,
+}
+
+struct SmolVlm {
+    config: TowerConfig,
+    /// Patches along a side of the block that becomes one token.
+    merge: u32,
+    tower: Tower,
+    /// The tower, then the projector.
+    programs: [Program; 2],
+    output: BufferId,
+}
+
+pub(super) fn build(builder: &mut Builder<'_>) -> Result<Model> {
+    let root = &builder.checkpoint.config;
+    let decoder =
+        Decoder::load(builder, &root["text_config"], DecoderNames { body: "model.text_model.", ..llama::NAMES })?;
+    let defaults = json!({
+        "hidden_size": 1152, "intermediate_size": 3072, "num_hidden_layers": 12, "num_attention_heads": 16,
+        "image_size": 224, "patch_size": 32, "hidden_act": "gelu_pytorch_tanh", "layer_norm_eps": 1e-6,
+    });
+    let config = TowerConfig::read(&root["vision_config"], defaults)?;
+    let (spec, rows) = (config.spec(TowerConfig::CLIP_NAMES)?, config.side().pow(2));
+    let merge = root["scale_factor"].as_u64().unwrap_or(2);
+    if !(1..=16).contains(&merge) || !config.side().is_multiple_of(merge as u32) {
+        return Err(Error::in_file(
+            "config.json",
+            format!("has a scale_factor of {merge} for {} patches a side", config.side()),
+        ));
+    }
+    let merge = merge as u32;
+
+    let name = |part: &str| format!("model.vision_model.{part}");
+    let (tower, mut encode) = (Tower::new(builder, spec, config.patch_size, rows), Tower::program(builder));
+    let positions = builder.rows(&name("embeddings.position_embedding.weight"), rows, spec.width)?;
+    let positions = builder.matrix(positions, Precision::Exact)?;
+    tower.embed(builder, &mut encode, &positions, &name("embeddings.patch_embedding"))?;
+    tower.layers(builder, &mut encode, &name("encoder.layers."), config.num_hidden_layers)?;
+    encode.norm(&spec.norm(builder, &name("post_layernorm"))?, spec.width, tower.scratch.stream, tower.scratch.narrow);
+
+    // A block's patches are adjacent rows, so the projector reads them as one wide row.
+    let (joined, width) = (spec.width * merge * merge, decoder.spec.width);
+    let projector = builder.linear("model.connector.modality_projection.proj", width, joined, Precision::High)?;
+    let (mut project, output) =
+        (Tower::program(builder), builder.plan.rows("tile embeddings", rows / (merge * merge), width));
+    project.linear(tower.scratch.narrow, &projector, Store::Write(Activation::Identity, output));
+
+    Ok(Model { decoder, vision: Some(Box::new(SmolVlm { config, merge, tower, programs: [encode, project], output })) })
+}
+
+impl Vision for SmolVlm {
+    fn programs(&self) -> &[Program] {
+        &self.programs
+    }
+
+    fn placeholder(&self) -> &str {
+        IMAGE
+    }
+
+    fn layout(&self, source: Size, options: &PictureOptions<'_>) -> Result<Layout> {
+        let tile = self.config.image_size;
+        let settings: Preprocessor = options.read(json!({
+            "do_resize": true, "do_image_splitting": true, "size": {"longest_edge": 4 * tile},
+            "max_image_size": {"longest_edge": tile}, "resample": 1, "image_mean": [0.5, 0.5, 0.5], "image_std": [0.5, 0.5, 0.5],
+        }))?;
+        if settings.max_image_size.longest_edge != tile {
+            return Err(options.fault(format!("max_image_size.longest_edge must be the model's tile size, {tile}")));
+        }
+        if settings.size.longest_edge == 0 {
+            return Err(options.fault("size.longest_edge must be at least 1"));
+        }
+        let filter = settings.pixels.filter(options)?;
+        let patches = settings.pixels.patches(Size::square(self.config.side()), self.config.patch_size, self.merge);
+        let rows = self.config.side().pow(2);
+        let tokens = rows / self.merge.pow(2);
+        let slots = IMAGE.repeat(tokens as usize);
+
+        let mut layout = Layout::new(source);
+        layout.steps.push(Step::Write { buffer: self.tower.position_ids, words: patches.order() });
+        let encode = |layout: &mut Layout, picture, origin| {
+            layout.steps.extend([
+                Step::Tile { picture, origin, patches, output: self.tower.patches },
+                Step::Run { program: 0, rows },
+                Step::Run { program: 1, rows: tokens },
+                Step::Emit { buffer: self.output, rows: tokens },
+            ]);
+        };
+
+        let size = if settings.do_resize { scaled(source, settings.size.longest_edge) } else { source };
+        let mut picture = layout.resize(0, size, filter);
+        if settings.do_image_splitting && options.detail == Detail::High {
+            let canvas = with_long_side(size, size.width.max(size.height).next_multiple_of(tile), |short| {
+                short.max(1).next_multiple_of(tile)
+            });
+            picture = layout.resize(picture, canvas, filter);
+            if canvas != Size::square(tile) {
+                for row in 0..canvas.height / tile {
+                    for column in 0..canvas.width / tile {
+                        encode(&mut layout, picture, [column * tile, row * tile]);
+                        _ = write!(layout.text, "{AROUND}<row_{}_col_{}>{slots}", row + 1, column + 1);
+                    }
+                    layout.text.push('\n');
+                }
+                layout.text.push('\n');
+            }
+        }
+        let overview = layout.resize(picture, Size::square(tile), filter);
+        encode(&mut layout, overview, [0, 0]);
+        _ = write!(layout.text, "{AROUND}<global-img>{slots}{AROUND}");
+        Ok(layout)
+    }
+}
+
+/// The first resize, which enlarges too.
+fn scaled(source: Size, longest_edge: u32) -> Size {
+    let size = with_long_side(source, longest_edge, |short| short.saturating_add(short % 2).max(1));
+    if size.width.max(size.height) > LONGEST_EDGE {
+        with_long_side(size, LONGEST_EDGE, |short| short.max(1))
+    } else {
+        size
+    }
+}
+
+/// Keeps the shape: the short side is truncated, in the reference's arithmetic, and then adjusted.
+fn with_long_side(size: Size, long: u32, adjust: impl Fn(u32) -> u32) -> Size {
+    let ratio = f64::from(size.width) / f64::from(size.height);
+    if size.width >= size.height {
+        Size { width: long, height: adjust((f64::from(long) / ratio) as u32) }
+    } else {
+        Size { width: adjust((f64::from(long) * ratio) as u32), height: long }
+    }
+}

@@ -1,0 +1,144 @@
+//! What a model needs, known before its weights are fetched.
+
+use std::fmt;
+
+use ocellus_gpu::{Gpu, Plan, Role, Tuning};
+use serde::Serialize;
+
+use crate::load::{Blueprint, Checkpoint};
+use crate::options::show_size;
+use crate::storage::Files;
+use crate::{Event, LoadOptions, Platform, Quant, Result};
+
+/// WebGPU's default limit on a storage binding, which every adapter reaches.
+const DEFAULT_BINDING_LIMIT: u64 = 128 << 20;
+
+/// A model's family, size and memory plan.
+#[derive(Clone, Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Inspection {
+    /// The model's name.
+    pub model: String,
+    /// Its architecture.
+    pub family: &'static str,
+    /// Whether it takes pictures.
+    pub vision: bool,
+    /// How many values its checkpoint holds.
+    pub parameters: u64,
+    /// The bytes of weights that a load with an empty cache reads.
+    pub download_bytes: u64,
+    /// How its weights are stored on the GPU. Never `Auto`.
+    pub quant: Quant,
+    /// Tokens of prompt and answer together.
+    pub context: u32,
+    /// The GPU memory that it takes.
+    pub memory: MemoryReport,
+    /// The GPU memory that it may take.
+    pub memory_budget: u64,
+    /// Whether it is within the budget and the adapter's limits.
+    pub fits: bool,
+    /// If it does not fit: why, and what would.
+    pub problem: Option<String>,
+    /// The adapter that this was planned for. Without one, the plan is for WebGPU's default limits.
+    pub adapter: Option<AdapterReport>,
+}
+
+/// GPU bytes. A request's pictures and their embeddings come on top while it runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct MemoryReport {
+    /// The model's parameters.
+    pub weights: u64,
+    /// What grows with the context.
+    pub cache: u64,
+    /// Activations and readback buffers.
+    pub scratch: u64,
+    /// Their sum.
+    pub total: u64,
+}
+
+/// A GPU adapter.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct AdapterReport {
+    /// Its name, as far as the platform tells.
+    pub name: String,
+    /// `vulkan`, `metal`, `dx12` or `webgpu`.
+    pub backend: &'static str,
+    /// Whether it runs on the CPU.
+    pub software: bool,
+}
+
+impl MemoryReport {
+    pub(crate) fn of(plan: &Plan) -> Self {
+        let [weights, cache, scratch, readback] =
+            [Role::Weights, Role::Cache, Role::Scratch, Role::Readback].map(|role| plan.bytes(role));
+        Self { weights, cache, scratch: scratch + readback, total: weights + cache + scratch + readback }
+    }
+}
+
+/// Plans a load from the model's configs and headers, without fetching weights.
+pub async fn inspect(platform: &Platform, options: &LoadOptions, notify: &dyn Fn(Event)) -> Result<Inspection> {
+    let files = Files::new(platform, options.limits.metadata_bytes, notify);
+    let checkpoint = Checkpoint::open(&files).await?;
+    Ok(plan(files.model(), &checkpoint, options, Gpu::open().await.ok().as_ref())?.1)
+}
+
+pub(crate) fn plan(
+    model: &str,
+    checkpoint: &Checkpoint,
+    options: &LoadOptions,
+    gpu: Option<&Gpu>,
+) -> Result<(Blueprint, Inspection)> {
+    let tuning = options.tuning.or(gpu.map(Gpu::tuning)).unwrap_or(Tuning::HARDWARE);
+    let adapter = gpu.map(Gpu::adapter);
+    let blueprint = Blueprint::new(
+        checkpoint,
+        options,
+        tuning,
+        adapter.map_or(DEFAULT_BINDING_LIMIT, |adapter| adapter.binding_limit),
+    )?;
+    let problem = blueprint.check_fit().err().map(|error| error.message);
+    let inspection = Inspection {
+        model: model.to_owned(),
+        family: checkpoint.family.name,
+        vision: checkpoint.family.sees,
+        parameters: checkpoint.parameters(),
+        download_bytes: blueprint.chunks.iter().map(|chunk| chunk.source_bytes()).sum(),
+        quant: blueprint.quant,
+        context: blueprint.decoder.context,
+        memory: MemoryReport::of(&blueprint.plan),
+        memory_budget: blueprint.budget,
+        fits: problem.is_none(),
+        problem,
+        adapter: adapter.map(|adapter| AdapterReport {
+            name: adapter.name.clone(),
+            backend: adapter.backend,
+            software: adapter.software,
+        }),
+    };
+    Ok((blueprint, inspection))
+}
+
+impl fmt::Display for AdapterReport {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "{} on {}{}", self.name, self.backend, if self.software { ", a software adapter" } else { "" })
+    }
+}
+
+impl fmt::Display for Inspection {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let MemoryReport { weights, cache, scratch, total } = self.memory;
+        let input = if self.vision { "text and pictures" } else { "text" };
+        writeln!(out, "model      {}", self.model)?;
+        writeln!(out, "family     {} ({input}), {:.1} M parameters", self.family, self.parameters as f64 / 1e6)?;
+        writeln!(out, "download   {}", show_size(self.download_bytes))?;
+        writeln!(out, "adapter    {}", self.adapter.as_ref().map_or("none found".to_owned(), ToString::to_string))?;
+        writeln!(out, "weights    {} at quant {}", show_size(weights), self.quant.name())?;
+        writeln!(out, "cache      {} for a context of {}", show_size(cache), self.context)?;
+        writeln!(out, "scratch    {}", show_size(scratch))?;
+        writeln!(out, "total      {} of a budget of {}", show_size(total), show_size(self.memory_budget))?;
+        write!(out, "fits       {}", self.problem.as_ref().map_or("yes".to_owned(), |problem| format!("no: {problem}")))
+    }
+}

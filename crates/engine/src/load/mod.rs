@@ -1,0 +1,19 @@
+//! From a checkpoint's files to weights on the GPU.
+//!
+//! [`Checkpoint`] reads configs and headers. A family describes its model to a [`Builder`], which
+//! makes a [`Blueprint`]: every buffer and program, with no weight fetched yet. [`upload`] then
+//! streams the weights in.
+
+mod blueprint;
+mod builder;
+mod checkpoint;
+mod rows;
+mod text;
+mod upload;
+
+pub(crate) use blueprint::Blueprint;
+pub(crate) use builder::{Builder, Precision};
+pub(crate) use checkpoint::{Checkpoint, read_config};
+pub(crate) use rows::Rows;
+pub(crate) use text::TextFiles;
+pub(crate) use upload::upload;

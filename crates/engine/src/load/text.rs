@@ -1,0 +1,52 @@
+//! A checkpoint's tokenizer and chat template.
+
+use futures_util::future::try_join5;
+use ocellus_chat::{Template, Tokenizer};
+use ocellus_formats::json;
+use serde_json::{Map, Value};
+
+use crate::storage::Files;
+use crate::{Error, ErrorCode, Result};
+
+pub(crate) struct TextFiles {
+    pub tokenizer: Tokenizer,
+    template: Option<String>,
+    /// `bos_token` and its like.
+    pub named_tokens: Map<String, Value>,
+}
+
+impl TextFiles {
+    pub async fn open(files: &Files<'_>) -> Result<Self> {
+        let (vocabulary, config, names, jinja, processor) = try_join5(
+            files.read("tokenizer.json"),
+            files.json("tokenizer_config.json"),
+            files.json("special_tokens_map.json"),
+            files.read("chat_template.jinja"),
+            files.json("chat_template.json"),
+        )
+        .await?;
+        let vocabulary = vocabulary.ok_or_else(|| Error::in_file(files.model(), "has no tokenizer.json"))?;
+        let tokenizer = Tokenizer::from_json(json::without_mark(&vocabulary), &config)?;
+
+        let jinja = jinja.map(|bytes| String::from_utf8_lossy(json::without_mark(&bytes)).into_owned());
+        let template = jinja.or_else(|| template_in(&processor)).or_else(|| template_in(&config));
+        let named_tokens = ["bos_token", "eos_token", "unk_token", "pad_token"].into_iter().filter_map(|name| {
+            let token = [&config[name], &names[name]].into_iter().find(|token| !token.is_null())?;
+            Some((name.to_owned(), token.as_str().or(token["content"].as_str())?.into()))
+        });
+        Ok(Self { tokenizer, template, named_tokens: named_tokens.collect() })
+    }
+
+    pub fn template(&self) -> Result<Template> {
+        let missing = "this checkpoint has no chat template, so it is not made for chat; use its instruct version";
+        let source = self.template.as_deref().ok_or_else(|| ErrorCode::UnsupportedModel.with(missing))?;
+        Ok(Template::new(source, self.named_tokens.clone())?)
+    }
+}
+
+/// `chat_template` is a string, or a list of named templates.
+fn template_in(config: &Value) -> Option<String> {
+    let entry = &config["chat_template"];
+    let named = || entry.as_array()?.iter().find(|named| named["name"] == "default")?["template"].as_str();
+    entry.as_str().or_else(named).map(str::to_owned)
+}

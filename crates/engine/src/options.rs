@@ -1,0 +1,165 @@
+//! What a caller chooses for a load, and what it hears meanwhile.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Cancel, Error, ErrorCode, Result, Tuning};
+
+/// How the decoder's weights are stored on the GPU.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Quant {
+    /// `Q8` below a billion parameters, else `Q4`.
+    #[default]
+    Auto,
+    /// As the checkpoint stores them.
+    None,
+    /// 8.5 bits a weight.
+    Q8,
+    /// 4.5 bits a weight. The output head and vision towers stay at `Q8`.
+    Q4,
+}
+
+impl Quant {
+    /// Its name in options.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Auto => "auto",
+            Self::None => "none",
+            Self::Q8 => "q8",
+            Self::Q4 => "q4",
+        }
+    }
+}
+
+impl std::str::FromStr for Quant {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        let known = [Self::Auto, Self::None, Self::Q8, Self::Q4].into_iter().find(|quant| quant.name() == name);
+        known.ok_or_else(|| ErrorCode::InvalidRequest.with(format!("quant must be auto, none, q8 or q4, not {name:?}")))
+    }
+}
+
+/// Bounds on outside input.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(default, rename_all = "camelCase", deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Limits {
+    /// Pixels in a picture.
+    pub picture_pixels: u64,
+    /// Bytes in a picture's file.
+    pub picture_bytes: u64,
+    /// Pictures in a request.
+    pub pictures: u64,
+    /// Bytes in a request's JSON.
+    pub request_bytes: u64,
+    /// Bytes in a checkpoint's header or JSON file.
+    pub metadata_bytes: u64,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            picture_pixels: 200_000_000,
+            picture_bytes: 64 << 20,
+            pictures: 64,
+            request_bytes: 128 << 20,
+            metadata_bytes: 128 << 20,
+        }
+    }
+}
+
+/// The choices for a load. Start from `default()`.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct LoadOptions {
+    /// How weights are stored on the GPU.
+    pub quant: Quant,
+    /// Tokens of prompt and answer together. By default 8,192, or less where the checkpoint or the budget requires.
+    pub context: Option<u32>,
+    /// The most GPU bytes that the model may take. By default its weights and 2 GB more.
+    pub memory_budget: Option<u64>,
+    /// Bounds on outside input.
+    pub limits: Limits,
+    /// Kernel parameters to use in place of those for the adapter's class.
+    pub tuning: Option<Tuning>,
+    /// Keeps each buffer below this size, where that is less than the adapter allows.
+    pub binding_limit: Option<u64>,
+    /// Stops the load.
+    pub cancel: Cancel,
+}
+
+/// News from a load.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum Event {
+    /// It has got further.
+    Progress(Progress),
+    /// It goes on, but the user should know this.
+    Warning(String),
+}
+
+/// How far a load has got. Sizes are bytes of the checkpoint's weights, and 0 until those are known.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Progress {
+    /// What it is doing.
+    pub stage: Stage,
+    /// Bytes that have reached the GPU.
+    pub loaded: u64,
+    /// The part of `loaded` that came from the cache.
+    pub cached: u64,
+    /// Bytes in all.
+    pub total: u64,
+}
+
+/// The stages of a load, in order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Stage {
+    /// Reading configs, the tokenizer and headers.
+    Config,
+    /// Fetching, quantizing and uploading weights.
+    Weights,
+    /// Compiling kernels.
+    Kernels,
+    /// Done.
+    Ready,
+}
+
+/// Reads a size such as `5GB`, `1.5 GiB`, `800M` or `1000000`.
+pub fn parse_size(text: &str) -> Result<u64> {
+    let lower = text.trim().to_ascii_lowercase();
+    let (number, unit) = lower.split_at(lower.find(char::is_alphabetic).unwrap_or(lower.len()));
+    let prefixes = ["", "k", "m", "g", "t"];
+    let (prefix, base) = match unit.strip_suffix("ib") {
+        Some(prefix) => (prefix, 1024_f64),
+        None => (unit.strip_suffix('b').unwrap_or(unit), 1000.0),
+    };
+    match (number.trim().parse::<f64>(), prefixes.iter().position(|known| *known == prefix)) {
+        (Ok(number), Some(power)) if number >= 0.0 => Ok((number * base.powi(power as i32)) as u64),
+        _ => Err(ErrorCode::InvalidRequest.with(format!("{text:?} is not a size; write it like 800MB or 4GiB"))),
+    }
+}
+
+/// A size for people, in decimal units.
+pub(crate) fn show_size(bytes: u64) -> String {
+    match bytes as f64 {
+        bytes if bytes >= 1e9 => format!("{:.2} GB", bytes / 1e9),
+        bytes if bytes >= 1e6 => format!("{:.1} MB", bytes / 1e6),
+        bytes => format!("{:.1} kB", bytes / 1e3),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn sizes_are_read_in_decimal_and_binary_units() {
+        let sizes = ["5GB", " 1.5 GiB", "800m", "12"].map(|text| parse_size(text).unwrap());
+        assert_eq!(sizes, [5_000_000_000, 3 << 29, 800_000_000, 12]);
+        assert!(["", "GB", "-1GB", "5 parsecs", "1,5GB"].iter().all(|text| parse_size(text).is_err()));
+    }
+}

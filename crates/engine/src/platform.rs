@@ -1,0 +1,123 @@
+//! What a platform supplies: files, a cache, HTTP and a clock.
+
+use std::ops::Range;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use async_trait::async_trait;
+use serde::{Deserialize, Serialize};
+
+use crate::{ErrorCode, Result};
+
+/// A model's files and the services that loading them needs.
+pub struct Platform {
+    /// Where the model's files are.
+    pub source: Box<dyn Source>,
+    /// Where packed weights are kept between loads, if anywhere.
+    pub store: Option<Rc<dyn Store>>,
+    /// The clock.
+    pub clock: Rc<dyn Clock>,
+}
+
+/// What tells one version of a file from another.
+#[derive(Clone, Debug, Hash, PartialEq, Eq, Serialize, Deserialize)]
+pub struct FileInfo {
+    /// Its size, if known.
+    pub size: Option<u64>,
+    /// An ETag or a time of modification, if known.
+    pub version: Option<String>,
+}
+
+/// The files of one model.
+#[async_trait(?Send)]
+pub trait Source {
+    /// The model's name in answers and in the cache.
+    fn name(&self) -> &str;
+
+    /// Whether reading the files is as quick as reading the cache.
+    fn is_local(&self) -> bool;
+
+    /// Looks a file up. `None` means that there is no such file.
+    async fn info(&self, file: &str) -> Result<Option<FileInfo>>;
+
+    /// Reads a range, or as much of it as the file has.
+    async fn read_range(&self, file: &str, range: Range<u64>) -> Result<Vec<u8>>;
+
+    /// Reads a whole file, but may stop once it has more than `limit` bytes.
+    async fn read(&self, file: &str, limit: u64) -> Result<Vec<u8>> {
+        self.read_range(file, 0..limit.saturating_add(1)).await
+    }
+}
+
+/// Persistent storage. A key is a path of ASCII letters, digits and `/`. Errors are messages.
+#[async_trait(?Send)]
+pub trait Store {
+    /// The value under `key`, if it is there and can be read.
+    async fn get(&self, key: &str) -> Option<Vec<u8>>;
+
+    /// Stores a value, whole or not at all.
+    async fn put(&self, key: &str, value: &[u8]) -> std::result::Result<(), String>;
+
+    /// The key and size of each value under `folder`, a path that ends in `/`.
+    async fn list(&self, folder: &str) -> std::result::Result<Vec<(String, u64)>, String>;
+
+    /// Removes each value under `folder`.
+    async fn remove(&self, folder: &str) -> std::result::Result<(), String>;
+}
+
+/// Time.
+#[async_trait(?Send)]
+pub trait Clock {
+    /// Milliseconds since 1970. It does not go backwards.
+    fn now(&self) -> f64;
+
+    /// Waits.
+    async fn sleep(&self, milliseconds: u32);
+}
+
+/// An HTTP client that follows redirects, and sends `Authorization` to no other host than the first.
+#[async_trait(?Send)]
+pub trait Http {
+    /// Makes a request. An error says why no whole response came.
+    async fn fetch(&self, request: HttpRequest) -> std::result::Result<HttpResponse, String>;
+}
+
+/// A request without a body.
+#[derive(Clone, Debug)]
+pub struct HttpRequest {
+    /// `GET` or `HEAD`.
+    pub method: &'static str,
+    /// The address.
+    pub url: String,
+    /// Names and values.
+    pub headers: Vec<(&'static str, String)>,
+    /// The client stops reading the body once it has more bytes than this.
+    pub limit: u64,
+}
+
+/// A response.
+#[derive(Clone, Debug)]
+pub struct HttpResponse {
+    /// Its status.
+    pub status: u16,
+    /// Lower-case names, and values.
+    pub headers: Vec<(String, String)>,
+    /// Its body, up to a little past the request's limit.
+    pub body: Vec<u8>,
+}
+
+/// Stops a load or an answer at its next submission or chunk. Clones share one state.
+#[derive(Clone, Debug, Default)]
+pub struct Cancel(Arc<AtomicBool>);
+
+impl Cancel {
+    /// Asks the work to stop.
+    pub fn cancel(&self) {
+        self.0.store(true, Ordering::Relaxed);
+    }
+
+    pub(crate) fn check(&self) -> Result<()> {
+        if self.0.load(Ordering::Relaxed) { Err(ErrorCode::Aborted.with("cancelled by the caller")) } else { Ok(()) }
+    }
+}
