@@ -1,1 +1,179 @@
-//! x
+//! The engine's WebAssembly surface. Only the npm package's worker calls it.
+#![cfg(target_arch = "wasm32")]
+
+mod network;
+mod store;
+
+use std::rc::Rc;
+
+use js_sys::{Function, Reflect};
+use ocellus_engine::chat::ChatRequest;
+use ocellus_engine::{Cancel, Error, ErrorCode, Event, Hub, Limits, LoadOptions, Platform, Remote, Store};
+use serde::{Deserialize, Serialize};
+use wasm_bindgen::prelude::*;
+
+use network::{Fetch, WorkerClock};
+use store::IndexedStore;
+
+#[wasm_bindgen(start)]
+fn start() {
+    console_error_panic_hook::set_once();
+}
+
+/// An engine error on its way to JavaScript, where it has `code`, `status` and `message`.
+pub struct Failure(Error);
+
+impl<T: Into<Error>> From<T> for Failure {
+    fn from(error: T) -> Self {
+        Self(error.into())
+    }
+}
+
+impl From<Failure> for JsValue {
+    fn from(Failure(error): Failure) -> Self {
+        let value = js_sys::Error::new(&error.message);
+        _ = Reflect::set(&value, &"code".into(), &error.code.name().into());
+        _ = Reflect::set(&value, &"status".into(), &error.code.status().into());
+        value.into()
+    }
+}
+
+fn to_js(value: &impl Serialize) -> JsValue {
+    value.serialize(&serde_wasm_bindgen::Serializer::json_compatible()).unwrap_or_else(JsValue::from)
+}
+
+/// The package's `ModelOptions`.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Options {
+    quant: Option<String>,
+    context: Option<u32>,
+    memory_budget: Option<Size>,
+    limits: Option<Limits>,
+    hub_url: Option<String>,
+    token: Option<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "memoryBudget must be a number of bytes or a size such as \"2GB\"")]
+enum Size {
+    Bytes(f64),
+    Text(String),
+}
+
+async fn prepare(model: &str, options: JsValue, notify: &dyn Fn(Event)) -> Result<(Platform, LoadOptions), Error> {
+    let given: Options = serde_wasm_bindgen::from_value(options)
+        .map_err(|error| ErrorCode::InvalidRequest.with(format!("the options cannot be read: {error}")))?;
+    let mut options = LoadOptions::default();
+    options.quant = given.quant.as_deref().unwrap_or("auto").parse()?;
+    (options.context, options.limits) = (given.context, given.limits.unwrap_or_default());
+    options.memory_budget = match given.memory_budget {
+        Some(Size::Bytes(bytes)) => Some(bytes as u64),
+        Some(Size::Text(text)) => Some(ocellus_engine::parse_size(&text)?),
+        None => None,
+    };
+
+    let clock = Rc::new(WorkerClock::new());
+    let source = Remote::new(model, Hub { url: given.hub_url, token: given.token }, Rc::new(Fetch), clock.clone())?;
+    let store = IndexedStore::open().await.map(|store| Rc::new(store) as Rc<dyn Store>);
+    let store =
+        store.inspect_err(|error| notify(Event::Warning(format!("the model will not be cached: {error}")))).ok();
+    Ok((Platform { source: Box::new(source), store, clock }, options))
+}
+
+/// Calls `listener("progress", progress)` and `listener("warning", text)`.
+fn forward(listener: &Function) -> impl Fn(Event) {
+    move |event| match event {
+        Event::Progress(progress) => _ = listener.call2(&JsValue::NULL, &"progress".into(), &to_js(&progress)),
+        Event::Warning(text) => _ = listener.call2(&JsValue::NULL, &"warning".into(), &text.into()),
+        _ => {}
+    }
+}
+
+/// Stops an answer.
+#[wasm_bindgen]
+#[derive(Default)]
+pub struct Cancellation(Cancel);
+
+#[wasm_bindgen]
+impl Cancellation {
+    /// One that has not been cancelled.
+    #[wasm_bindgen(constructor)]
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Asks the answer to stop.
+    pub fn cancel(&self) {
+        self.0.cancel();
+    }
+}
+
+/// A loaded model. `free()` destroys its buffers and its device.
+#[wasm_bindgen]
+pub struct Engine {
+    inner: ocellus_engine::Engine,
+    request_limit: u64,
+}
+
+#[wasm_bindgen]
+impl Engine {
+    /// Loads a model.
+    pub async fn load(model: String, options: JsValue, listener: Function) -> Result<Engine, Failure> {
+        let notify = forward(&listener);
+        let (platform, options) = prepare(&model, options, &notify).await?;
+        let inner = ocellus_engine::Engine::load(&platform, &options, &notify).await?;
+        Ok(Self { inner, request_limit: options.limits.request_bytes })
+    }
+
+    /// The model's family, context and memory.
+    pub fn info(&self) -> JsValue {
+        to_js(self.inner.info())
+    }
+
+    /// Answers a request given as JSON, with `listener("chunk", chunk)` calls if it asks for a stream.
+    /// The caller waits for one answer before it asks for the next.
+    pub async fn chat(
+        &mut self,
+        request: String,
+        cancellation: &Cancellation,
+        listener: Function,
+    ) -> Result<JsValue, Failure> {
+        if request.len() as u64 > self.request_limit {
+            return Err(ErrorCode::TooLarge
+                .with(format!("the request is larger than the limit of {} bytes", self.request_limit))
+                .into());
+        }
+        let request = ChatRequest::from_json(&request.into_bytes())?;
+        let on_chunk = |chunk| {
+            if request.stream == Some(true) {
+                _ = listener.call2(&JsValue::NULL, &"chunk".into(), &to_js(&chunk));
+            }
+        };
+        Ok(to_js(&self.inner.chat(&request, &cancellation.0, on_chunk).await?))
+    }
+}
+
+/// Plans a load without fetching weights.
+#[wasm_bindgen]
+pub async fn inspect(model: String, options: JsValue, listener: Function) -> Result<JsValue, Failure> {
+    let notify = forward(&listener);
+    let (platform, options) = prepare(&model, options, &notify).await?;
+    Ok(to_js(&ocellus_engine::inspect(&platform, &options, &notify).await?))
+}
+
+async fn open_store() -> Result<IndexedStore, Error> {
+    IndexedStore::open().await.map_err(|error| ErrorCode::Io.with(format!("the model cache cannot be opened: {error}")))
+}
+
+/// The models in IndexedDB.
+#[wasm_bindgen(js_name = listCache)]
+pub async fn list_cache() -> Result<JsValue, Failure> {
+    Ok(to_js(&ocellus_engine::cached_models(&open_store().await?).await?))
+}
+
+/// Removes a model from IndexedDB, and says whether it was there.
+#[wasm_bindgen(js_name = removeFromCache)]
+pub async fn remove_from_cache(model: String) -> Result<bool, Failure> {
+    Ok(ocellus_engine::remove_cached_model(&open_store().await?, Remote::cache_name(&model)).await?)
+}

@@ -1,0 +1,99 @@
+//! The command line.
+
+use std::io::Write;
+use std::path::Path;
+use std::process::{Command, Stdio};
+
+use serde_json::Value;
+
+use crate::host::Host;
+use crate::support::fixture;
+
+/// The binary, run in the fixtures' folder with a cache of its own.
+pub fn ocellus(cache: &Path, arguments: &[&str]) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_ocellus"));
+    command.args(arguments).current_dir(fixture("")).env("OCELLUS_CACHE", cache).env_remove("OCELLUS_API_KEY");
+    command
+}
+
+#[track_caller]
+pub fn succeeds(command: &mut Command) -> String {
+    let output = command.output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8(output.stdout).unwrap()
+}
+
+#[track_caller]
+fn fails(command: &mut Command) -> String {
+    let output = command.output().unwrap();
+    assert_eq!((output.status.code(), output.stdout.len()), (Some(1), 0));
+    String::from_utf8(output.stderr).unwrap()
+}
+
+#[test]
+fn run_prints_only_the_answer_and_chats_without_a_prompt() {
+    let cache = tempfile::tempdir().unwrap();
+    let run = || ocellus(cache.path(), &["run", "models/llama2", "--quant", "none", "--temperature", "0"]);
+    assert_eq!(succeeds(run().arg("Say a few words. (3)")), "ke follow images\n");
+
+    let mut chat = run()
+        .args(["--max-tokens", "8"])
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .spawn()
+        .unwrap();
+    chat.stdin.take().unwrap().write_all(b"Say a few words. (3)\r\n\nMore.\n").unwrap();
+    let output = chat.wait_with_output().unwrap();
+    assert!(output.stdout.starts_with(b"ke follow images\n"));
+    assert_eq!(String::from_utf8_lossy(&output.stderr).matches("(prefill").count(), 2);
+
+    assert!(fails(run().args(["-i", "absent.png", "Hi"])).contains("absent.png cannot be read"));
+    assert!(fails(&mut ocellus(cache.path(), &["run", "./absent", "Hi"])).contains("is not an existing folder"));
+}
+
+#[test]
+fn bench_and_inspect_report_json() {
+    let cache = tempfile::tempdir().unwrap();
+    let json =
+        |arguments: &[&str]| serde_json::from_str::<Value>(&succeeds(&mut ocellus(cache.path(), arguments))).unwrap();
+    let report = json(&["bench", "models/smolvlm", "--json", "--runs", "1"]);
+    for key in ["loadMs", "pictureMs", "prefillTokensPerSecond", "decodeTokensPerSecond"] {
+        assert!(report[key].as_f64().unwrap() > 0.0, "{key}");
+    }
+    assert_eq!(json(&["inspect", "models/smolvlm", "--json"]), report["model"]);
+}
+
+#[test]
+fn a_hub_model_is_cached_listed_and_removed_and_only_the_hub_gets_the_token() {
+    let (host, cache) = (Host::start(&fixture("models/llama2")), tempfile::tempdir().unwrap());
+    let run = |arguments: &[&str]| {
+        succeeds(ocellus(cache.path(), arguments).env("HF_ENDPOINT", &host.url).env("HF_TOKEN", "secret"))
+    };
+    run(&["run", "owner/tiny@v2", "--max-tokens", "1", "Hi"]);
+    assert!(
+        host.behaviour().log.drain(..).all(|entry| entry.authorized && entry.path.contains("/owner/tiny/resolve/v2/"))
+    );
+    assert!(run(&["cache", "list"]).ends_with("B  owner/tiny@v2\n"));
+    run(&["cache", "remove", "owner/tiny@v2"]);
+    assert_eq!(run(&["cache", "list"]), "");
+
+    run(&["inspect", &host.url]);
+    assert!(host.behaviour().log.iter().all(|entry| !entry.authorized));
+}
+
+#[test]
+fn without_an_adapter_it_says_how_to_get_one() {
+    let cache = tempfile::tempdir().unwrap();
+    // OpenGL is not compiled in, so asking for it alone leaves no adapter on any system.
+    let message = fails(ocellus(cache.path(), &["run", "models/llama2", "Hi"]).env("WGPU_BACKEND", "gl"));
+    assert!(message.contains("no_adapter") && message.contains("lavapipe"), "{message}");
+}
+
+#[test]
+fn the_docs_list_every_error_code() {
+    let docs = std::fs::read_to_string("../../docs/errors.md").unwrap();
+    for code in ocellus::ErrorCode::ALL {
+        assert!(docs.contains(&format!("| `{}` | {} |", code.name(), code.status())), "{code:?}");
+    }
+}

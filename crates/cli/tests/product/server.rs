@@ -1,0 +1,93 @@
+//! `ocellus serve`.
+
+use std::io::{BufRead, BufReader};
+use std::process::{Child, Stdio};
+
+use serde_json::{Value, json};
+
+use crate::command::ocellus;
+use crate::support::*;
+
+struct Server {
+    process: Child,
+    url: String,
+    agent: ureq::Agent,
+    _cache: tempfile::TempDir,
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        self.process.kill().unwrap();
+        self.process.wait().unwrap();
+    }
+}
+
+impl Server {
+    fn start(arguments: &[&str]) -> Self {
+        let cache = tempfile::tempdir().unwrap();
+        let process =
+            ocellus(cache.path(), &["serve", "--port", "0"]).args(arguments).stderr(Stdio::piped()).spawn().unwrap();
+        let agent = ureq::Agent::config_builder().http_status_as_error(false).proxy(None).build().into();
+        let mut server = Self { process, url: String::new(), agent, _cache: cache };
+        let mut lines = BufReader::new(server.process.stderr.take().unwrap()).lines().map(Result::unwrap);
+        server.url = lines.find_map(|line| Some(line.strip_prefix("Listening on ")?.to_owned())).unwrap();
+        server
+    }
+
+    fn send(&self, body: &str) -> ureq::http::Response<ureq::Body> {
+        self.agent
+            .post(format!("{}/chat/completions", self.url))
+            .header("authorization", "Bearer key")
+            .send(body)
+            .unwrap()
+    }
+
+    fn post(&self, request: &Value) -> (u16, Value) {
+        let mut response = self.send(&request.to_string());
+        (response.status().as_u16(), serde_json::from_reader(response.body_mut().as_reader()).unwrap())
+    }
+}
+
+#[test]
+fn it_answers_streamed_and_whole() {
+    let server = Server::start(&["models/smolvlm"]);
+    let mut models = server.agent.get(format!("{}/models", server.url)).call().unwrap();
+    assert!(models.body_mut().read_to_string().unwrap().contains("smolvlm"));
+
+    let content = json!([photo("cat"), text("What is this?")]);
+    let (status, whole) = server.post(&question(content.clone(), json!({"model": "any"})));
+    assert_eq!(
+        (status, &whole["object"], &whole["usage"]["completion_tokens"]),
+        (200, &json!("chat.completion"), &json!(6))
+    );
+
+    let mut response = server.send(&question(content, json!({"stream": true})).to_string());
+    assert_eq!(response.headers()["content-type"], "text/event-stream");
+    let body = response.body_mut().read_to_string().unwrap();
+    let events = body.strip_suffix("data: [DONE]\n\n").unwrap().split_terminator("\n\n");
+    let chunks = events.map(|event| serde_json::from_str::<Value>(event.strip_prefix("data: ").unwrap()).unwrap());
+    let streamed: String =
+        chunks.filter_map(|chunk| Some(chunk["choices"][0]["delta"]["content"].as_str()?.to_owned())).collect();
+    assert_eq!(streamed, whole["choices"][0]["message"]["content"]);
+}
+
+#[test]
+fn refusals_have_their_status_and_a_client_may_leave_midway() {
+    let server = Server::start(&["models/smolvlm", "--api-key", "key", "--max-request-bytes", "2000"]);
+    assert_eq!(server.agent.get(format!("{}/models", server.url)).call().unwrap().status(), 401);
+    assert_eq!(server.send("{").status(), 400);
+    let refusals = [
+        (question(json!([picture(b"%PDF-1.7")]), json!({"stream": true})), 400, "invalid_image"),
+        (question(json!("Hi"), json!({"best_of": 3})), 400, "unsupported_parameter"),
+        (question(json!("long ".repeat(500)), json!({})), 413, "too_large"),
+    ];
+    for (request, status, code) in refusals {
+        let (actual, body) = server.post(&request);
+        assert_eq!((actual, &body["error"]["code"]), (status, &json!(code)));
+    }
+
+    let greeting = question(json!("Hi"), json!({}));
+    let expected = server.post(&greeting).1["choices"].clone();
+    drop(server.send(&question(json!("Hi"), json!({"stream": true, "max_tokens": null})).to_string()));
+    assert_eq!(server.post(&greeting).1["choices"], expected);
+}

@@ -1,0 +1,101 @@
+//! Fixtures, and short ways to load and ask.
+
+use std::path::{Path, PathBuf};
+
+use base64::prelude::{BASE64_STANDARD, Engine as _};
+use ocellus::chat::{ChatCompletion, ChatRequest};
+use ocellus::{Cancel, Engine, LoadOptions, Platform, Quant, Result};
+use pollster::block_on;
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+pub fn fixture(path: &str) -> PathBuf {
+    Path::new("../../tests/fixtures").join(path)
+}
+
+pub fn options(quant: Quant) -> LoadOptions {
+    let mut options = LoadOptions::default();
+    options.quant = quant;
+    options
+}
+
+/// A folder without a cache, or a hub id with the user's, so that it is downloaded once.
+pub fn platform(model: impl AsRef<Path>) -> Platform {
+    let folder = fixture("").join(&model);
+    if folder.exists() {
+        Platform { store: None, ..ocellus::platform(folder.to_str().unwrap()).unwrap() }
+    } else {
+        ocellus::platform(model.as_ref().to_str().unwrap()).unwrap()
+    }
+}
+
+pub fn load(model: impl AsRef<Path>, options: &LoadOptions) -> Result<Engine> {
+    block_on(Engine::load(&platform(model), options, &|_| {}))
+}
+
+/// A copy of a tiny checkpoint, to damage or change.
+pub fn copy_of(model: &str) -> TempDir {
+    let copy = tempfile::tempdir().unwrap();
+    for file in fixture(model).read_dir().unwrap().map(|entry| entry.unwrap()) {
+        std::fs::copy(file.path(), copy.path().join(file.file_name())).unwrap();
+    }
+    copy
+}
+
+pub fn edit_json(file: impl AsRef<Path>, change: impl FnOnce(&mut Value)) {
+    let mut value = serde_json::from_slice(&std::fs::read(&file).unwrap()).unwrap();
+    change(&mut value);
+    std::fs::write(file, value.to_string()).unwrap();
+}
+
+pub fn data_url(bytes: &[u8]) -> String {
+    format!("data:image/png;base64,{}", BASE64_STANDARD.encode(bytes))
+}
+
+pub fn picture(bytes: &[u8]) -> Value {
+    json!({"type": "image_url", "image_url": {"url": data_url(bytes)}})
+}
+
+pub fn photo(name: &str) -> Value {
+    picture(&std::fs::read(fixture(&format!("images/{name}.png"))).unwrap())
+}
+
+pub fn text(text: &str) -> Value {
+    json!({"type": "text", "text": text})
+}
+
+/// A short greedy request with one user message, and `fields` on top.
+pub fn question(content: Value, fields: Value) -> Value {
+    let mut request = json!({"messages": [{"role": "user", "content": content}], "max_tokens": 6, "temperature": 0});
+    request.as_object_mut().unwrap().extend(fields.as_object().unwrap().clone());
+    request
+}
+
+pub fn parse(request: &Value) -> ChatRequest {
+    ChatRequest::from_json(request.to_string().as_bytes()).unwrap()
+}
+
+pub fn ask(engine: &mut Engine, request: &Value) -> Result<ChatCompletion> {
+    block_on(engine.chat(&parse(request), &Cancel::default(), |_| {}))
+}
+
+pub fn answer(engine: &mut Engine, request: &Value) -> String {
+    ask(engine, request).unwrap().choices.remove(0).message.content
+}
+
+/// For each step, the log probabilities of the best tokens.
+pub fn top_logprobs(completion: &ChatCompletion) -> Vec<Vec<f32>> {
+    let steps = &completion.choices[0].logprobs.as_ref().unwrap().content;
+    steps.iter().map(|step| step.top_logprobs.iter().map(|entry| entry.logprob).collect()).collect()
+}
+
+/// Numbers that tell whether two requests or two loads gave the model the same thing.
+pub fn fingerprint(engine: &mut Engine, content: Value) -> Vec<Vec<f32>> {
+    top_logprobs(&ask(engine, &question(content, json!({"logprobs": true, "top_logprobs": 5}))).unwrap())
+}
+
+#[track_caller]
+pub fn assert_refused<T>(outcome: Result<T>, code: &str, mention: &str) {
+    let error = outcome.err().unwrap_or_else(|| panic!("no {code} about {mention}"));
+    assert!(error.code.name() == code && error.message.contains(mention), "{error:?} is no {code} about {mention}");
+}

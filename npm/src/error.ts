@@ -1,0 +1,21 @@
+/** Every failure. `docs/errors.md` lists the codes. */
+export class OcellusError extends Error {
+  constructor(
+    /** Stable, such as `invalid_image`. */
+    readonly code: string,
+    /** The HTTP status that `ocellus serve` gives for the same failure. */
+    readonly status: number,
+    message: string,
+  ) {
+    super(message);
+    this.name = code === "aborted" ? "AbortError" : "OcellusError";
+  }
+}
+
+export function aborted(message = "cancelled by the caller"): OcellusError {
+  return new OcellusError("aborted", 499, message);
+}
+
+export function describe(error: unknown): string {
+  return error instanceof Error ? error.message : String(error);
+}

@@ -1,0 +1,147 @@
+/* global ocellus, question, failure, engine */
+
+import assert from "node:assert/strict";
+import { test } from "node:test";
+
+import { checkSuite, startSite } from "./support.js";
+
+const site = await startSite();
+
+async function pageWith(model) {
+  const page = await site.open();
+  await page.evaluate(async (model) => (globalThis.engine = await ocellus.createEngine(model)), model);
+  return page;
+}
+
+for (const suite of ["llama2", "smolvlm-tiny"]) {
+  test(`${suite} gives the reference's answers`, async () => checkSuite(await site.open(), suite));
+}
+
+test("importing the package outside a browser does no harm", async () => {
+  const { createEngine } = await import("ocellus");
+  await assert.rejects(createEngine("owner/name"), { code: "worker_failed", message: /runs in a browser/ });
+});
+
+test("a second load fetches no weights, until the model is removed from the cache", async () => {
+  const page = await site.open();
+  const load = async () => {
+    site.requests.length = 0;
+    const outcome = await page.evaluate(async () => {
+      const progress = [];
+      const engine = await ocellus.createEngine("/models/llama2", { onProgress: (news) => progress.push(news) });
+      const { choices } = await engine.chat.completions.create(question("Hi", { logprobs: true }));
+      await engine.dispose();
+      return { last: progress.at(-1), choices };
+    });
+    return { ...outcome, fetches: site.requests.filter((line) => /^GET .*safetensors$/.test(line)).length };
+  };
+  const first = await load();
+  assert.ok(first.fetches > 10 && first.last.total > 1e6);
+  assert.deepEqual(first.last, { stage: "ready", loaded: first.last.total, cached: 0, total: first.last.total });
+  assert.deepEqual(await load(), { fetches: 0, choices: first.choices, last: { ...first.last, cached: first.last.total } });
+
+  const [entry, ...others] = await page.evaluate(() => ocellus.cache.list());
+  assert.ok(entry.model === `${site.origin}/models/llama2` && entry.bytes > 8e5 && others.length === 0);
+  assert.equal(await page.evaluate(() => ocellus.cache.remove("/models/llama2/")), true);
+  assert.deepEqual(await load(), first);
+});
+
+test("a stream adds up to the whole answer, and ends with the usage", async () => {
+  const page = await pageWith("/models/smolvlm");
+  const { whole, chunks } = await page.evaluate(async () => {
+    const request = question([{ type: "image_url", image_url: "/images/cat.png" }], { max_tokens: 20 });
+    const stream = await engine.chat.completions.create({ ...request, stream: true, stream_options: { include_usage: true } });
+    return { chunks: await Array.fromAsync(stream), whole: await engine.chat.completions.create(request) };
+  });
+  assert.deepEqual(chunks.pop().usage, whole.usage);
+  assert.ok(chunks.length > 5);
+  assert.equal(chunks.map((chunk) => chunk.choices[0].delta.content ?? "").join(""), whole.choices[0].message.content);
+  assert.equal(chunks.at(-1).choices[0].finish_reason, whole.choices[0].finish_reason);
+});
+
+test("a decode step is one submit, creates nothing and reads four bytes, as WebGPU sees it", async () => {
+  const page = await pageWith("/models/llama2");
+  const [worker] = page.workers();
+  await worker.evaluate(() => {
+    const count = (name, kind, amount = () => 1) => {
+      const original = globalThis[kind].prototype[name];
+      globalThis[kind].prototype[name] = function (...values) {
+        globalThis.calls[name] += amount(...values);
+        return original.apply(this, values);
+      };
+    };
+    count("submit", "GPUQueue");
+    count("dispatchWorkgroups", "GPUComputePassEncoder");
+    count("createBuffer", "GPUDevice");
+    count("createBindGroup", "GPUDevice");
+    count("mapAsync", "GPUBuffer", (mode, offset, size) => size);
+  });
+  const cost = async (max_tokens) => {
+    await worker.evaluate(() => {
+      globalThis.calls = { submit: 0, dispatchWorkgroups: 0, createBuffer: 0, createBindGroup: 0, mapAsync: 0 };
+    });
+    await page.evaluate((max_tokens) => engine.chat.completions.create(question("Hi", { max_tokens })), max_tokens);
+    return worker.evaluate(() => globalThis.calls);
+  };
+  const [short, long] = [await cost(1), await cost(6)];
+  const each = Object.fromEntries(Object.keys(long).map((name) => [name, (long[name] - short[name]) / 5]));
+  assert.deepEqual(each, { submit: 1, dispatchWorkgroups: 3 * 5 + 4, createBuffer: 0, createBindGroup: 0, mapAsync: 4 });
+});
+
+test("after a refusal, an abort or a stream that was left, the next answer is right", async () => {
+  const page = await pageWith("/models/smolvlm");
+  const outcome = await page.evaluate(async () => {
+    const ask = (...values) => engine.chat.completions.create(...values);
+    const endless = question("Hi", { stream: true, max_tokens: null });
+    const before = await ask(question("Hi"));
+    const failures = [
+      await failure(ask({ messages: 3 })),
+      await failure(ask(question([{ type: "image_url", image_url: { url: "data:," } }], { stream: true }))),
+      await failure(ask(question([{ type: "image_url", image_url: { url: "/absent.png" } }]))),
+    ];
+    const stop = new AbortController();
+    const stream = await ask(endless, { signal: stop.signal });
+    stop.abort();
+    failures.push(await failure(Array.fromAsync(stream)));
+    for await (const chunk of await ask(endless)) if (chunk.choices[0].delta.content) break;
+    const after = await ask(question("Hi"));
+    const pending = failure(ask({ ...endless, stream: false }));
+    await engine.dispose();
+    return { before: before.choices, after: after.choices, failures: [...failures, await pending] };
+  });
+  assert.deepEqual(outcome.after, outcome.before);
+  assert.deepEqual(
+    outcome.failures.map(({ code, status }) => `${status} ${code}`),
+    ["400 invalid_request", "400 invalid_image", "400 invalid_image", "499 aborted", "499 aborted"],
+  );
+});
+
+test("inspect plans a load, and a load that fails says why", async () => {
+  const page = await site.open();
+  const [plan, ...failures] = await page.evaluate(() =>
+    Promise.all([
+      ocellus.inspect("/models/llama2", { memoryBudget: "5MB" }),
+      failure(ocellus.createEngine("/models/absent")),
+      failure(ocellus.createEngine("/models/llama2", { quant: "q3" })),
+      failure(ocellus.createEngine("/models/llama2", { memoryBudget: 1000 })),
+      failure(ocellus.createEngine("/models/llama2", { signal: AbortSignal.abort() })),
+    ]),
+  );
+  assert.ok(plan.family === "Llama" && plan.fits && plan.context < 4096 && plan.memory.total <= 5e6);
+  assert.deepEqual(failures.map(({ code }) => code), ["not_found", "invalid_request", "out_of_memory", "aborted"]);
+});
+
+test("the demo answers about a picture and shows typed markup as text", async () => {
+  const page = await site.open("/demo/");
+  await page.fill("#model", "/models/llama2/absent");
+  await page.click("#load");
+  await page.getByText("has no config.json").waitFor();
+  await page.fill("#model", "/models/smolvlm");
+  await page.click("#load");
+  await page.fill("#question", "<b>What</b> is this?");
+  await page.setInputFiles("#pictures", "tests/fixtures/images/cat.png");
+  await page.click("#ask");
+  await page.waitForFunction(() => document.querySelector(".assistant")?.textContent.length > 10);
+  assert.equal(await page.textContent(".user"), "<b>What</b> is this?");
+  assert.equal(await page.textContent("#problem"), "");
+});

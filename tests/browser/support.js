@@ -1,0 +1,79 @@
+// A browser, and a loopback site that serves the built package, the demo and the fixtures.
+
+import assert from "node:assert/strict";
+import { readFileSync } from "node:fs";
+import path from "node:path";
+import { after } from "node:test";
+
+import { chromium } from "playwright-core";
+
+import { listen, sendFile } from "../../scripts/static-server.js";
+import { chromiumArguments } from "./chromium.js";
+
+const root = path.join(import.meta.dirname, "../..");
+export const fixtures = path.join(root, "tests/fixtures");
+const folders = { "/package/": path.join(root, "npm/dist"), "/demo/": path.join(root, "web/dist"), "/": fixtures };
+
+/** `stock` is Chromium on its own software adapter, which has no shader-f16. */
+export async function startSite({ stock = false } = {}) {
+  const executablePath = stock ? process.env.CHROMIUM : process.env.FAST_CHROMIUM;
+  assert.ok(executablePath, "run these tests with scripts/test package");
+  const args = [...chromiumArguments, ...(stock ? ["--use-webgpu-adapter=swiftshader"] : [])];
+  const browser = await chromium.launch({ executablePath, args });
+  const requests = [];
+  const { server, origin } = await listen((request, response) => {
+    requests.push(`${request.method} ${request.url}`);
+    if (request.url === "/") response.writeHead(200, { "content-type": "text/html" }).end("<!doctype html>");
+    else sendFile(folders, request, response);
+  }, 0);
+  after(async () => {
+    await browser.close();
+    server.close();
+  });
+
+  /** A page with storage of its own, in which the package is the global `ocellus`. */
+  async function open(address = "/") {
+    const page = await browser.newPage();
+    await page.addInitScript(() => {
+      globalThis.question = (content, fields) => ({
+        messages: [{ role: "user", content }],
+        max_tokens: 6,
+        temperature: 0,
+        ...fields,
+      });
+      globalThis.failure = (promise) =>
+        promise.then(
+          () => "no failure",
+          ({ name, code, status, message }) => ({ name, code, status, message }),
+        );
+    });
+    await page.goto(origin + address);
+    await page.evaluate(async () => (globalThis.ocellus = await import("/package/index.js")));
+    return page;
+  }
+  return { open, origin, requests };
+}
+
+/** Runs a suite of tests/fixtures/cases in the page. Its picture paths are URLs there. */
+export async function checkSuite(page, suite) {
+  const lines = readFileSync(path.join(fixtures, `cases/${suite}.jsonl`), "utf8").trim().split("\n");
+  const cases = lines.map((line) => JSON.parse(line));
+  const answers = await page.evaluate(async (cases) => {
+    const engine = await globalThis.ocellus.createEngine(`/${cases[0].model}/`, { quant: "none" });
+    const answers = await Promise.all(cases.map(({ request }) => engine.chat.completions.create(request)));
+    await engine.dispose();
+    return answers;
+  }, cases);
+
+  for (const [index, { name, expect }] of cases.entries()) {
+    const { usage, choices } = answers[index];
+    assert.equal(usage.prompt_tokens, expect.prompt_tokens, name);
+    assert.equal(choices[0].message.content, expect.text, name);
+    assert.equal(choices[0].finish_reason, expect.finish_reason, name);
+    for (const [step, { top }] of expect.steps.entries()) {
+      const actual = choices[0].logprobs.content[step].top_logprobs;
+      const off = Math.max(...top.map(([, logprob], rank) => Math.abs(logprob - actual[rank].logprob)));
+      assert.ok(off <= 0.05, `${name}: step ${step} is off by ${off}`);
+    }
+  }
+}
