@@ -1,7 +1,10 @@
-// output[row] = the matrix's row ids[row]. An id outside this segment leaves its row as it is.
+// Writes or adds the matrix's row ids[row] to output[row]. An id outside this segment does nothing.
 #include common/weights
 
 @bind var<storage> ids: array<u32>;
+#if GAIN
+@bind var<storage> gain: array<vec4f>;
+#endif
 @bind var<storage, read_write> output: array<vec4f>;
 
 @compute @workgroup_size(THREADS)
@@ -13,5 +16,12 @@ fn main(@builtin(global_invocation_id) at: vec3u) {
     }
     let packet = packets[row * ROW_PACKETS + four / FOURS];
     let scale = block_scales(row / 4u, four / 8u)[row % 4u];
-    output[at.y * (WIDTH / 4u) + four] = unpack(packet, four % FOURS) * scale;
+    var value = unpack(packet, four % FOURS) * scale;
+#if GAIN
+    value *= gain[four];
+#endif
+#if ACCUMULATE
+    value += output[at.y * (WIDTH / 4u) + four];
+#endif
+    output[at.y * (WIDTH / 4u) + four] = value;
 }

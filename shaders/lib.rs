@@ -22,12 +22,16 @@ macro_rules! files {
 
 /// Every WGSL file, by its path without the extension.
 pub const FILES: &[(&str, &str)] = files![
+    "add",
     "attention/cache",
     "attention/decode",
     "attention/flash",
+    "attention/masks",
     "attention/merge",
     "attention/splits",
     "common/activations",
+    "common/halves",
+    "common/scramble",
     "common/span",
     "common/weights",
     "embed",
@@ -40,8 +44,10 @@ pub const FILES: &[(&str, &str)] = files![
     "linear/matmul",
     "linear/matvec",
     "linear/store",
+    "linear/store_cache",
     "linear/store_gated",
     "linear/store_qkv",
+    "noise",
     "norm",
     "picture/patches",
     "picture/resize",

@@ -1,5 +1,7 @@
 // RMS norm or, when CENTRED, layer norm with a bias. LANES threads share a row.
 // The variance is summed around the mean in a pass of its own, which stays exact for large values.
+// Each of the span's rows is PARTS rows here, so that heads can be normalized one by one.
+#include common/halves
 #include common/span
 
 @bind var<uniform> span: Span;
@@ -8,7 +10,12 @@
 #if CENTRED
 @bind var<storage> bias: array<vec4f>;
 #endif
+#if TO_CACHE
+// The parts are heads of keys (see attention/cache.wgsl).
+@bind var<storage, read_write> output: array<vec2u>;
+#else
 @bind var<storage, read_write> output: array<vec4f>;
+#endif
 
 const WIDTH4 = WIDTH / 4u;
 
@@ -30,8 +37,8 @@ fn row_mean(thread: u32, partial: vec4f) -> f32 {
 
 @compute @workgroup_size(LANES * GROUP_ROWS)
 fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) thread: u32) {
-    let row = group.y * GROUP_ROWS + thread / LANES;
-    let start = min(row, span.rows - 1u) * WIDTH4;
+    let row = (group.y * PARTS + group.x) * GROUP_ROWS + thread / LANES;
+    let start = min(row, span.rows * PARTS - 1u) * WIDTH4;
     let lane = thread % LANES;
 
     var mean = 0.0;
@@ -49,7 +56,7 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
     }
     let factor = inverseSqrt(row_mean(thread, squares) + EPSILON);
 
-    if row >= span.rows {
+    if row >= span.rows * PARTS {
         return;
     }
     for (var four = lane; four < WIDTH4; four += LANES) {
@@ -57,6 +64,10 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
 #if CENTRED
         y += bias[four];
 #endif
+#if TO_CACHE
+        output[(row % PARTS * CAPACITY + span.position + row / PARTS) * WIDTH4 + four] = to_halves(y);
+#else
         output[start + four] = y;
+#endif
     }
 }

@@ -5,7 +5,7 @@ import type { Connection } from "./connection.js";
 import { aborted } from "./error.js";
 import { serialize } from "./request.js";
 import { streamOf } from "./stream.js";
-import type { Inspection } from "./types.js";
+import type { Inspection, PromptOptions, PromptReport } from "./types.js";
 
 export interface RequestOptions {
   /** Stops the answer. */
@@ -42,6 +42,11 @@ export class Engine {
     this.#connection = connection;
     this.chat = { completions: new Completions(connection) };
     this.info = info;
+  }
+
+  /** Shows what the model is given for a request: the exact prompt, token counts and tiles. */
+  async prompt(request: ChatRequest, { tiles = false, signal }: PromptOptions = {}): Promise<PromptReport> {
+    return this.#connection.call("prompt", [await serialize(request, signal), tiles], {}, signal);
   }
 
   /** Stops all requests, frees the GPU memory and ends the worker. */

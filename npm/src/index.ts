@@ -1,9 +1,12 @@
 /** Runs vision-language and text models on the user's GPU, behind OpenAI's chat API. */
 
+import type { ChatRequest } from "./chat-types.js";
 import { Connection, withConnection } from "./connection.js";
 import { Engine } from "./engine.js";
-import type { CachedModel, EngineOptions, Inspection, ModelOptions } from "./types.js";
+import { serialize } from "./request.js";
+import type { CachedModel, EngineOptions, Inspection, ModelOptions, PromptOptions, PromptReport } from "./types.js";
 
+export { type BoundingBox, parseBoxes } from "./boxes.js";
 export type { Engine, RequestOptions } from "./engine.js";
 export { OcellusError } from "./error.js";
 export type * from "./types.js";
@@ -28,6 +31,19 @@ export async function createEngine(model: string, options: EngineOptions = {}): 
 export function inspect(model: string, options: EngineOptions = {}): Promise<Inspection> {
   return withConnection((connection) =>
     connection.call("inspect", [resolve(model), forWorker(options)], listen(options), options.signal),
+  );
+}
+
+/** Shows what a model is given for a request, as `engine.prompt` does, without fetching its weights. */
+export async function prompt(
+  model: string,
+  request: ChatRequest,
+  options: EngineOptions & PromptOptions = {},
+): Promise<PromptReport> {
+  const { tiles = false, signal } = options;
+  const json = await serialize(request, signal);
+  return withConnection((connection) =>
+    connection.call("preview", [resolve(model), forWorker(options), json, tiles], listen(options), signal),
   );
 }
 

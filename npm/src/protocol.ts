@@ -1,12 +1,14 @@
 /** The messages between the page and the worker. */
 
 import type { ChatChunk, ChatCompletion } from "./chat-types.js";
-import type { CachedModel, Inspection, ModelOptions, Progress } from "./types.js";
+import type { CachedModel, Inspection, ModelOptions, Progress, PromptReport } from "./types.js";
 
 export interface Methods {
   load(model: string, options: ModelOptions): Inspection;
   inspect(model: string, options: ModelOptions): Inspection;
   chat(json: string): ChatCompletion;
+  preview(model: string, options: ModelOptions, json: string, withPngs: boolean): PromptReport;
+  prompt(json: string, withPngs: boolean): PromptReport;
   listCache(): CachedModel[];
   removeFromCache(model: string): boolean;
   dispose(): undefined;

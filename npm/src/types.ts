@@ -29,6 +29,8 @@ export interface Limits {
   picturePixels?: number;
   pictureBytes?: number;
   pictures?: number;
+  /** Tokens for a picture in Qwen2-VL. A larger picture is scaled down. */
+  pictureTokens?: number;
   requestBytes?: number;
   metadataBytes?: number;
 }
@@ -59,6 +61,28 @@ export interface Inspection {
   /** If it does not fit: why, and what would. */
   problem: string | null;
   adapter: { name: string; backend: string; software: boolean } | null;
+}
+
+export interface PromptOptions {
+  /** Whether each tile comes with its `png`. */
+  tiles?: boolean;
+  signal?: AbortSignal;
+}
+
+/** A request as the model gets it. */
+export interface PromptReport {
+  /** The exact prompt, with a token for each slot of a picture. */
+  text: string;
+  ids: number[];
+  pictures: {
+    /** Its size when upright, in pixels. */
+    width: number;
+    height: number;
+    /** The prompt tokens that are slots for it. */
+    tokens: number;
+    /** What the vision tower sees, in order. */
+    tiles: { width: number; height: number; png?: Uint8Array<ArrayBuffer> }[];
+  }[];
 }
 
 export interface CachedModel {

@@ -2,7 +2,7 @@
 
 import { describe } from "./error.js";
 import type { Call, Events, FromWorker, ToWorker } from "./protocol.js";
-import start, { Cancellation, Engine, inspect, listCache, removeFromCache } from "./wasm/ocellus.js";
+import start, { Cancellation, Engine, inspect, listCache, preview, removeFromCache } from "./wasm/ocellus.js";
 
 const started = start();
 const cancellations = new Map<number, Promise<Cancellation>>();
@@ -23,6 +23,10 @@ async function perform(call: Call, cancellation: Cancellation): Promise<unknown>
       return inspect(...call.args, listener);
     case "chat":
       return engine?.chat(...call.args, cancellation, listener);
+    case "preview":
+      return preview(...call.args, listener);
+    case "prompt":
+      return engine?.prompt(...call.args);
     case "listCache":
       return listCache();
     case "removeFromCache":

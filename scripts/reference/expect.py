@@ -42,7 +42,7 @@ def prepare(processor: Any, request: Json) -> tuple[str, Json]:  # noqa: ANN401 
     messages, pictures = [], []
     for message in request["messages"]:
         content = message["content"]
-        parts = [{"type": "text", "text": content}] if isinstance(content, str) else content
+        parts: list[Json] = [{"type": "text", "text": content}] if isinstance(content, str) else content
         pictures += [Image.open(FIXTURES / part["image_url"]["url"]) for part in parts if part["type"] == "image_url"]
         parts = [part if part["type"] == "text" else {"type": "image"} for part in parts]
         messages.append({"role": message["role"], "content": parts})

@@ -6,6 +6,8 @@ import zlib
 import PIL
 from PIL import Image
 
+# Too large to upload whole: in strips of rows, and of columns.
+LARGE = [(4500, 3900, 90, 80), (2000, 8500, 100, 70)]
 FILTERS = {
     "bilinear": Image.Resampling.BILINEAR,
     "bicubic": Image.Resampling.BICUBIC,
@@ -38,7 +40,7 @@ def main() -> None:
     print(f"# Pillow {PIL.__version__}: filter, source size, target size, CRC-32 of the RGB bytes")
     for name, resample in FILTERS.items():
         ragged = [(draw(1, 200), draw(1, 200), draw(1, 200), draw(1, 200)) for _ in range(30)]
-        for sizes in EDGES + ragged:
+        for sizes in EDGES + ragged + (LARGE if name == "bilinear" else []):
             resized = noise(*sizes[:2]).resize(sizes[2:], resample)
             print(name, *sizes, zlib.crc32(resized.tobytes()))
 

@@ -1,6 +1,7 @@
 // Keys and values are f16, laid out [kv head][slot][dimension] and read in octets of 8 dimensions.
 // Queries and outputs are f32, laid out [row][head][dimension].
 #include common/span
+#include attention/masks
 
 @bind var<uniform> span: Span;
 @bind var<storage> queries: array<vec4f>;

@@ -67,7 +67,7 @@ fn merge_stripes(thread: u32, head: u32, split: u32, splits: u32, own_sum: mat2x
 fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) thread: u32) {
     let first_head = group.x * GROUP_HEADS;
     let cache = first_head / SHARING * CAPACITY;
-    let length = span.position + 1u;
+    let length = $MASK(0u);
     let splits = split_count(length);
     let share = (length + splits - 1u) / splits;
     let end = min((group.y + 1u) * share, length);

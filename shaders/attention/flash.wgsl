@@ -31,11 +31,8 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
     // Neighbouring threads have the same lane, so that they read the same entry of a tile.
     let first_octet = select(thread / ROW_THREADS, 0u, LANES == 1u) * LANE_OCTETS;
     let first_row = group.y * GROUP_ROWS + thread % ROW_THREADS * THREAD_ROWS;
-#if CAUSAL
-    let length = span.position + min((group.y + 1u) * GROUP_ROWS, span.rows);
-#else
-    let length = span.position + span.rows;
-#endif
+    // Under every mask, the first or the last row of the workgroup sees the most keys.
+    let length = max($MASK(group.y * GROUP_ROWS), $MASK((group.y + 1u) * GROUP_ROWS - 1u));
 
     var query: array<array<mat2x4f, LANE_OCTETS>, THREAD_ROWS>;
     var sum: array<array<mat2x4f, LANE_OCTETS>, THREAD_ROWS>;
@@ -100,11 +97,7 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
         // The scores become weights, and what was summed so far is rescaled to the new maximum.
 #for m in THREAD_ROWS
         {
-#if CAUSAL
-            let visible = vec4u(min(span.position + first_row + $m + 1u, length));
-#else
-            let visible = vec4u(length);
-#endif
+            let visible = vec4u($MASK(first_row + $m));
             let low = select(vec4f(MASKED), score[$m][0], first + vec4u(0u, 1u, 2u, 3u) < visible);
             let high = select(vec4f(MASKED), score[$m][1], first + vec4u(4u, 5u, 6u, 7u) < visible);
             let pairs = max(low, high);

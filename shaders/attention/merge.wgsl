@@ -1,5 +1,6 @@
 // Joins the splits that decode.wgsl left. A workgroup takes a head, a thread four dimensions.
 #include common/span
+#include attention/masks
 #include attention/splits
 
 @bind var<uniform> span: Span;
@@ -11,7 +12,7 @@ const HEAD_FOURS = HEAD_SIZE / 4u;
 @compute @workgroup_size(HEAD_FOURS)
 fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) four: u32) {
     let head = group.x;
-    let splits = split_count(span.position + 1u);
+    let splits = split_count($MASK(0u));
     var top = partials[partial_start(head, 0u) + HEAD_FOURS].x;
     for (var split = 1u; split < splits; split++) {
         top = max(top, partials[partial_start(head, split) + HEAD_FOURS].x);

@@ -1,5 +1,7 @@
 // The matrix holds the query rows, then the key rows, then the value rows. Queries stay f32; keys
 // and values go to their slot of the cache (see attention/cache.wgsl).
+#include common/halves
+
 @bind var<storage, read_write> queries: array<vec4f>;
 @bind var<storage, read_write> keys: array<vec2u>;
 @bind var<storage, read_write> values: array<vec2u>;
@@ -27,18 +29,10 @@ fn store(row: u32, quad: u32, value: vec4f) {
     }
     let head = (quad - QUERY_QUADS) / HEAD_QUADS;
     let at = (head % KV_HEADS * CAPACITY + slot) * HEAD_QUADS + quad % HEAD_QUADS;
-    let halves = vec2u(to_halves(turned.xy), to_halves(turned.zw));
+    let halves = to_halves(turned);
     if head < KV_HEADS {
         keys[at] = halves;
     } else {
         values[at] = halves;
     }
-}
-
-// pack2x16float may round towards zero, which doubles the error and biases it. So the value is
-// first rounded to f16's 10 fraction bits, to nearest with ties to even.
-fn to_halves(value: vec2f) -> u32 {
-    let bits = bitcast<vec2u>(clamp(value, vec2f(-65504.0), vec2f(65504.0)));
-    let rounded = (bits + 0xfffu + ((bits >> vec2u(13u)) & vec2u(1u))) & vec2u(0xffffe000u);
-    return pack2x16float(bitcast<vec2f>(rounded));
 }

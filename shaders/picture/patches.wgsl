@@ -1,5 +1,5 @@
 // Cuts a tile out of a picture, normalizes it, and writes a row for each patch, laid out
-// [channel][y][x] like the weights of a patch convolution. Outside the picture is black.
+// [channel][frame][y][x] like the weights of a patch convolution. Outside the picture is black.
 //
 // Patches are ordered by square blocks of `merge` patches a side, row-major outside and inside.
 // The rows that a projector joins are then adjacent, so joining them needs no kernel.
@@ -13,6 +13,9 @@ struct Tile {
     grid: vec2u,
     side: u32,
     merge: u32,
+    // A video model sees a still picture this many times.
+    frames: u32,
+    first_row: u32,
 }
 
 @bind var<uniform> tile: Tile;
@@ -36,8 +39,8 @@ fn main(@builtin(global_invocation_id) at: vec3u) {
     let inner = cell % tile.merge;
     let row = ((block.y * (tile.grid.x / tile.merge) + block.x) * tile.merge + inner.y) * tile.merge + inner.x;
     let area = tile.side * tile.side;
-    let start = row * 3u * area + at.y % tile.side * tile.side + at.x % tile.side;
-    output[start] = value.r;
-    output[start + area] = value.g;
-    output[start + 2u * area] = value.b;
+    let start = (tile.first_row + row) * 3u * tile.frames * area + at.y % tile.side * tile.side + at.x % tile.side;
+    for (var plane = 0u; plane < 3u * tile.frames; plane++) {
+        output[start + plane * area] = value[plane / tile.frames];
+    }
 }

@@ -1,8 +1,10 @@
 // One pass of Pillow's resampling, along either axis, in the same integer arithmetic.
 // A pixel is a word with red in the lowest byte.
 struct Pass {
-    // Size of the output, in pixels.
+    // The pixels to write: their size, where the first lies in `output`, and the length of a row there.
     size: vec2u,
+    output_start: u32,
+    output_width: u32,
     source_width: u32,
     vertical: u32,
     // Entries of `filters` for each output position.
@@ -32,5 +34,5 @@ fn main(@builtin(global_invocation_id) at: vec3u) {
         sum += vec3i(pixel) * filters[start + 2u + tap];
     }
     let level = vec3u(clamp(sum >> vec3u(22u), vec3i(0), vec3i(255)));
-    output[at.y * job.size.x + at.x] = level.r | (level.g << 8u) | (level.b << 16u);
+    output[job.output_start + at.y * job.output_width + at.x] = level.r | (level.g << 8u) | (level.b << 16u);
 }

@@ -1,5 +1,6 @@
 // Picks the next token and sets up the step that reads it, so that the host need not wait.
 // The filters apply in the reference's order: temperature, top-k, top-p, min-p.
+#include common/scramble
 #include common/span
 #include sampling/common
 #include sampling/cutoff
@@ -7,13 +8,6 @@
 @bind var<storage> parts: array<Best>;
 @bind var<storage, read_write> span: Span;
 @bind var<storage, read_write> ids: array<u32>;
-
-// The 32-bit finalizer of MurmurHash3.
-fn scramble(value: u32) -> u32 {
-    var bits = (value ^ (value >> 16u)) * 0x85ebca6bu;
-    bits = (bits ^ (bits >> 13u)) * 0xc2b2ae35u;
-    return bits ^ (bits >> 16u);
-}
 
 // The best of log weight plus Gumbel noise is a draw from the weights.
 fn gumbel(stream: u32, token: u32) -> f32 {
@@ -59,6 +53,7 @@ fn main(@builtin(local_invocation_index) thread: u32) {
     storageBarrier();
     if thread == 0u {
         ids[0] = token;
-        span = Span(1u, position);
+        span.rows = 1u;
+        span.position = position;
     }
 }

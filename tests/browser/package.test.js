@@ -1,9 +1,10 @@
 /* global ocellus, question, failure, engine */
 
 import assert from "node:assert/strict";
+import { readFileSync } from "node:fs";
 import { test } from "node:test";
 
-import { checkSuite, startSite } from "./support.js";
+import { checkSuite, fixtures, startSite } from "./support.js";
 
 const site = await startSite();
 
@@ -13,13 +14,35 @@ async function pageWith(model) {
   return page;
 }
 
-for (const suite of ["llama2", "smolvlm-tiny"]) {
+const suites = ["llama2", "qwen2", "smolvlm-tiny", "llava15", "internvl2", "internvl2-internlm2", "mllama", "minicpmv26", "qwen2vl"];
+for (const suite of suites) {
   test(`${suite} gives the reference's answers`, async () => checkSuite(await site.open(), suite));
 }
 
 test("importing the package outside a browser does no harm", async () => {
   const { createEngine } = await import("ocellus");
   await assert.rejects(createEngine("owner/name"), { code: "worker_failed", message: /runs in a browser/ });
+});
+
+test("boxes become the same rectangles as in Rust", async () => {
+  const { parseBoxes } = await import("ocellus");
+  for (const { answer, boxes } of JSON.parse(readFileSync(`${fixtures}/boxes.json`, "utf8"))) {
+    assert.deepEqual(parseBoxes(answer, 640, 480), boxes, answer);
+  }
+});
+
+test("prompt shows the text, the tokens and the tiles, with or without an engine", async () => {
+  const page = await pageWith("/models/internvl2");
+  const [alone, loaded, { usage }, tile] = await page.evaluate(async () => {
+    const request = question([{ type: "image_url", image_url: "/images/sign.png" }]);
+    const { pictures } = await engine.prompt(request, { tiles: true });
+    const { width, height } = await createImageBitmap(new Blob([pictures[0].tiles[8].png]));
+    const reports = [await ocellus.prompt("/models/internvl2", request), await engine.prompt(request)];
+    return [...reports, await engine.chat.completions.create(request), { width, height }];
+  });
+  assert.deepEqual(alone, loaded);
+  assert.deepEqual(alone.pictures, [{ width: 520, height: 260, tokens: 144, tiles: Array(9).fill(tile) }]);
+  assert.ok(alone.ids.length === usage.prompt_tokens && alone.text.includes("<img><IMG_CONTEXT>"));
 });
 
 test("a second load fetches no weights, until the model is removed from the cache", async () => {

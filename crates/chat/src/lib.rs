@@ -1,6 +1,7 @@
 //! Everything between an OpenAI chat request and token ids, in both directions. No GPU.
 
 mod answer;
+mod boxes;
 mod message;
 mod request;
 mod response;
@@ -9,6 +10,7 @@ mod template;
 mod tokenizer;
 
 pub use answer::AnswerText;
+pub use boxes::{BoundingBox, parse_boxes};
 pub use message::{Detail, Image, ImageSource, Message, Part, Role};
 pub use request::{ChatRequest, StreamOptions};
 pub use response::{

@@ -10,6 +10,7 @@ use async_trait::async_trait;
 use ocellus_engine::{Error, ErrorCode, FileInfo, Result, Source};
 
 pub(crate) struct Folder {
+    /// The folder, or the config file in it.
     path: PathBuf,
     name: String,
 }
@@ -20,13 +21,21 @@ fn unreadable(path: &Path, error: &io::Error) -> Error {
 
 impl Folder {
     pub fn open(path: &Path) -> Result<Self> {
-        if !path.is_dir() {
+        if !path.is_dir() && path.extension().is_none_or(|extension| extension != "json") {
             let message =
                 format!("{} is a file; name the folder that holds config.json and the weights", path.display());
             return Err(ErrorCode::NotFound.with(message));
         }
         let path = path.canonicalize().map_err(|error| unreadable(path, &error))?;
         Ok(Self { name: path.display().to_string(), path })
+    }
+
+    fn locate(&self, file: &str) -> PathBuf {
+        match (self.path.is_dir(), file) {
+            (true, _) => self.path.join(file),
+            (false, "config.json") => self.path.clone(),
+            (false, _) => self.path.with_file_name(file),
+        }
     }
 }
 
@@ -41,7 +50,7 @@ impl Source for Folder {
     }
 
     async fn info(&self, file: &str) -> Result<Option<FileInfo>> {
-        let path = self.path.join(file);
+        let path = self.locate(file);
         match path.metadata() {
             Ok(metadata) => {
                 let modified =
@@ -57,7 +66,7 @@ impl Source for Folder {
     }
 
     async fn read_range(&self, file: &str, range: Range<u64>) -> Result<Vec<u8>> {
-        let path = self.path.join(file);
+        let path = self.locate(file);
         blocking::unblock(move || read(&path, range).map_err(|error| unreadable(&path, &error))).await
     }
 }

@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use ocellus_gpu::{Gpu, Memory};
+use ocellus_gpu::Gpu;
 
 use crate::answer::Defaults;
 use crate::load::{Checkpoint, TextFiles, upload};
@@ -36,12 +36,13 @@ impl Engine {
         let checkpoint = Checkpoint::open(&files).await?;
         let (blueprint, info) = inspect::plan(files.model(), &checkpoint, options, Some(&gpu))?;
         blueprint.check_fit()?;
+        blueprint.warnings.iter().for_each(|text| notify(Event::Warning(text.clone())));
         options.cancel.check()?;
         let text = TextFiles::open(&files).await?;
-        let defaults = Defaults::new(&checkpoint, &text);
-        let prompter = Prompter::new(text, checkpoint.preprocessor, options.limits)?;
+        let defaults = Defaults::new(&checkpoint, &text, &blueprint.model.style);
+        let prompter = Prompter::new(text, &blueprint.model.style, checkpoint.preprocessor, options.limits)?;
 
-        let memory = Memory::allocate(&gpu, &blueprint.plan).await?;
+        let memory = blueprint.allocate(&gpu).await?;
         let progress = upload(&files, &checkpoint.shards, &blueprint.chunks, (&gpu, &memory), &options.cancel).await?;
         report(progress, Stage::Kernels);
         let runner = Runner::new(gpu, memory, blueprint.model, blueprint.decoder);

@@ -104,7 +104,7 @@ pub(crate) fn plan(
         model: model.to_owned(),
         family: checkpoint.family.name,
         vision: checkpoint.family.sees,
-        parameters: checkpoint.parameters(),
+        parameters: blueprint.parameters,
         download_bytes: blueprint.chunks.iter().map(|chunk| chunk.source_bytes()).sum(),
         quant: blueprint.quant,
         context: blueprint.decoder.context,

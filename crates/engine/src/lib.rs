@@ -18,7 +18,7 @@ mod prompt;
 mod runner;
 mod storage;
 
-pub use bench::{BenchOptions, BenchReport};
+pub use bench::{BenchOptions, BenchReport, bench_synthetic};
 pub use engine::Engine;
 pub use error::{Error, ErrorCode, Result};
 pub use inspect::{AdapterReport, Inspection, MemoryReport, inspect};
@@ -26,4 +26,5 @@ pub use ocellus_chat as chat;
 pub use ocellus_gpu::{Counters, Tuning};
 pub use options::{Event, Limits, LoadOptions, Progress, Quant, Stage, parse_size};
 pub use platform::{Cancel, Clock, FileInfo, Http, HttpRequest, HttpResponse, Platform, Source, Store};
+pub use prompt::{PictureReport, PromptReport, TileReport, preview};
 pub use storage::{CachedModel, Hub, Remote, cached_models, remove_cached_model};

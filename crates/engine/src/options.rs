@@ -51,6 +51,8 @@ pub struct Limits {
     pub picture_bytes: u64,
     /// Pictures in a request.
     pub pictures: u64,
+    /// Tokens for a picture in a family that keeps a picture's own size. A larger picture is scaled down.
+    pub picture_tokens: u64,
     /// Bytes in a request's JSON.
     pub request_bytes: u64,
     /// Bytes in a checkpoint's header or JSON file.
@@ -63,6 +65,7 @@ impl Default for Limits {
             picture_pixels: 200_000_000,
             picture_bytes: 64 << 20,
             pictures: 64,
+            picture_tokens: 1600,
             request_bytes: 128 << 20,
             metadata_bytes: 128 << 20,
         }

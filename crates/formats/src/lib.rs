@@ -4,6 +4,7 @@ mod dtype;
 pub mod json;
 mod pack;
 pub mod safetensors;
+pub mod sentencepiece;
 
 pub use dtype::Dtype;
 pub use pack::{Encoding, Packer};

@@ -46,7 +46,7 @@ fn main() -> ocellus_gpu::Result<()> {
         for (rows, outputs, width) in [(1, 3072, 576), (1, 576, 1536), (128, 3072, 576), (1024, 768, 3072)] {
             let name =
                 format!("{} {} {rows}x{width}x{outputs}", if rows == 1 { "matvec" } else { "matmul" }, format.name());
-            time(name, Span { rows, position: 0 }, u64::from(rows * outputs) * u64::from(width), &|plan, program| {
+            time(name, Span::new(rows, 0), u64::from(rows * outputs) * u64::from(width), &|plan, program| {
                 let linear = Linear { matrix: plan.matrix("weights", format, outputs, width), bias: None };
                 program.linear(
                     plan.rows("input", rows, width),
@@ -60,7 +60,7 @@ fn main() -> ocellus_gpu::Result<()> {
     for (heads, rows, position) in [(vision, 1024, 0), (text, 1, 127), (text, 1, 2047)] {
         let keys = rows + position;
         let work = 2 * u64::from(rows * keys * heads.query_width());
-        time(format!("attention {rows}x{keys}"), Span { rows, position }, work, &|plan, program| {
+        time(format!("attention {rows}x{keys}"), Span::new(rows, position), work, &|plan, program| {
             let [queries, output] = ["queries", "output"].map(|label| plan.rows(label, rows, heads.query_width()));
             let cache = plan.kv_cache(Role::Cache, heads, keys);
             let attention = Attention { heads, mask: Mask::Bidirectional, queries, cache };

@@ -46,6 +46,11 @@ impl<'a> Commands<'a> {
         self.encoder.copy_buffer_to_buffer(&from.0, from_offset, &to.0, to_offset, bytes);
     }
 
+    /// Sets `bytes` bytes to zero.
+    pub fn clear(&mut self, buffer: &Buffer, offset: u64, bytes: u64) {
+        self.encoder.clear_buffer(&buffer.0, offset, Some(bytes));
+    }
+
     /// Submits the commands without a way to wait for them. Later work still runs after them.
     pub fn send(self) {
         self.finish();

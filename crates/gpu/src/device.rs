@@ -163,7 +163,7 @@ impl Gpu {
     }
 
     fn create(&self, label: &str, bytes: u64, usage: wgpu::BufferUsages) -> Result<Buffer> {
-        let size = bytes.max(1).next_multiple_of(16);
+        let size = bytes.clamp(1, 1 << 60).next_multiple_of(16);
         if size > self.adapter.binding_limit {
             return Err(Error::TooLarge { what: label.to_owned(), bytes, limit: self.adapter.binding_limit });
         }

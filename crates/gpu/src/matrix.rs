@@ -109,7 +109,7 @@ impl Segment {
         self.rows.div_ceil(4)
     }
 
-    fn scales_offset(&self) -> u64 {
+    pub(crate) fn scales_offset(&self) -> u64 {
         4 * u64::from(self.quads()) * self.format.row_bytes(self.width).0
     }
 

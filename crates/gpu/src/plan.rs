@@ -73,7 +73,7 @@ impl Plan {
 
     /// Declares a buffer for a [`Span`](crate::Span).
     pub fn span(&mut self) -> BufferId {
-        self.rows("span", 1, 2)
+        self.rows("span", 1, 3)
     }
 
     /// The buffers, in the order of their declaration.

@@ -2,7 +2,7 @@
 
 use ocellus_shaders::Variant;
 
-use crate::{BufferId, Tuning};
+use crate::{BufferId, Mask, Tuning};
 
 /// The rows that a run works on. Kernels read it from a buffer, so one program serves every length.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, bytemuck::Pod, bytemuck::Zeroable)]
@@ -12,6 +12,20 @@ pub struct Span {
     pub rows: u32,
     /// The cache slot of the first.
     pub position: u32,
+    /// The number of keys, for the masks that take one.
+    pub keys: u32,
+}
+
+impl Span {
+    /// `rows` rows from slot `position` on.
+    pub fn new(rows: u32, position: u32) -> Self {
+        Self { rows, position, keys: 0 }
+    }
+
+    /// How many keys the one row of a decode step sees.
+    fn visible(self, mask: Mask) -> u32 {
+        if mask == Mask::Cross { self.keys } else { self.position + self.rows }
+    }
 }
 
 /// The number of workgroups along an axis.
@@ -24,19 +38,22 @@ pub(crate) enum Count {
     Splits {
         keys: u32,
         most: u32,
+        mask: Mask,
     },
     /// One if there are more keys than this, else none.
-    IfKeysExceed(u32),
+    IfSplit {
+        keys: u32,
+        mask: Mask,
+    },
 }
 
 impl Count {
     pub fn of(self, span: Span) -> u32 {
-        let length = span.position + span.rows;
         match self {
             Self::Fixed(count) => count,
             Self::Rows(each) => span.rows.div_ceil(each),
-            Self::Splits { keys, most } => length.div_ceil(keys).min(most),
-            Self::IfKeysExceed(keys) => u32::from(length > keys),
+            Self::Splits { keys, most, mask } => span.visible(mask).div_ceil(keys).min(most),
+            Self::IfSplit { keys, mask } => u32::from(span.visible(mask) > keys),
         }
     }
 }
@@ -50,7 +67,8 @@ pub(crate) struct Work {
 
 impl Work {
     pub fn of(self, span: Span) -> u64 {
-        u64::from(span.rows) * (self.per_row + self.per_row_and_key * u64::from(span.position + span.rows))
+        u64::from(span.rows)
+            * (self.per_row + self.per_row_and_key * u64::from(span.keys.max(span.position + span.rows)))
     }
 }
 
@@ -95,6 +113,11 @@ impl Program {
     /// The buffer that holds its [`Span`].
     pub fn span(&self) -> BufferId {
         self.span
+    }
+
+    /// The most workgroups that any of its dispatches has along an axis, for `span`.
+    pub fn most_workgroups(&self, span: Span) -> u32 {
+        self.dispatches.iter().flat_map(|dispatch| dispatch.grid).map(|count| count.of(span)).max().unwrap_or(0)
     }
 
     pub(crate) fn dispatch(&mut self, variant: Variant, grid: [Count; 2]) -> &mut Dispatch {

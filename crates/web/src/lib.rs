@@ -39,7 +39,9 @@ impl From<Failure> for JsValue {
 }
 
 fn to_js(value: &impl Serialize) -> JsValue {
-    value.serialize(&serde_wasm_bindgen::Serializer::json_compatible()).unwrap_or_else(JsValue::from)
+    value
+        .serialize(&serde_wasm_bindgen::Serializer::json_compatible().serialize_bytes_as_arrays(false))
+        .unwrap_or_else(JsValue::from)
 }
 
 /// The package's `ModelOptions`.
@@ -90,6 +92,15 @@ fn forward(listener: &Function) -> impl Fn(Event) {
     }
 }
 
+fn read_request(json: String, limits: &Limits) -> Result<ChatRequest, Error> {
+    if json.len() as u64 > limits.request_bytes {
+        return Err(
+            ErrorCode::TooLarge.with(format!("the request is larger than the limit of {} bytes", limits.request_bytes))
+        );
+    }
+    Ok(ChatRequest::from_json(json.as_bytes())?)
+}
+
 /// Stops an answer.
 #[wasm_bindgen]
 #[derive(Default)]
@@ -113,7 +124,7 @@ impl Cancellation {
 #[wasm_bindgen]
 pub struct Engine {
     inner: ocellus_engine::Engine,
-    request_limit: u64,
+    limits: Limits,
 }
 
 #[wasm_bindgen]
@@ -123,7 +134,7 @@ impl Engine {
         let notify = forward(&listener);
         let (platform, options) = prepare(&model, options, &notify).await?;
         let inner = ocellus_engine::Engine::load(&platform, &options, &notify).await?;
-        Ok(Self { inner, request_limit: options.limits.request_bytes })
+        Ok(Self { inner, limits: options.limits })
     }
 
     /// The model's family, context and memory.
@@ -139,18 +150,18 @@ impl Engine {
         cancellation: &Cancellation,
         listener: Function,
     ) -> Result<JsValue, Failure> {
-        if request.len() as u64 > self.request_limit {
-            return Err(ErrorCode::TooLarge
-                .with(format!("the request is larger than the limit of {} bytes", self.request_limit))
-                .into());
-        }
-        let request = ChatRequest::from_json(&request.into_bytes())?;
+        let request = read_request(request, &self.limits)?;
         let on_chunk = |chunk| {
             if request.stream == Some(true) {
                 _ = listener.call2(&JsValue::NULL, &"chunk".into(), &to_js(&chunk));
             }
         };
         Ok(to_js(&self.inner.chat(&request, &cancellation.0, on_chunk).await?))
+    }
+
+    /// Shows what the model is given for a request.
+    pub async fn prompt(&mut self, request: String, with_pngs: bool) -> Result<JsValue, Failure> {
+        Ok(to_js(&self.inner.preview(&read_request(request, &self.limits)?, with_pngs).await?))
     }
 }
 
@@ -160,6 +171,21 @@ pub async fn inspect(model: String, options: JsValue, listener: Function) -> Res
     let notify = forward(&listener);
     let (platform, options) = prepare(&model, options, &notify).await?;
     Ok(to_js(&ocellus_engine::inspect(&platform, &options, &notify).await?))
+}
+
+/// Shows what a model is given for a request, without fetching weights.
+#[wasm_bindgen]
+pub async fn preview(
+    model: String,
+    options: JsValue,
+    request: String,
+    with_pngs: bool,
+    listener: Function,
+) -> Result<JsValue, Failure> {
+    let notify = forward(&listener);
+    let (platform, options) = prepare(&model, options, &notify).await?;
+    let request = read_request(request, &options.limits)?;
+    Ok(to_js(&ocellus_engine::preview(&platform, &options, &request, with_pngs, &notify).await?))
 }
 
 async fn open_store() -> Result<IndexedStore, Error> {

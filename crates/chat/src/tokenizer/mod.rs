@@ -1,20 +1,26 @@
 //! Text to token ids and back. Only this module knows the `tokenizers` crate.
 
 mod pieces;
+mod scored;
+mod sources;
 
 use std::collections::BTreeMap;
 
 use serde_json::Value;
-use tokenizers::{AddedToken, Model, OffsetReferential, OffsetType, PreTokenizer};
+use tokenizers::{AddedToken, Model, OffsetReferential, OffsetType, PreTokenizer, Token};
 
 use crate::{Error, Result, Shield};
 use pieces::Spelling;
+use scored::Scored;
 
 /// A checkpoint's tokenizer.
 pub struct Tokenizer {
     inner: tokenizers::Tokenizer,
     added: BTreeMap<u32, AddedToken>,
+    /// Encodes in the place of `inner`'s model.
+    scored: Option<Scored>,
     spelling: Spelling,
+    leading: Vec<u32>,
 }
 
 fn broken(error: impl std::fmt::Display) -> Error {
@@ -22,14 +28,14 @@ fn broken(error: impl std::fmt::Display) -> Error {
 }
 
 impl Tokenizer {
-    /// Reads `tokenizer.json`, and adds the tokens that only `tokenizer_config.json` lists.
-    pub fn from_json(tokenizer: &[u8], config: &Value) -> Result<Self> {
-        let inner = tokenizers::Tokenizer::from_bytes(tokenizer)
-            .map_err(|error| Error::Checkpoint(format!("tokenizer.json cannot be read: {error}")))?;
-        Self::new(inner, config)
-    }
-
-    fn new(mut inner: tokenizers::Tokenizer, config: &Value) -> Result<Self> {
+    /// Adds the tokens that only `tokenizer_config.json` lists.
+    fn new(
+        mut inner: tokenizers::Tokenizer,
+        scored: Option<Scored>,
+        spelling: Spelling,
+        leading: Vec<u32>,
+        config: &Value,
+    ) -> Result<Self> {
         let listed = added_tokens(config);
         inner.add_tokens(listed.values().cloned()).map_err(broken)?;
         if let Some((id, token)) = listed.iter().find(|(id, token)| inner.token_to_id(&token.content) != Some(**id)) {
@@ -38,8 +44,12 @@ impl Tokenizer {
                 token.content
             )));
         }
-        let spelling = Spelling::of(&serde_json::to_value(inner.get_decoder()).map_err(broken)?)?;
-        Ok(Self { added: inner.get_added_tokens_decoder().into_iter().collect(), inner, spelling })
+        Ok(Self { added: inner.get_added_tokens_decoder().into_iter().collect(), inner, scored, spelling, leading })
+    }
+
+    /// The tokens that it puts before a text when asked to add special tokens.
+    pub fn leading_tokens(&self) -> &[u32] {
+        &self.leading
     }
 
     /// The id of a whole token.
@@ -66,7 +76,13 @@ impl Tokenizer {
         if let Some(splitter) = self.inner.get_pre_tokenizer() {
             splitter.pre_tokenize(&mut pieces).map_err(broken)?;
         }
-        pieces.tokenize(|piece| self.inner.get_model().tokenize(piece.get())).map_err(broken)?;
+        let tokenize = |text: &str| match &self.scored {
+            Some(scored) => {
+                Ok(scored.encode(text).into_iter().map(|id| Token::new(id, String::new(), (0, 0))).collect())
+            }
+            None => self.inner.get_model().tokenize(text),
+        };
+        pieces.tokenize(|piece| tokenize(piece.get())).map_err(broken)?;
         let splits = pieces.get_splits(OffsetReferential::Normalized, OffsetType::None);
         Ok(splits.iter().flat_map(|(_, _, tokens)| tokens.iter().flatten()).map(|token| token.id).collect())
     }

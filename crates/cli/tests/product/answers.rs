@@ -1,7 +1,5 @@
 //! Streaming, sampling, stopping, and requests that are refused.
 
-use std::io::Cursor;
-
 use image::{ImageFormat, Rgba, RgbaImage};
 use ocellus::chat::FinishReason;
 use ocellus::{Cancel, Quant};
@@ -9,12 +7,6 @@ use pollster::block_on;
 use serde_json::{Value, json};
 
 use crate::support::*;
-
-fn encoded(picture: impl Into<image::DynamicImage>, format: ImageFormat) -> Vec<u8> {
-    let mut file = Cursor::new(Vec::new());
-    picture.into().write_to(&mut file, format).unwrap();
-    file.into_inner()
-}
 
 #[test]
 fn chunks_add_up_to_the_whole_answer() {
@@ -102,17 +94,7 @@ fn after_a_cancelled_or_refused_request_the_next_is_right() {
 }
 
 #[test]
-fn typed_placeholders_never_become_pictures() {
-    let mut engine = load("models/smolvlm", &options(Quant::Q8)).unwrap();
-    let plain = fingerprint(&mut engine, json!([photo("sign"), text("What is this?")]));
-    assert_eq!(fingerprint(&mut engine, json!([photo("sign"), text("<image>\nWhat is this?")])), plain);
-    let mut tokens =
-        |content: &str| ask(&mut engine, &question(json!(content), json!({}))).unwrap().usage.prompt_tokens;
-    assert!(tokens("a<image><end_of_utterance>") > tokens("a") + 6);
-}
-
-#[test]
-fn transparency_is_white_low_detail_is_one_tile_and_thin_pictures_work() {
+fn transparency_is_white_and_low_detail_is_the_unsplit_picture() {
     let mut engine = load("models/smolvlm", &options(Quant::Q8)).unwrap();
     let striped =
         |other: [u8; 4]| RgbaImage::from_fn(40, 30, |x, _| Rgba(if x % 7 < 3 { [9, 80, 200, 255] } else { other }));
@@ -124,9 +106,4 @@ fn transparency_is_white_low_detail_is_one_tile_and_thin_pictures_work() {
     let unsplit = json!({"logprobs": true, "top_logprobs": 5, "mm_processor_kwargs": {"do_image_splitting": false}});
     let unsplit = top_logprobs(&ask(&mut engine, &question(json!([photo("cat")]), unsplit)).unwrap());
     assert_eq!(fingerprint(&mut engine, json!([low])), unsplit);
-
-    for (width, height) in [(1, 1), (10_000, 1), (3, 900)] {
-        let thin = picture(&encoded(image::RgbImage::new(width, height), ImageFormat::Png));
-        assert!(!fingerprint(&mut engine, json!([thin])).is_empty());
-    }
 }

@@ -65,6 +65,44 @@ fn bench_and_inspect_report_json() {
 }
 
 #[test]
+fn a_synthetic_benchmark_needs_only_a_config() {
+    let folder = tempfile::tempdir().unwrap();
+    for model in ["qwen2", "mllama", "minicpmv26"] {
+        let config = folder.path().join(format!("{model}.json"));
+        std::fs::copy(fixture(&format!("models/{model}/config.json")), &config).unwrap();
+        let output = succeeds(ocellus(folder.path(), &["bench", "--synthetic", "--runs", "1", "--json"]).arg(config));
+        let report: Value = serde_json::from_str(&output).unwrap();
+        assert!(
+            report["decodeTokensPerSecond"].as_f64().unwrap() > 0.0
+                && report["pictureMs"].is_null() == (model == "qwen2")
+        );
+    }
+}
+
+#[test]
+fn prompt_prints_the_token_counts_and_writes_the_tiles() {
+    let folder = tempfile::tempdir().unwrap();
+    for case in ["llava15", "mllama", "minicpmv26"].into_iter().flat_map(crate::conformance::cases) {
+        let request = folder.path().join("request.json");
+        std::fs::write(&request, case["request"].to_string()).unwrap();
+        let output =
+            succeeds(ocellus(folder.path(), &["prompt", case["model"].as_str().unwrap(), "--request"]).arg(request));
+        assert!(output.contains(&format!("\n{} prompt tokens\n", case["expect"]["prompt_tokens"])), "{output}");
+    }
+    let output = succeeds(
+        ocellus(folder.path(), &["prompt", "models/internvl2", "-i", "images/sign.png", "Hi", "--tiles"])
+            .arg(folder.path()),
+    );
+    assert!(
+        output.contains("</img>\nHi<|im_end|>")
+            && output.ends_with("picture 1 (520x260): 144 tokens; tiles: 9 of 112x112\n"),
+        "{output}"
+    );
+    let corner = |file: &Path| *image::open(file).unwrap().into_rgb8().get_pixel(0, 0);
+    assert_eq!(corner(&folder.path().join("picture-1-tile-09.png")), corner(&fixture("images/sign.png")));
+}
+
+#[test]
 fn a_hub_model_is_cached_listed_and_removed_and_only_the_hub_gets_the_token() {
     let (host, cache) = (Host::start(&fixture("models/llama2")), tempfile::tempdir().unwrap());
     let run = |arguments: &[&str]| {

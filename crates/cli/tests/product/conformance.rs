@@ -3,7 +3,9 @@
 use ocellus::{Engine, Quant, Tuning};
 use serde_json::{Value, json};
 
+use crate::families::check_prompts;
 use crate::support::*;
+use crate::tensors::{edit_tensors, snap_to_four_bits};
 
 /// A suite's cases, with their pictures as data URLs.
 pub fn cases(suite: &str) -> Vec<Value> {
@@ -48,25 +50,41 @@ fn check_tiny(suite: &str) {
         let mut engine = load(model, &options).unwrap();
         cases.iter().for_each(|case| check(&mut engine, case, 0.05));
     }
-    // Random weights stand quantizing badly, so these bounds only tell rounding from a wrong layout.
-    for (quant, tolerance) in [(Quant::Q8, 0.1), (Quant::Q4, 0.8)] {
-        let mut engine = load(model, &options(quant)).unwrap();
+    check_prompts(model, suite);
+
+    // Rounding random weights to 4 bits changes the answers too much to show a fault. So the weights are
+    // first moved to values that 4 bits hold exactly, and what is left is the rounding of the q8 matrices.
+    let snapped = copy_of(model);
+    edit_tensors(snapped.path(), snap_to_four_bits);
+    let [exact, q8, q4] = [Quant::None, Quant::Q8, Quant::Q4].map(|quant| {
+        let mut engine = load(snapped.path(), &options(quant)).unwrap();
         let first_step = |case: &Value| {
-            distance(&case["expect"]["steps"][0], &top_logprobs(&ask(&mut engine, &case["request"]).unwrap())[0])
+            let mut request = case["request"].clone();
+            request["max_tokens"] = json!(1);
+            top_logprobs(&ask(&mut engine, &request).unwrap()).concat()
         };
-        let mean = cases.iter().map(first_step).sum::<f64>() / cases.len() as f64;
-        assert!(mean > 0.0 && mean <= tolerance, "{suite} at {quant:?} is off by {mean}");
+        cases.iter().flat_map(first_step).collect::<Vec<f32>>()
+    });
+    for quantized in [q8, q4] {
+        let mean = quantized.iter().zip(&exact).map(|(a, b)| (a - b).abs()).sum::<f32>() / exact.len() as f32;
+        assert!(mean > 0.0 && mean <= 0.1, "{suite} is off by {mean} when quantized");
     }
 }
 
-#[test]
-fn llama2() {
-    check_tiny("llama2");
+macro_rules! suites {
+    ($($test:ident: $suite:literal,)*) => { $(#[test] fn $test() { check_tiny($suite); })* };
 }
 
-#[test]
-fn smolvlm() {
-    check_tiny("smolvlm-tiny");
+suites! {
+    llama2: "llama2",
+    qwen2: "qwen2",
+    smolvlm: "smolvlm-tiny",
+    llava15: "llava15",
+    internvl2: "internvl2",
+    internvl2_internlm2: "internvl2-internlm2",
+    mllama: "mllama",
+    minicpmv26: "minicpmv26",
+    qwen2vl: "qwen2vl",
 }
 
 #[test]

@@ -3,8 +3,11 @@
 mod answers;
 mod command;
 mod conformance;
+mod families;
 mod host;
 mod loading;
 mod real_models;
 mod server;
+mod step_cost;
 mod support;
+mod tensors;

@@ -5,6 +5,7 @@ use ocellus_gpu::Sampling;
 use serde_json::Value;
 
 use crate::load::{Checkpoint, TextFiles};
+use crate::prompt::Style;
 
 /// Temperatures below this are greedy, which keeps the division by them finite.
 const LEAST_TEMPERATURE: f32 = 1e-5;
@@ -15,7 +16,7 @@ pub(crate) struct Defaults {
 }
 
 impl Defaults {
-    pub fn new(checkpoint: &Checkpoint, text: &TextFiles) -> Self {
+    pub fn new(checkpoint: &Checkpoint, text: &TextFiles, style: &Style) -> Self {
         let configs = [&checkpoint.generation, &checkpoint.config, &checkpoint.config["text_config"]];
         let listed = configs
             .into_iter()
@@ -25,6 +26,7 @@ impl Defaults {
         let listed = listed.as_array().map_or(std::slice::from_ref(listed), Vec::as_slice);
         let mut stop_tokens: Vec<u32> = listed.iter().filter_map(|id| id.as_u64()?.try_into().ok()).collect();
         stop_tokens.extend(text.named_tokens.get("eos_token").and_then(|token| text.tokenizer.id(token.as_str()?)));
+        stop_tokens.extend(style.stops.iter().filter_map(|token| text.tokenizer.id(token)));
         Self { stop_tokens, generation: checkpoint.generation.clone() }
     }
 

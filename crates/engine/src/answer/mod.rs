@@ -32,17 +32,19 @@ impl Engine {
             |choices| ChatChunk { id: id.clone(), created, model: model.clone(), choices, usage: None, timings: None };
 
         let prompt = self.prompter.prompt(&runner.model, request, runner.plan.context)?;
+        runner.check_room(&prompt.pictures)?;
         let (prompt_tokens, prepared) = (prompt.ids.len() as u32, self.clock.now());
         let mut pictures = Vec::new();
         for picture in &prompt.pictures {
             pictures.push(runner.encode(picture, cancel).await?);
         }
         let encoded = self.clock.now();
-        runner.prefill(&prompt.ids, &pictures, cancel).await?;
+        let limit = request.token_limit().unwrap_or(u32::MAX);
+        let last_span = runner.prefill(&prompt.ids, &pictures, limit, cancel).await?;
 
         let mut all_logprobs = (request.logprobs == Some(true)).then(Logprobs::default);
-        let (limit, sampling) = (request.token_limit().unwrap_or(u32::MAX), self.defaults.sampling(request, unique));
-        let mut generation = runner.generate(prompt_tokens, limit, sampling, all_logprobs.is_some());
+        let sampling = self.defaults.sampling(request, unique);
+        let mut generation = runner.generate(last_span, limit, sampling, all_logprobs.is_some());
         let mut text = AnswerText::new(tokenizer, &request.stop, request.skip_special_tokens != Some(false));
         let (mut content, mut completion_tokens, mut first_token) = (String::new(), 0, encoded);
         let finish_reason = loop {

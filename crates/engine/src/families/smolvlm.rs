@@ -3,15 +3,14 @@
 use std::fmt::Write;
 
 use ocellus_chat::Detail;
-use ocellus_gpu::{Activation, BufferId, Program, Size, Store};
+use ocellus_gpu::{Activation, BufferId, Size, Store};
 use serde::Deserialize;
 use serde_json::json;
 
 use super::llama;
 use crate::load::{Builder, Precision};
-use crate::model::{
-    Decoder, DecoderNames, Layout, Model, PictureOptions, PixelConfig, Step, Tower, TowerConfig, Vision,
-};
+use crate::model::{Decoder, Layout, Model, PictureOptions, PixelConfig, Tower, TowerConfig, Vision};
+use crate::prompt::{Content, Style};
 use crate::{Error, Result};
 
 const IMAGE: &str = "<image>";
@@ -39,15 +38,13 @@ struct SmolVlm {
     /// Patches along a side of the block that becomes one token.
     merge: u32,
     tower: Tower,
-    /// The tower, then the projector.
-    programs: [Program; 2],
+    positions: BufferId,
     output: BufferId,
 }
 
 pub(super) fn build(builder: &mut Builder<'_>) -> Result<Model> {
     let root = &builder.checkpoint.config;
-    let decoder =
-        Decoder::load(builder, &root["text_config"], DecoderNames { body: "model.text_model.", ..llama::NAMES })?;
+    let decoder = Decoder::load(builder, &root["text_config"], &llama::LLAMA)?;
     let defaults = json!({
         "hidden_size": 1152, "intermediate_size": 3072, "num_hidden_layers": 12, "num_attention_heads": 16,
         "image_size": 224, "patch_size": 32, "hidden_act": "gelu_pytorch_tanh", "layer_norm_eps": 1e-6,
@@ -64,30 +61,25 @@ pub(super) fn build(builder: &mut Builder<'_>) -> Result<Model> {
     let merge = merge as u32;
 
     let name = |part: &str| format!("model.vision_model.{part}");
-    let (tower, mut encode) = (Tower::new(builder, spec, config.patch_size, rows), Tower::program(builder));
-    let positions = builder.rows(&name("embeddings.position_embedding.weight"), rows, spec.width)?;
-    let positions = builder.matrix(positions, Precision::Exact)?;
-    tower.embed(builder, &mut encode, &positions, &name("embeddings.patch_embedding"))?;
-    tower.layers(builder, &mut encode, &name("encoder.layers."), config.num_hidden_layers)?;
-    encode.norm(&spec.norm(builder, &name("post_layernorm"))?, spec.width, tower.scratch.stream, tower.scratch.narrow);
+    let mut tower = Tower::new(builder, spec, config.patch_width(), rows);
+    tower.convolve(builder, &name("embeddings.patch_embedding"))?;
+    let positions = tower.add_table(builder, &name("embeddings.position_embedding.weight"), rows, None)?;
+    tower.layers(builder, &name("encoder.layers."), 0..config.num_hidden_layers)?;
+    tower.norm(builder, &name("post_layernorm"))?;
 
     // A block's patches are adjacent rows, so the projector reads them as one wide row.
-    let (joined, width) = (spec.width * merge * merge, decoder.spec.width);
+    let (joined, width, features) = (spec.width * merge * merge, decoder.spec.width, tower.scratch.stream);
     let projector = builder.linear("model.connector.modality_projection.proj", width, joined, Precision::High)?;
-    let (mut project, output) =
-        (Tower::program(builder), builder.plan.rows("tile embeddings", rows / (merge * merge), width));
-    project.linear(tower.scratch.narrow, &projector, Store::Write(Activation::Identity, output));
+    let output = builder.plan.rows("tile embeddings", rows / (merge * merge), width);
+    tower.next_program(builder).linear(features, &projector, Store::Write(Activation::Identity, output));
 
-    Ok(Model { decoder, vision: Some(Box::new(SmolVlm { config, merge, tower, programs: [encode, project], output })) })
+    let style = Style { content: Content::Parts, ..Style::with_picture(IMAGE) };
+    Ok(Model { decoder, vision: Some(Box::new(SmolVlm { config, merge, tower, positions, output })), style })
 }
 
 impl Vision for SmolVlm {
-    fn programs(&self) -> &[Program] {
-        &self.programs
-    }
-
-    fn placeholder(&self) -> &str {
-        IMAGE
+    fn tower(&self) -> &Tower {
+        &self.tower
     }
 
     fn layout(&self, source: Size, options: &PictureOptions<'_>) -> Result<Layout> {
@@ -109,14 +101,9 @@ impl Vision for SmolVlm {
         let slots = IMAGE.repeat(tokens as usize);
 
         let mut layout = Layout::new(source);
-        layout.steps.push(Step::Write { buffer: self.tower.position_ids, words: patches.order() });
+        layout.write(self.positions, move || patches.order());
         let encode = |layout: &mut Layout, picture, origin| {
-            layout.steps.extend([
-                Step::Tile { picture, origin, patches, output: self.tower.patches },
-                Step::Run { program: 0, rows },
-                Step::Run { program: 1, rows: tokens },
-                Step::Emit { buffer: self.output, rows: tokens },
-            ]);
+            self.tower.encode(layout, (picture, origin), patches, [rows, tokens], self.output)
         };
 
         let size = if settings.do_resize { scaled(source, settings.size.longest_edge) } else { source };

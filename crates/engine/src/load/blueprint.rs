@@ -1,12 +1,12 @@
 //! Every buffer and program of a model, worked out from configs and headers alone.
 
-use ocellus_gpu::{Plan, Role, Tuning};
+use ocellus_gpu::{Gpu, Memory, Plan, Role, Tuning};
 
-use super::upload::{Chunk, chunks};
+use super::upload::Chunk;
 use super::{Builder, Checkpoint};
 use crate::model::{DecoderPlan, Model};
 use crate::options::show_size;
-use crate::{ErrorCode, LoadOptions, MemoryReport, Quant, Result};
+use crate::{Error, ErrorCode, LoadOptions, MemoryReport, Quant, Result};
 
 const DEFAULT_CONTEXT: u32 = 8192;
 /// A context is not shrunk below this to meet the budget, since little could be asked in it.
@@ -23,21 +23,31 @@ pub(crate) struct Blueprint {
     pub chunks: Vec<Chunk>,
     pub quant: Quant,
     pub budget: u64,
+    pub parameters: u64,
+    pub warnings: Vec<String>,
     /// The longest context within the budget and the adapter's limits.
     fitting_context: u32,
 }
 
 impl Blueprint {
     pub fn new(checkpoint: &Checkpoint, options: &LoadOptions, tuning: Tuning, binding_limit: u64) -> Result<Self> {
+        let build = |quant| {
+            let plan = Plan::new(binding_limit.min(options.binding_limit.unwrap_or(u64::MAX)));
+            let mut builder = Builder::new(checkpoint, plan, tuning, quant, options.limits);
+            (checkpoint.family.build)(&mut builder).map(|model| (model, builder))
+        };
+        let parameters = if checkpoint.synthetic {
+            build(Quant::None)?.1.plan.bytes(Role::Weights) / 2
+        } else {
+            checkpoint.parameters()
+        };
         let quant = match options.quant {
-            Quant::Auto if checkpoint.parameters() < Q4_PARAMETERS => Quant::Q8,
+            Quant::Auto if parameters < Q4_PARAMETERS => Quant::Q8,
             Quant::Auto => Quant::Q4,
             chosen => chosen,
         };
-        let plan = Plan::new(binding_limit.min(options.binding_limit.unwrap_or(u64::MAX)));
-        let mut builder = Builder { checkpoint, plan, tuning, quant, uploads: Vec::new() };
-        let model = (checkpoint.family.build)(&mut builder)?;
-        let Builder { plan: shared, uploads, .. } = builder;
+        let (model, builder) = build(quant)?;
+        let (chunks, Builder { plan: shared, warnings, .. }) = (builder.chunks(), builder);
 
         let longest = model.decoder.longest_context;
         if let Some(context) = options.context.filter(|context| !(2..=longest).contains(context)) {
@@ -57,8 +67,7 @@ impl Blueprint {
         };
         let fitting_context = longest_that(wanted, |context| fits(&lay_out(context).1, budget));
         let (decoder, plan) = lay_out(options.context.unwrap_or(fitting_context.max(LEAST_CONTEXT.min(wanted))));
-        let chunks = uploads.iter().flat_map(|(rows, target)| chunks(rows, *target)).collect();
-        Ok(Self { model, decoder, plan, chunks, quant, budget, fitting_context })
+        Ok(Self { model, decoder, plan, chunks, quant, budget, parameters, warnings, fitting_context })
     }
 
     /// Fails if the plan is over the budget or the adapter's limits, and says what would fit.
@@ -66,7 +75,6 @@ impl Blueprint {
         if fits(&self.plan, self.budget) {
             return Ok(());
         }
-        let MemoryReport { weights, cache, scratch, total } = MemoryReport::of(&self.plan);
         let limit = self.plan.binding_limit();
         let problem = match self.plan.buffers().iter().find(|buffer| buffer.bytes > limit) {
             Some(buffer) => {
@@ -84,12 +92,25 @@ impl Blueprint {
             (_, Quant::Q4) => "Raise the budget or choose a smaller model".to_owned(),
             _ => "Raise the budget, or set quant to q4".to_owned(),
         };
+        Err(self.too_much(&format!("{problem}. {remedy}")))
+    }
+
+    /// Allocates the plan. A failure gives the sizes, since the context is often its cause.
+    pub async fn allocate(&self, gpu: &Gpu) -> Result<Memory> {
+        Memory::allocate(gpu, &self.plan).await.map_err(|error| match error {
+            ocellus_gpu::Error::OutOfMemory => self
+                .too_much("the GPU has less free. Set the memory budget to what it has, or choose a smaller context"),
+            other => other.into(),
+        })
+    }
+
+    fn too_much(&self, but: &str) -> Error {
+        let MemoryReport { weights, cache, scratch, total } = MemoryReport::of(&self.plan);
         let [weights, cache, scratch, total] = [weights, cache, scratch, total].map(show_size);
-        Err(ErrorCode::OutOfMemory.with(format!(
-            "the model needs {total} (weights {weights} at quant {}, cache {cache} for a context of {}, scratch {scratch}), but {problem}. {remedy}",
-            self.quant.name(),
-            self.decoder.context,
-        )))
+        let (quant, context) = (self.quant.name(), self.decoder.context);
+        let parts =
+            format!("weights {weights} at quant {quant}, cache {cache} for a context of {context}, scratch {scratch}");
+        ErrorCode::OutOfMemory.with(format!("the model needs {total} ({parts}), but {but}"))
     }
 }
 

@@ -5,7 +5,8 @@ use ocellus_gpu::{BufferId, Format, Linear, Matrix, Norm, Plan, Role, Segment, T
 
 use super::Checkpoint;
 use super::rows::{Place, Rows};
-use crate::{ErrorCode, Quant, Result};
+use super::upload::{Chunk, chunks};
+use crate::{ErrorCode, Limits, Quant, Result};
 
 /// How much quantizing a matrix stands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -31,20 +32,39 @@ pub(crate) struct Builder<'a> {
     pub plan: Plan,
     pub tuning: Tuning,
     /// Never `Auto`.
-    pub(super) quant: Quant,
-    pub(super) uploads: Vec<(Rows, Target)>,
+    quant: Quant,
+    uploads: Vec<(Rows, Target)>,
+    pub limits: Limits,
+    /// What the user should know about this model.
+    pub warnings: Vec<String>,
 }
 
 /// Keeps sums and products of dimensions far from overflow.
 const MAX_DIMENSION: u64 = 1 << 24;
 
-impl Builder<'_> {
+impl<'a> Builder<'a> {
+    pub fn new(checkpoint: &'a Checkpoint, plan: Plan, tuning: Tuning, quant: Quant, limits: Limits) -> Self {
+        Self { checkpoint, plan, tuning, quant, uploads: Vec::new(), limits, warnings: Vec::new() }
+    }
+
+    /// What stands before `ending` in the name of the tensor that ends so; empty if there is none.
+    /// Versions of transformers nest the same parts under different prefixes.
+    pub fn prefix(&self, ending: &str) -> &'a str {
+        let mut prefixes = self.checkpoint.tensors.keys().filter_map(|name| name.strip_suffix(ending));
+        prefixes.find(|prefix| prefix.is_empty() || prefix.ends_with('.')).unwrap_or_default()
+    }
+
+    /// The weights declared so far, in the pieces that they are loaded in.
+    pub fn chunks(&self) -> Vec<Chunk> {
+        self.uploads.iter().flat_map(|(rows, target)| chunks(rows, *target)).collect()
+    }
+
     pub fn has(&self, tensor: &str) -> bool {
         self.checkpoint.tensors.contains_key(tensor)
     }
 
     /// A tensor as rows along its first dimension, whatever its shape.
-    pub fn tensor(&self, name: &str) -> Result<Rows> {
+    fn tensor(&self, name: &str) -> Result<Rows> {
         let Some((shard, tensor)) = self.checkpoint.tensors.get(name) else {
             let message =
                 format!("the checkpoint lacks the tensor {name}; check that its weights belong to its config.json");
@@ -71,6 +91,9 @@ impl Builder<'_> {
 
     /// A tensor that must have `count` rows of `width` values.
     pub fn rows(&self, name: &str, count: u32, width: u32) -> Result<Rows> {
+        if self.checkpoint.synthetic {
+            return Ok(Rows::of_tensor(name, Place { shard: 0, offset: 0, dtype: Dtype::Bf16 }, count, width));
+        }
         let rows = self.tensor(name)?;
         if (rows.count, rows.width) != (count, width) {
             let shape = &self.checkpoint.tensors[name].1.shape;
@@ -79,6 +102,31 @@ impl Builder<'_> {
             return Err(ErrorCode::InvalidCheckpoint.with(message));
         }
         Ok(rows)
+    }
+
+    /// A tensor with rows of `width` values, and as many of them as it has: `usual` in a synthetic checkpoint.
+    pub fn any_rows(&self, name: &str, usual: u32, width: u32) -> Result<Rows> {
+        let count =
+            if self.checkpoint.synthetic { usual.clamp(1, MAX_DIMENSION as u32) } else { self.tensor(name)?.count };
+        self.rows(name, count, width)
+    }
+
+    /// An unquantized table of `count` rows of `width` values, from a tensor of any shape that holds as many.
+    pub fn table(&mut self, name: &str, count: u32, width: u32) -> Result<Matrix> {
+        let fits = |rows: &Rows| u64::from(rows.count) * u64::from(rows.width) == u64::from(count) * u64::from(width);
+        let rows = match self.tensor(name).ok().filter(fits) {
+            Some(rows) => rows.reshape(width),
+            None => self.rows(name, count, width)?,
+        };
+        self.matrix(rows, Precision::Exact)
+    }
+
+    /// A vector of `width` copies of `function` of a tensor's one value.
+    pub fn gate(&mut self, name: &str, width: u32, function: fn(f32) -> f32) -> Result<BufferId> {
+        let mut rows = self.rows(name, 1, 1)?.select(width, |_| 0);
+        // The label is the cache's key, and must tell two functions of one tensor apart.
+        (rows.label, rows.map) = (format!("{name} as {}", function(0.0)), Some(function));
+        Ok(self.vector(rows))
     }
 
     pub fn matrix(&mut self, rows: Rows, precision: Precision) -> Result<Matrix> {

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use futures_util::future::{try_join_all, try_join4};
 use ocellus_formats::safetensors::{self, Tensor};
 use serde::de::DeserializeOwned;
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 use crate::families::{self, Family};
 use crate::storage::{Files, Stamp, is_plain_name};
@@ -23,8 +23,11 @@ pub(crate) struct Checkpoint {
     pub shards: Vec<Shard>,
     /// Each tensor with the index of its shard.
     pub tensors: BTreeMap<String, (usize, Tensor)>,
+    /// It has only a config, and pretends to have each tensor that a family requires.
+    pub synthetic: bool,
 }
 
+#[derive(Default)]
 pub(crate) struct Shard {
     pub file: String,
     /// Changes when the file does.
@@ -39,14 +42,42 @@ pub(crate) fn read_config<T: DeserializeOwned>(file: &str, config: &Value) -> Re
         .map_err(|error| Error::in_file(file, format!("cannot be used: {error}")))
 }
 
+/// `defaults` with the keys of each of `layers` on top.
+pub(crate) fn overlay<'a>(mut defaults: Value, layers: impl IntoIterator<Item = &'a Map<String, Value>>) -> Value {
+    for (key, value) in layers.into_iter().flatten().filter(|(_, value)| !value.is_null()) {
+        defaults[key] = value.clone();
+    }
+    defaults
+}
+
 impl Checkpoint {
+    pub fn synthetic(config: Value) -> Result<Self> {
+        let (family, shards, tensors) = (families::find(&config)?, Vec::new(), BTreeMap::new());
+        Ok(Self {
+            family,
+            config,
+            generation: Value::Null,
+            preprocessor: Value::Null,
+            shards,
+            tensors,
+            synthetic: true,
+        })
+    }
+
+    /// Reads `config.json` alone.
+    pub async fn config(files: &Files<'_>) -> Result<Value> {
+        match files.json("config.json").await? {
+            Value::Null => {
+                let message = format!("{} has no config.json; check the model's name or address", files.model());
+                Err(ErrorCode::NotFound.with(message))
+            }
+            config => Ok(config),
+        }
+    }
+
     /// Reads configs and headers. An unknown architecture is refused before any other file is asked for.
     pub async fn open(files: &Files<'_>) -> Result<Self> {
-        let config = files.json("config.json").await?;
-        if config.is_null() {
-            let message = format!("{} has no config.json; check the model's name or address", files.model());
-            return Err(ErrorCode::NotFound.with(message));
-        }
+        let config = Self::config(files).await?;
         let family = families::find(&config)?;
         if let Some(method) = config["quantization_config"]["quant_method"].as_str() {
             let message =
@@ -69,7 +100,7 @@ impl Checkpoint {
             tensors
                 .extend(std::mem::take(&mut shard.tensors).into_iter().map(|(name, tensor)| (name, (index, tensor))));
         }
-        Ok(Self { family, config, generation, preprocessor, shards, tensors })
+        Ok(Self { family, config, generation, preprocessor, shards, tensors, synthetic: false })
     }
 
     /// How many values its tensors hold.

@@ -13,7 +13,7 @@ mod upload;
 
 pub(crate) use blueprint::Blueprint;
 pub(crate) use builder::{Builder, Precision};
-pub(crate) use checkpoint::{Checkpoint, read_config};
+pub(crate) use checkpoint::{Checkpoint, overlay, read_config};
 pub(crate) use rows::Rows;
 pub(crate) use text::TextFiles;
-pub(crate) use upload::upload;
+pub(crate) use upload::{randomize, upload};

@@ -21,6 +21,12 @@ pub(crate) struct Rows {
     pub width: u32,
     /// A type that holds every row exactly.
     pub dtype: Dtype,
+    /// False if the view takes columns.
+    pub whole_rows: bool,
+    /// How many values apart a row's values lie.
+    pub stride: u32,
+    /// Applied to each value of a vector.
+    pub map: Option<fn(f32) -> f32>,
     place: Rc<dyn Fn(u32) -> Place>,
 }
 
@@ -29,26 +35,52 @@ impl Rows {
     pub fn of_tensor(name: &str, first: Place, count: u32, width: u32) -> Self {
         let stride = u64::from(width) * first.dtype.size();
         let place = Rc::new(move |row| Place { offset: first.offset + u64::from(row) * stride, ..first });
-        Self { label: name.to_owned(), count, width, dtype: first.dtype, place }
+        Self { label: name.to_owned(), count, width, dtype: first.dtype, whole_rows: true, stride: 1, map: None, place }
     }
 
     pub fn place(&self, row: u32) -> Place {
         (self.place)(row)
     }
 
-    /// These rows, and then those of `next`.
+    /// These rows, and then those of `next`. Neither takes columns or has a map.
     pub fn then(self, next: Self) -> Self {
         let (label, count) = (format!("{} + {}", self.label, next.label), self.count + next.count);
         let (width, dtype) = (self.width, if self.dtype == next.dtype { self.dtype } else { Dtype::F32 });
         let place =
             Rc::new(move |row: u32| row.checked_sub(self.count).map_or_else(|| self.place(row), |row| next.place(row)));
-        Self { label, count, width, dtype, place }
+        Self { label, count, width, dtype, whole_rows: true, stride: 1, map: None, place }
     }
 
     /// `count` rows, where row `r` is this view's row `source(r)`.
     pub fn select(self, count: u32, source: impl Fn(u32) -> u32 + 'static) -> Self {
         let place = self.place;
         Self { count, place: Rc::new(move |row| place(source(row))), ..self }
+    }
+
+    /// A tensor's values in order, cut into rows of another `width`.
+    pub fn reshape(&self, width: u32) -> Self {
+        let count = u64::from(self.count) * u64::from(self.width) / u64::from(width);
+        Self::of_tensor(&self.label, self.place(0), count as u32, width)
+    }
+
+    /// `count` rows from row `first` on.
+    pub fn slice(self, first: u32, count: u32) -> Self {
+        Self { label: format!("{} from row {first}", self.label), ..self.select(count, move |row| first + row) }
+    }
+
+    /// `width` columns, `stride` apart, from column `first` on.
+    pub fn columns(self, first: u32, stride: u32, width: u32) -> Self {
+        let (label, whole) = (format!("{} from column {first}", self.label), self.place);
+        let place = Rc::new(move |row| {
+            let start: Place = whole(row);
+            Place { offset: start.offset + u64::from(first) * start.dtype.size(), ..start }
+        });
+        Self { label, width, whole_rows: false, stride, place, ..self }
+    }
+
+    /// A tensor's columns as rows.
+    pub fn transpose(&self) -> Self {
+        Self { count: self.width, width: self.count, whole_rows: false, stride: self.width, ..self.reshape(1) }
     }
 
     /// These rows alternating with those of `other`.

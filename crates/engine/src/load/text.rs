@@ -1,10 +1,11 @@
 //! A checkpoint's tokenizer and chat template.
 
-use futures_util::future::try_join5;
+use futures_util::future::{try_join4, try_join5};
 use ocellus_chat::{Template, Tokenizer};
-use ocellus_formats::json;
-use serde_json::{Map, Value};
+use ocellus_formats::{json, sentencepiece};
+use serde_json::{Map, Value, json};
 
+use crate::prompt::Style;
 use crate::storage::Files;
 use crate::{Error, ErrorCode, Result};
 
@@ -17,7 +18,7 @@ pub(crate) struct TextFiles {
 
 impl TextFiles {
     pub async fn open(files: &Files<'_>) -> Result<Self> {
-        let (vocabulary, config, names, jinja, processor) = try_join5(
+        let (vocabulary, mut config, names, jinja, processor) = try_join5(
             files.read("tokenizer.json"),
             files.json("tokenizer_config.json"),
             files.json("special_tokens_map.json"),
@@ -25,8 +26,10 @@ impl TextFiles {
             files.json("chat_template.json"),
         )
         .await?;
-        let vocabulary = vocabulary.ok_or_else(|| Error::in_file(files.model(), "has no tokenizer.json"))?;
-        let tokenizer = Tokenizer::from_json(json::without_mark(&vocabulary), &config)?;
+        let tokenizer = match vocabulary {
+            Some(vocabulary) => Tokenizer::from_json(json::without_mark(&vocabulary), &config)?,
+            None => older_tokenizer(files, &mut config).await?,
+        };
 
         let jinja = jinja.map(|bytes| String::from_utf8_lossy(json::without_mark(&bytes)).into_owned());
         let template = jinja.or_else(|| template_in(&processor)).or_else(|| template_in(&config));
@@ -37,11 +40,37 @@ impl TextFiles {
         Ok(Self { tokenizer, template, named_tokens: named_tokens.collect() })
     }
 
-    pub fn template(&self) -> Result<Template> {
+    pub fn template(&self, style: &Style) -> Result<Template> {
         let missing = "this checkpoint has no chat template, so it is not made for chat; use its instruct version";
-        let source = self.template.as_deref().ok_or_else(|| ErrorCode::UnsupportedModel.with(missing))?;
+        let published = self.template.as_deref().filter(|source| (style.trusts)(source));
+        let source =
+            published.or(style.makers_template.as_deref()).ok_or_else(|| ErrorCode::UnsupportedModel.with(missing))?;
         Ok(Template::new(source, self.named_tokens.clone())?)
     }
+}
+
+/// The tokenizer of a checkpoint without `tokenizer.json`.
+async fn older_tokenizer(files: &Files<'_>, config: &mut Value) -> Result<Tokenizer> {
+    let (vocabulary, merges, pieces, added) = try_join4(
+        files.json("vocab.json"),
+        files.read("merges.txt"),
+        files.read("tokenizer.model"),
+        files.json("added_tokens.json"),
+    )
+    .await?;
+    if let (Some(config), Some(added)) = (config.as_object_mut(), added.as_object()) {
+        let listed = added.iter().map(|(content, id)| (id.to_string(), json!({"content": content, "special": true})));
+        config.entry("added_tokens_decoder").or_insert_with(|| listed.collect());
+    }
+    if let Some(merges) = merges.filter(|_| !vocabulary.is_null()) {
+        return Ok(Tokenizer::from_merges(vocabulary, &String::from_utf8_lossy(json::without_mark(&merges)), config)?);
+    }
+    let missing = || {
+        Error::in_file(files.model(), "has no tokenizer.json, no vocab.json with merges.txt, and no tokenizer.model")
+    };
+    let model =
+        sentencepiece::parse(&pieces.ok_or_else(missing)?).map_err(|fault| Error::in_file("tokenizer.model", fault))?;
+    Ok(Tokenizer::from_pieces(model.pieces, model.prefixed, config)?)
 }
 
 /// `chat_template` is a string, or a list of named templates.

@@ -1,5 +1,6 @@
 //! Streams weights to the GPU in chunks of rows: fetch, pack, cache, upload.
 
+use std::borrow::Cow;
 use std::ops::Range;
 
 use futures_util::{StreamExt, stream};
@@ -31,8 +32,13 @@ pub(super) fn chunks(rows: &Rows, target: Target) -> impl Iterator<Item = Chunk>
         Target::Vector(_) => 0..rows.count,
     };
     // Whole quads; where it can be, also whole heads, whose reordered rows are then one range.
-    let fitting = (CHUNK_BYTES / (u64::from(rows.width) * rows.dtype.size())) as u32;
-    let step = if fitting >= 256 { fitting / 256 * 256 } else { (fitting / 4 * 4).max(4) };
+    let fitting = (CHUNK_BYTES / (u64::from(rows.width) * u64::from(rows.stride) * rows.dtype.size())) as u32;
+    let step = match fitting {
+        // Every row of a transposed tensor spans all of it, so it is read once, whole.
+        _ if rows.stride >= rows.count => rows.count.next_multiple_of(4),
+        256.. => fitting / 256 * 256,
+        _ => (fitting / 4 * 4).max(4),
+    };
     let starts = all.clone().step_by(step as usize);
     starts.map(move |first| Chunk { rows: rows.clone(), range: first..all.end.min(first + step), target })
 }
@@ -40,7 +46,14 @@ pub(super) fn chunks(rows: &Rows, target: Target) -> impl Iterator<Item = Chunk>
 impl Chunk {
     /// How much of the checkpoint it covers.
     pub fn source_bytes(&self) -> u64 {
-        self.range.len() as u64 * u64::from(self.rows.width) * self.rows.dtype.size()
+        if self.rows.whole_rows {
+            return self.range.len() as u64 * u64::from(self.rows.width) * self.rows.dtype.size();
+        }
+        self.ranges(&self.places()).iter().map(|(_, range)| range.end - range.start).sum()
+    }
+
+    fn places(&self) -> Vec<Place> {
+        self.range.clone().map(|row| self.rows.place(row)).collect()
     }
 
     fn encoding(&self) -> Encoding {
@@ -50,13 +63,14 @@ impl Chunk {
         }
     }
 
+    /// From a row's first byte to its last.
     fn row_bytes(&self, place: &Place) -> u64 {
-        u64::from(self.rows.width) * place.dtype.size()
+        (u64::from(self.rows.width - 1) * u64::from(self.rows.stride) + 1) * place.dtype.size()
     }
 
     /// The packed bytes, and whether they came from the cache.
     async fn get(&self, files: &Files<'_>, shards: &[Shard]) -> Result<(Vec<u8>, bool)> {
-        let places: Vec<Place> = self.range.clone().map(|row| self.rows.place(row)).collect();
+        let places = self.places();
         let make = self.make(files, shards, &places);
         if files.is_local() && matches!(self.encoding(), Encoding::Float(_)) {
             return Ok((make.await?, false));
@@ -65,7 +79,13 @@ impl Chunk {
         let entry = format!("{format} {} {}", self.range.start, self.rows.label);
         // The stamp covers where each row comes from, so an entry cannot outlive a change of layout.
         let sources = places.iter().flat_map(|place| [shards[place.shard].stamp.value(), place.offset]);
-        files.cached(&entry, Stamp::default().with_numbers(sources.chain([self.rows.width.into()])), make).await
+        files
+            .cached(
+                &entry,
+                Stamp::default().with_numbers(sources.chain([self.rows.width.into(), self.rows.stride.into()])),
+                make,
+            )
+            .await
     }
 
     async fn make(&self, files: &Files<'_>, shards: &[Shard], places: &[Place]) -> Result<Vec<u8>> {
@@ -76,15 +96,26 @@ impl Chunk {
         let rows = places.iter().map(|place| {
             let ((_, start), bytes) =
                 &pieces[pieces.partition_point(|(key, _)| *key <= (place.shard, place.offset)) - 1];
-            (place.dtype, &bytes[(place.offset - start) as usize..][..self.row_bytes(place) as usize])
+            let (row, size) = (
+                &bytes[(place.offset - start) as usize..][..self.row_bytes(place) as usize],
+                place.dtype.size() as usize,
+            );
+            let row: Cow<'_, [u8]> = match self.rows.stride {
+                1 => row.into(),
+                stride => row.chunks(size).step_by(stride as usize).flatten().copied().collect(),
+            };
+            (place.dtype, row)
         });
         if let Target::Vector(_) = self.target {
             let mut values = Vec::new();
-            rows.for_each(|(dtype, row)| dtype.decode(row, &mut values));
+            rows.for_each(|(dtype, row)| dtype.decode(&row, &mut values));
+            if let Some(map) = self.rows.map {
+                values.iter_mut().for_each(|value| *value = map(*value));
+            }
             return Ok(bytemuck::cast_slice(&values).to_vec());
         }
         let mut packer = Packer::new(self.encoding(), self.rows.width as usize);
-        rows.for_each(|(dtype, row)| packer.push(dtype, row));
+        rows.for_each(|(dtype, row)| packer.push(dtype, &row));
         Ok(packer.finish())
     }
 
@@ -92,11 +123,13 @@ impl Chunk {
     fn ranges(&self, places: &[Place]) -> Vec<(usize, Range<u64>)> {
         let mut sorted = places.to_vec();
         sorted.sort_unstable_by_key(|place| (place.shard, place.offset));
+        // Between the rows of a view of columns lie the other columns, which are not worth a request for each row.
+        let bridged = if self.rows.whole_rows { 0 } else { CHUNK_BYTES };
         let mut ranges: Vec<(usize, Range<u64>)> = Vec::new();
         for place in sorted {
             let end = place.offset + self.row_bytes(&place);
             match ranges.last_mut() {
-                Some((shard, range)) if *shard == place.shard && place.offset <= range.end => {
+                Some((shard, range)) if *shard == place.shard && place.offset <= range.end + bridged => {
                     range.end = range.end.max(end)
                 }
                 _ => ranges.push((place.shard, place.offset..end)),
@@ -113,6 +146,18 @@ impl Chunk {
             }
         }
     }
+}
+
+/// Fills the weight buffers with random values.
+pub(crate) fn randomize(chunks: &[Chunk], gpu: &Gpu, memory: &Memory) -> Result<()> {
+    for chunk in chunks {
+        match chunk.target {
+            Target::Segment(segment, _) if chunk.range.start == segment.first_row => segment.randomize(gpu, memory)?,
+            Target::Vector(buffer) if chunk.range.start == 0 => memory.randomize(gpu, buffer)?,
+            _ => {}
+        }
+    }
+    Ok(())
 }
 
 /// Fills the weight buffers, and returns the last progress.

@@ -9,13 +9,34 @@ use crate::{ErrorCode, Result};
 #[derive(Clone, Copy)]
 pub(crate) struct BlockNames {
     pub attention_norm: &'static str,
-    pub qkv: [&'static str; 3],
+    pub qkv: Qkv,
     pub attention_output: &'static str,
     pub mlp_norm: &'static str,
     /// Present if the MLP is gated.
     pub gate: Option<&'static str>,
     pub up: &'static str,
     pub down: &'static str,
+    pub gains: OutputGains,
+}
+
+/// How a checkpoint stores the query, key and value projections.
+#[derive(Clone, Copy)]
+pub(crate) enum Qkv {
+    Separate([&'static str; 3]),
+    /// One after the other, in one tensor.
+    Stacked(&'static str),
+    /// In one tensor: for each kv head, its query heads, its key and its value.
+    Grouped(&'static str),
+}
+
+/// What multiplies the outputs of attention and of the MLP before they are added to the stream.
+#[derive(Clone, Copy)]
+pub(crate) enum OutputGains {
+    None,
+    /// A factor for each column.
+    Vectors([&'static str; 2]),
+    /// The hyperbolic tangent of one number.
+    Gates([&'static str; 2]),
 }
 
 /// What all layers of a stack have in common.
@@ -66,6 +87,19 @@ impl BlockSpec {
         Ok(self)
     }
 
+    /// The gain of attention (0) or of the MLP (1), if there is one.
+    pub fn gain(&self, builder: &mut Builder<'_>, prefix: &str, part: usize) -> Result<Option<BufferId>> {
+        Ok(match self.names.gains {
+            OutputGains::None => None,
+            OutputGains::Vectors(names) => {
+                Some(builder.vector(builder.rows(&format!("{prefix}{}", names[part]), self.width, 1)?))
+            }
+            OutputGains::Gates(names) => {
+                Some(builder.gate(&format!("{prefix}{}", names[part]), self.width, f32::tanh)?)
+            }
+        })
+    }
+
     pub fn norm(&self, builder: &mut Builder<'_>, name: &str) -> Result<Norm> {
         if self.layer_norm {
             builder.layer_norm(name, self.width, self.epsilon)
@@ -96,30 +130,27 @@ impl Scratch {
     }
 }
 
-pub(crate) struct Block {
-    spec: BlockSpec,
-    attention_norm: Norm,
-    qkv: Linear,
-    attention_output: Linear,
-    mlp_norm: Norm,
-    up: Linear,
-    down: Linear,
+/// Adds to the residual stream, through `gain` if there is one.
+pub(super) fn onto(stream: BufferId, gain: Option<BufferId>) -> Store<'static> {
+    gain.map_or(Store::Add(stream), |gain| Store::AddScaled(stream, gain))
 }
 
-impl Block {
-    /// `prefix` ends in a dot.
+/// The second half of a layer.
+pub(super) struct Mlp {
+    norm: Norm,
+    up: Linear,
+    down: Linear,
+    gain: Option<BufferId>,
+    activation: Activation,
+    gated: bool,
+}
+
+impl Mlp {
     pub fn load(builder: &mut Builder<'_>, spec: &BlockSpec, prefix: &str) -> Result<Self> {
-        let BlockSpec { names, width, mlp_width, heads, precision, .. } = *spec;
+        let BlockSpec { names, width, mlp_width, precision, activation, .. } = *spec;
         let name = |part: &str| format!("{prefix}{part}");
-        let [query, key, value] = names.qkv.map(name);
-        let qkv = [(&*query, heads.query_width()), (&*key, heads.kv_width()), (&*value, heads.kv_width())];
-        let rotary = |rows: Rows| if spec.rotary { rows.pair_rotary(heads.size) } else { rows };
         Ok(Self {
-            spec: *spec,
-            attention_norm: spec.norm(builder, &name(names.attention_norm))?,
-            qkv: builder.fused(qkv, width, precision, |[query, key, value]| rotary(query.then(key)).then(value))?,
-            attention_output: builder.linear(&name(names.attention_output), width, heads.query_width(), precision)?,
-            mlp_norm: spec.norm(builder, &name(names.mlp_norm))?,
+            norm: spec.norm(builder, &name(names.mlp_norm))?,
             up: match names.gate {
                 Some(gate) => {
                     let layers = [(&*name(gate), mlp_width), (&*name(names.up), mlp_width)];
@@ -128,24 +159,81 @@ impl Block {
                 None => builder.linear(&name(names.up), mlp_width, width, precision)?,
             },
             down: builder.linear(&name(names.down), width, mlp_width, precision)?,
+            gain: spec.gain(builder, prefix, 1)?,
+            activation,
+            gated: names.gate.is_some(),
+        })
+    }
+
+    pub fn record(&self, program: &mut Program, scratch: &Scratch) {
+        let store = if self.gated { Store::Gated } else { Store::Write };
+        program.norm_linear(scratch.stream, &self.norm, scratch.narrow, &self.up, store(self.activation, scratch.wide));
+        program.linear(scratch.wide, &self.down, onto(scratch.stream, self.gain));
+    }
+}
+
+pub(crate) struct Block {
+    spec: BlockSpec,
+    norm: Norm,
+    qkv: Linear,
+    output: Linear,
+    gain: Option<BufferId>,
+    mlp: Mlp,
+}
+
+impl Block {
+    /// More than any stack has. It bounds a synthetic checkpoint, which no tensor can contradict.
+    pub const MAX_LAYERS: u32 = 1024;
+
+    /// `prefix` ends in a dot.
+    pub fn load(builder: &mut Builder<'_>, spec: &BlockSpec, prefix: &str) -> Result<Self> {
+        let (names, name) = (spec.names, |part: &str| format!("{prefix}{part}"));
+        Ok(Self {
+            spec: *spec,
+            norm: spec.norm(builder, &name(names.attention_norm))?,
+            qkv: load_qkv(builder, spec, prefix)?,
+            output: builder.linear(
+                &name(names.attention_output),
+                spec.width,
+                spec.heads.query_width(),
+                spec.precision,
+            )?,
+            gain: spec.gain(builder, prefix, 0)?,
+            mlp: Mlp::load(builder, spec, prefix)?,
         })
     }
 
     pub fn record(&self, program: &mut Program, scratch: &Scratch, cache: KvCache, rotations: Option<BufferId>) {
-        let (Scratch { stream, narrow, wide, partials }, spec) = (*scratch, &self.spec);
-        let attention = Attention { heads: spec.heads, mask: spec.mask, queries: wide, cache };
-        program.norm_linear(
-            stream,
-            &self.attention_norm,
-            narrow,
-            &self.qkv,
-            Store::Qkv { attention: &attention, rotations },
-        );
+        let Scratch { stream, narrow, wide, partials } = *scratch;
+        let attention = Attention { heads: self.spec.heads, mask: self.spec.mask, queries: wide, cache };
+        program.norm_linear(stream, &self.norm, narrow, &self.qkv, Store::Qkv { attention: &attention, rotations });
         program.attend(&attention, partials, narrow);
-        program.linear(narrow, &self.attention_output, Store::Add(stream));
-
-        let store = if spec.names.gate.is_some() { Store::Gated } else { Store::Write };
-        program.norm_linear(stream, &self.mlp_norm, narrow, &self.up, store(spec.activation, wide));
-        program.linear(wide, &self.down, Store::Add(stream));
+        program.linear(narrow, &self.output, onto(stream, self.gain));
+        self.mlp.record(program, scratch);
     }
+}
+
+/// The queries' rows, then the keys', then the values'.
+fn load_qkv(builder: &mut Builder<'_>, spec: &BlockSpec, prefix: &str) -> Result<Linear> {
+    let BlockSpec { width, heads, precision, .. } = *spec;
+    let (queries, keys) = (heads.query_width(), heads.kv_width());
+    let join = |[query, key, value]: [Rows; 3]| {
+        let turned = query.then(key);
+        if spec.rotary { turned.pair_rotary(heads.size) } else { turned }.then(value)
+    };
+    let (name, groups) = match spec.names.qkv {
+        Qkv::Separate(names) => {
+            let [query, key, value] = names.map(|name| format!("{prefix}{name}"));
+            return builder.fused([(&query, queries), (&key, keys), (&value, keys)], width, precision, join);
+        }
+        Qkv::Stacked(name) => (name, 1),
+        Qkv::Grouped(name) => (name, heads.kv),
+    };
+    let total = queries + 2 * keys;
+    builder.fused([(&format!("{prefix}{name}"), total)], width, precision, |[all]| {
+        join([(0, queries), (queries, keys), (queries + keys, keys)].map(|(before, count)| {
+            let (stride, start, run) = (total / groups, before / groups, count / groups);
+            all.clone().select(count, move |row| row / run * stride + start + row % run)
+        }))
+    })
 }

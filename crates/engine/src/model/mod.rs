@@ -1,18 +1,27 @@
 //! The one decoder and the one vision transformer that every family is made of.
 
 mod block;
+#[cfg(all(test, not(target_arch = "wasm32")))]
+mod block_tests;
+mod cross;
 mod decoder;
+mod decoder_plan;
 mod rope;
 mod tower;
 mod vision;
 
-pub(crate) use block::{Block, BlockNames, BlockSpec, Scratch};
-pub(crate) use decoder::{Decoder, DecoderNames, DecoderPlan};
+pub(crate) use block::{Block, BlockNames, BlockSpec, OutputGains, Qkv, Scratch};
+pub(crate) use decoder::{Decoder, DecoderKind};
+pub(crate) use decoder_plan::DecoderPlan;
+pub(crate) use rope::{Rope, rotation};
 pub(crate) use tower::{Tower, TowerConfig};
 pub(crate) use vision::{Layout, PictureOptions, PixelConfig, Step, Vision};
+
+use crate::prompt::Style;
 
 /// What a family makes of a checkpoint.
 pub(crate) struct Model {
     pub decoder: Decoder,
     pub vision: Option<Box<dyn Vision>>,
+    pub style: Style,
 }

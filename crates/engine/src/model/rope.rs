@@ -18,51 +18,147 @@ struct Parameters {
     low_freq_factor: Option<f32>,
     high_freq_factor: Option<f32>,
     original_max_position_embeddings: Option<f32>,
+    mrope_section: Option<[u16; 3]>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Scaling {
+    None,
+    Linear,
+    /// Past the trained length, the base grows with the sequence.
+    Dynamic,
+    /// Waves that fit `trained` positions more than `high` times stay, those that fit less than `low` times
+    /// are slowed, and the rest blend.
+    Llama3 {
+        low: f32,
+        high: f32,
+        trained: f32,
+    },
 }
 
 pub(crate) struct Rope {
-    /// Radians a position, for each pair of dimensions.
-    frequencies: Vec<f32>,
+    head_size: u32,
+    theta: f32,
+    scaling: Scaling,
+    factor: f32,
+    trained: u32,
+    /// How many pairs turn with time, rows and columns, if positions have those three axes.
+    sections: Option<[u16; 3]>,
+}
+
+/// The cosine and sine of an angle. The host computes them because WGSL's `cos` is only accurate
+/// up to pi. The angle is an `f32`, as the reference's is.
+pub(crate) fn rotation(position: u32, frequency: f32) -> [f32; 2] {
+    let angle = position as f32 * frequency;
+    [angle.cos(), angle.sin()]
 }
 
 impl Rope {
-    /// `theta` is the base where the config gives none.
-    pub fn new(config: &Value, head_size: u32, theta: f32) -> Result<Self> {
+    /// `trained` is `max_position_embeddings`.
+    pub fn new(config: &Value, head_size: u32, trained: u32) -> Result<Self> {
         let given = [&config["rope_parameters"], &config["rope_scaling"]].into_iter().find(|value| !value.is_null());
         let parameters: Parameters = read_config("config.json", given.unwrap_or(&Value::Null))?;
-        let theta = parameters.rope_theta.or(config["rope_theta"].as_f64().map(|theta| theta as f32)).unwrap_or(theta);
-        let factor = parameters.factor.unwrap_or(1.0);
-        let plain = (0..head_size / 2).map(|pair| 1.0 / theta.powf((2 * pair) as f32 / head_size as f32));
-        let frequencies: Vec<f32> = match parameters.rope_type.as_deref().or(parameters.r#type.as_deref()) {
-            None | Some("default") => plain.collect(),
-            Some("linear") => plain.map(|frequency| frequency / factor).collect(),
-            Some("llama3") => {
-                let (low, high) =
-                    (parameters.low_freq_factor.unwrap_or(1.0), parameters.high_freq_factor.unwrap_or(4.0));
-                let trained = parameters.original_max_position_embeddings.unwrap_or(8192.0);
-                // Waves that fit the trained context often stay, those that hardly fit are slowed, and the rest blend.
-                let blend = |frequency: f32| ((trained * frequency / TAU - low) / (high - low)).clamp(0.0, 1.0);
-                plain
-                    .map(|frequency| (1.0 - blend(frequency)) * frequency / factor + blend(frequency) * frequency)
-                    .collect()
-            }
+        let scaling = match parameters.rope_type.as_deref().or(parameters.r#type.as_deref()) {
+            None | Some("default" | "mrope") => Scaling::None,
+            Some("linear") => Scaling::Linear,
+            Some("dynamic") => Scaling::Dynamic,
+            Some("llama3") => Scaling::Llama3 {
+                low: parameters.low_freq_factor.unwrap_or(1.0),
+                high: parameters.high_freq_factor.unwrap_or(4.0),
+                trained: parameters.original_max_position_embeddings.unwrap_or(8192.0),
+            },
             Some(other) => {
                 return Err(
                     ErrorCode::UnsupportedModel.with(format!("RoPE scaling of the type {other:?} is not supported"))
                 );
             }
         };
-        if !frequencies.iter().all(|frequency| frequency.is_finite()) {
-            return Err(Error::in_file("config.json", "has RoPE settings that give no finite frequencies"));
+        let theta =
+            parameters.rope_theta.or(config["rope_theta"].as_f64().map(|theta| theta as f32)).unwrap_or(10_000.0);
+        let (factor, sections) = (parameters.factor.unwrap_or(1.0), parameters.mrope_section);
+        let rope = Self { head_size, theta, scaling, factor, trained, sections };
+        let covers_head = sections.is_none_or(|pairs| 2 * pairs.map(u32::from).iter().sum::<u32>() == head_size);
+        if !covers_head || factor < 1.0 || !rope.frequencies(0).iter().all(|frequency| frequency.is_finite()) {
+            return Err(Error::in_file("config.json", "has RoPE settings that cannot be right"));
         }
-        Ok(Self { frequencies })
+        Ok(rope)
     }
 
-    /// The cosine and sine of each pair at each of the first `count` positions. The host computes
-    /// them because WGSL's `cos` is only accurate up to pi. The angle is an `f32`, as the reference's is.
-    pub fn table(&self, count: u32) -> Vec<[f32; 2]> {
-        let angles =
-            (0..count).flat_map(|position| self.frequencies.iter().map(move |frequency| position as f32 * frequency));
-        angles.map(|angle| [angle.cos(), angle.sin()]).collect()
+    /// The plain frequencies for `size` dimensions.
+    pub fn plain(theta: f32, size: u32) -> impl Iterator<Item = f32> {
+        (0..size / 2).map(move |pair| 1.0 / theta.powf((2 * pair) as f32 / size as f32))
+    }
+
+    /// The longest sequence that the checkpoint allows.
+    pub fn reach(&self) -> u32 {
+        let stretches = matches!(self.scaling, Scaling::Linear | Scaling::Dynamic);
+        if stretches { (self.trained as f32 * self.factor) as u32 } else { self.trained }
+    }
+
+    /// Whether the table depends on the prompt.
+    pub fn varies(&self) -> bool {
+        self.scaling == Scaling::Dynamic || self.sections.is_some()
+    }
+
+    /// Radians a position for each pair of dimensions, in a sequence of `length` tokens.
+    fn frequencies(&self, length: u32) -> Vec<f32> {
+        let (mut theta, size, factor) = (self.theta, self.head_size as f32, self.factor);
+        if self.scaling == Scaling::Dynamic && length > self.trained {
+            theta *= (factor * length as f32 / self.trained as f32 - (factor - 1.0)).powf(size / (size - 2.0));
+        }
+        let scale = |frequency: f32| match self.scaling {
+            Scaling::Linear => frequency / factor,
+            Scaling::Llama3 { low, high, trained } => {
+                let kept = ((trained * frequency / TAU - low) / (high - low)).clamp(0.0, 1.0);
+                (1.0 - kept) * frequency / factor + kept * frequency
+            }
+            _ => frequency,
+        };
+        Self::plain(theta, self.head_size).map(scale).collect()
+    }
+
+    /// The rotation of each pair in each of `slots` cache slots. `prompt` has the time, row and column of
+    /// the prompt's tokens; later ones count on from the greatest.
+    pub fn table(&self, prompt: &[[u32; 3]], slots: u32) -> Vec<[f32; 2]> {
+        let next = prompt.iter().flatten().max().map_or(0, |position| position + 1);
+        let positions = prompt.iter().copied().chain((next..).map(|position| [position; 3]));
+        let sections = self.sections.unwrap_or([u16::MAX, 0, 0]);
+        let axes: Vec<usize> =
+            (0..3).flat_map(|axis| vec![axis; sections[axis].into()]).take(self.head_size as usize).collect();
+        let (mut table, mut frequencies) = (Vec::new(), self.frequencies(prompt.len() as u32));
+        for (slot, position) in (0..slots).zip(positions) {
+            // The reference reads the prompt at once, and each later token in a sequence that ends with it.
+            if self.scaling == Scaling::Dynamic && slot >= self.trained.max(prompt.len() as u32) {
+                frequencies = self.frequencies(slot + 1);
+            }
+            table.extend(frequencies.iter().zip(&axes).map(|(&frequency, &axis)| rotation(position[axis], frequency)));
+        }
+        table
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_scaling_has_the_frequencies_of_transformers() {
+        let cases: Vec<Value> = serde_json::from_str(include_str!("../../../../tests/fixtures/rope.json")).unwrap();
+        assert_eq!(cases.len(), 5);
+        for case in cases {
+            let rope =
+                Rope::new(&case["config"], 64, case["config"]["max_position_embeddings"].as_u64().unwrap() as u32)
+                    .unwrap();
+            let expected = case["frequencies"].as_array().unwrap();
+            let actual = rope.frequencies(case["length"].as_u64().unwrap() as u32);
+            assert_eq!(actual.len(), expected.len());
+            for (actual, expected) in actual.iter().zip(expected) {
+                assert!(
+                    (f64::from(*actual) / expected.as_f64().unwrap() - 1.0).abs() < 2e-6,
+                    "{}: {actual} {expected}",
+                    case["config"]
+                );
+            }
+        }
     }
 }

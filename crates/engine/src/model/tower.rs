@@ -1,11 +1,11 @@
 //! The vision transformer.
 
-use ocellus_gpu::{BufferId, Heads, KvCache, Linear, Mask, Matrix, Program, Role, Store};
+use ocellus_gpu::{Activation, BufferId, Heads, KvCache, Mask, Patches, Program, Role, Store};
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Block, BlockNames, BlockSpec, Scratch};
-use crate::load::{Builder, Precision, read_config};
+use super::{Block, BlockNames, BlockSpec, Layout, OutputGains, Qkv, Scratch, Step};
+use crate::load::{Builder, Precision, overlay, read_config};
 use crate::{Error, Result};
 
 /// A `vision_config`.
@@ -25,20 +25,18 @@ impl TowerConfig {
     /// The names that CLIP and SigLIP share.
     pub const CLIP_NAMES: BlockNames = BlockNames {
         attention_norm: "layer_norm1",
-        qkv: ["self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj"],
+        qkv: Qkv::Separate(["self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj"]),
         attention_output: "self_attn.out_proj",
         mlp_norm: "layer_norm2",
         gate: None,
         up: "mlp.fc1",
         down: "mlp.fc2",
+        gains: OutputGains::None,
     };
 
     /// Reads `config`, with omitted keys taken from the family's `defaults`.
-    pub fn read(config: &Value, mut defaults: Value) -> Result<Self> {
-        for (key, value) in config.as_object().into_iter().flatten() {
-            defaults[key] = value.clone();
-        }
-        let config: Self = read_config("config.json", &defaults)?;
+    pub fn read(config: &Value, defaults: Value) -> Result<Self> {
+        let config: Self = read_config("config.json", &overlay(defaults, config.as_object()))?;
         let (image, patch) = (config.image_size, config.patch_size);
         if !(1..=256).contains(&patch) || !(patch..=patch * 255).contains(&image) {
             return Err(Error::in_file("config.json", format!("has patches of {patch} pixels on tiles of {image}")));
@@ -49,6 +47,17 @@ impl TowerConfig {
     /// Patches along a side of a tile.
     pub fn side(&self) -> u32 {
         self.image_size / self.patch_size
+    }
+
+    /// How many layers give entry `index` of the reference's hidden states. A negative one counts from the end.
+    pub fn layers_up_to(&self, index: i64) -> Option<u32> {
+        let layers = if index < 0 { index + i64::from(self.num_hidden_layers) + 1 } else { index };
+        u32::try_from(layers).ok().filter(|layers| *layers <= self.num_hidden_layers)
+    }
+
+    /// Values in a patch.
+    pub fn patch_width(&self) -> u32 {
+        3 * self.patch_size * self.patch_size
     }
 
     pub fn spec(&self, names: BlockNames) -> Result<BlockSpec> {
@@ -69,62 +78,151 @@ impl TowerConfig {
     }
 }
 
-/// The buffers of a tower, and the stages that a family assembles its programs from.
+/// A vision transformer under construction: its buffers, and the stages that a family adds to its programs.
 pub(crate) struct Tower {
     pub spec: BlockSpec,
     pub scratch: Scratch,
+    /// The most rows that it takes.
+    pub rows: u32,
     /// A row of pixels for each patch.
     pub patches: BufferId,
-    /// For each row, its entry of the position table.
-    pub position_ids: BufferId,
+    /// Present if queries and keys are rotated. See [`Store::Qkv`].
+    pub rotations: Option<BufferId>,
+    /// [`Step::Run`] counts in these. Stages are added to the last.
+    pub programs: Vec<Program>,
     /// Keys and values last only for one layer, so all layers share these.
     cache: KvCache,
     patch_width: u32,
 }
 
 impl Tower {
-    /// A tower for up to `rows` patches of `patch_size` pixels a side.
-    pub fn new(builder: &mut Builder<'_>, spec: BlockSpec, patch_size: u32, rows: u32) -> Self {
-        let (plan, patch_width) = (&mut builder.plan, 3 * patch_size * patch_size);
+    /// A tower for up to `rows` patches of `patch_width` values.
+    pub fn new(builder: &mut Builder<'_>, spec: BlockSpec, patch_width: u32, rows: u32) -> Self {
+        let plan = &mut builder.plan;
         Self {
             spec,
             scratch: Scratch::new(plan, &spec, rows),
+            rows,
             patches: plan.rows("patches", rows, patch_width),
-            position_ids: plan.rows("patch positions", rows, 1),
+            rotations: spec.rotary.then(|| plan.rows("patch rotary angles", rows, spec.heads.size)),
+            programs: vec![Program::for_rows(builder.tuning, plan.span())],
             cache: plan.kv_cache(Role::Scratch, spec.heads, rows),
             patch_width,
         }
     }
 
-    /// A program with a span of its own.
-    pub fn program(builder: &mut Builder<'_>) -> Program {
-        Program::for_rows(builder.tuning, builder.plan.span())
+    /// The program that stages are being added to.
+    pub fn program(&mut self) -> &mut Program {
+        let last = self.programs.len() - 1;
+        &mut self.programs[last]
     }
 
-    /// Sets the stream to each row's entry of `positions`, plus the convolution `name` of its patch.
-    pub fn embed(
-        &self,
-        builder: &mut Builder<'_>,
-        program: &mut Program,
-        positions: &Matrix,
-        name: &str,
-    ) -> Result<()> {
-        let convolution: Linear = builder.linear(name, self.spec.width, self.patch_width, Precision::Exact)?;
-        program.embed(positions, self.position_ids, self.scratch.stream);
-        program.linear(self.patches, &convolution, Store::Add(self.scratch.stream));
+    /// Starts another program, which may run over another number of rows.
+    pub fn next_program(&mut self, builder: &mut Builder<'_>) -> &mut Program {
+        self.programs.push_mut(Program::for_rows(builder.tuning, builder.plan.span()))
+    }
+
+    /// Sets the stream to the convolution `name` of each row of `patches`.
+    pub fn convolve(&mut self, builder: &mut Builder<'_>, name: &str) -> Result<()> {
+        let convolution = builder.linear(name, self.spec.width, self.patch_width, Precision::Exact)?;
+        let (patches, stream) = (self.patches, self.scratch.stream);
+        self.program().linear(patches, &convolution, Store::Write(Activation::Identity, stream));
         Ok(())
     }
 
-    /// Runs the first `count` layers under `prefix`.
-    pub fn layers(&self, builder: &mut Builder<'_>, program: &mut Program, prefix: &str, count: u32) -> Result<()> {
-        for layer in 0..count {
-            Block::load(builder, &self.spec, &format!("{prefix}{layer}."))?.record(
-                program,
-                &self.scratch,
-                self.cache,
-                None,
+    /// Replaces some rows by the class token `name`: those whose id, in the returned buffer, is 0.
+    pub fn class_token(&mut self, builder: &mut Builder<'_>, name: &str) -> Result<BufferId> {
+        let (token, ids, stream) = (
+            builder.table(name, 1, self.spec.width)?,
+            builder.plan.rows("class rows", self.rows, 1),
+            self.scratch.stream,
+        );
+        self.program().embed(&token, ids, stream);
+        Ok(ids)
+    }
+
+    /// Adds to each row an entry of the table `name`, by its id in the returned buffer.
+    pub fn add_table(
+        &mut self,
+        builder: &mut Builder<'_>,
+        name: &str,
+        entries: u32,
+        gain: Option<BufferId>,
+    ) -> Result<BufferId> {
+        let (table, stream) = (builder.table(name, entries, self.spec.width)?, self.scratch.stream);
+        let ids = builder.plan.rows("table ids", self.rows, 1);
+        self.program().add_embedding(&table, ids, gain, stream);
+        Ok(ids)
+    }
+
+    /// Normalizes the stream. The result is in `scratch.stream`, which is another buffer than before.
+    pub fn norm(&mut self, builder: &mut Builder<'_>, name: &str) -> Result<()> {
+        let (norm, width, Scratch { stream, narrow, .. }) =
+            (self.spec.norm(builder, name)?, self.spec.width, self.scratch);
+        self.program().norm(&norm, width, stream, narrow);
+        (self.scratch.stream, self.scratch.narrow) = (narrow, stream);
+        Ok(())
+    }
+
+    /// Runs these layers, whose names are `prefix` and their number.
+    pub fn layers(&mut self, builder: &mut Builder<'_>, prefix: &str, layers: std::ops::Range<u32>) -> Result<()> {
+        let (spec, scratch, cache, rotations) = (self.spec, self.scratch, self.cache, self.rotations);
+        for layer in layers.take(Block::MAX_LAYERS as usize) {
+            Block::load(builder, &spec, &format!("{prefix}{layer}."))?.record(
+                self.program(),
+                &scratch,
+                cache,
+                rotations,
             );
         }
         Ok(())
+    }
+
+    /// Passes rows of `input`, `widths[0]` wide, through two linear layers with `activation` between. Returns
+    /// the output, for up to `rows` rows. Adjacent rows of the stream may be read as one wide row.
+    pub fn project(
+        &mut self,
+        builder: &mut Builder<'_>,
+        (input, rows): (BufferId, u32),
+        names: [&str; 2],
+        widths: [u32; 3],
+        activation: Activation,
+    ) -> Result<BufferId> {
+        let first = builder.linear(names[0], widths[1], widths[0], Precision::High)?;
+        let second = builder.linear(names[1], widths[2], widths[1], Precision::High)?;
+        let (inside, output) = (
+            builder.plan.rows("the projector", rows, widths[1]),
+            builder.plan.rows("tile embeddings", rows, widths[2]),
+        );
+        self.program().linear(input, &first, Store::Write(activation, inside));
+        self.program().linear(inside, &second, Store::Write(Activation::Identity, output));
+        Ok(output)
+    }
+
+    /// Encodes one tile: its patches, then program 0 over `rows` rows, then program 1 over the `tokens` that it emits from `output`.
+    pub fn encode(
+        &self,
+        layout: &mut Layout,
+        (picture, origin): (usize, [u32; 2]),
+        patches: Patches,
+        [rows, tokens]: [u32; 2],
+        output: BufferId,
+    ) {
+        layout.steps.extend([
+            Step::Tile { picture, origin, patches, output: self.patches, first_row: 0 },
+            Step::Run { program: 0, rows, keys: rows },
+            Step::Run { program: 1, rows: tokens, keys: rows },
+            Step::Emit { buffer: output, rows: tokens },
+        ]);
+    }
+
+    /// Writes the ids for a class token after the patches, where it leaves them adjacent from row 0 on.
+    /// Attention does not mind the order; the position table has the class token's entry first.
+    pub fn class_token_last(layout: &mut Layout, patches: &Patches, class_rows: BufferId, positions: BufferId) {
+        let ids: Vec<u32> = patches.order().into_iter().map(|patch| patch + 1).chain([0]).collect();
+        for buffer in [class_rows, positions] {
+            let ids = ids.clone();
+            layout.write(buffer, move || ids.clone());
+        }
     }
 }

@@ -2,24 +2,17 @@
 //! before any pixel is decoded, and the runner knows no family.
 
 use ocellus_chat::Detail;
-use ocellus_gpu::{BufferId, Filter, Patches, Program, Size};
+use ocellus_gpu::{BufferId, Filter, Patches, Size, Window};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
+use super::Tower;
+use crate::load::overlay;
 use crate::{ErrorCode, Result};
 
 pub(crate) trait Vision {
-    /// The programs that [`Step::Run`] counts in.
-    fn programs(&self) -> &[Program];
-
-    /// What the chat template writes for a picture.
-    fn placeholder(&self) -> &str;
-
-    /// The token whose embeddings a picture's rows replace.
-    fn slot_token(&self) -> &str {
-        self.placeholder()
-    }
+    fn tower(&self) -> &Tower;
 
     fn layout(&self, size: Size, options: &PictureOptions<'_>) -> Result<Layout>;
 }
@@ -27,6 +20,8 @@ pub(crate) trait Vision {
 /// What decides a picture's layout, besides its size.
 pub(crate) struct PictureOptions<'a> {
     pub detail: Detail,
+    /// Its place among the chat's pictures, from 0.
+    pub index: usize,
     pub preprocessor: &'a Value,
     /// The request's `mm_processor_kwargs`.
     pub overrides: Option<&'a Map<String, Value>>,
@@ -34,13 +29,9 @@ pub(crate) struct PictureOptions<'a> {
 
 impl PictureOptions<'_> {
     /// The preprocessor config with the overrides, and with omitted keys from `defaults`.
-    pub fn read<T: DeserializeOwned>(&self, mut defaults: Value) -> Result<T> {
-        for (key, value) in self.preprocessor.as_object().into_iter().chain(self.overrides).flatten() {
-            if !value.is_null() {
-                defaults[key] = value.clone();
-            }
-        }
-        serde_path_to_error::deserialize(defaults).map_err(|error| self.fault(error))
+    pub fn read<T: DeserializeOwned>(&self, defaults: Value) -> Result<T> {
+        let config = overlay(defaults, self.preprocessor.as_object().into_iter().chain(self.overrides));
+        serde_path_to_error::deserialize(config).map_err(|error| self.fault(error))
     }
 
     /// Blames the request if it overrides anything, else the checkpoint.
@@ -61,11 +52,14 @@ pub(crate) struct PixelConfig {
     do_rescale: Option<bool>,
     rescale_factor: Option<f64>,
     do_normalize: Option<bool>,
-    image_mean: [f64; 3],
-    image_std: [f64; 3],
+    pub image_mean: [f64; 3],
+    pub image_std: [f64; 3],
 }
 
 impl PixelConfig {
+    pub const CLIP_MEAN: [f64; 3] = [0.48145466, 0.4578275, 0.40821073];
+    pub const CLIP_STD: [f64; 3] = [0.26862954, 0.26130258, 0.27577711];
+
     pub fn filter(&self, options: &PictureOptions<'_>) -> Result<Filter> {
         match self.resample {
             1 => Ok(Filter::Lanczos),
@@ -82,7 +76,7 @@ impl PixelConfig {
         let (mean, spread) =
             if self.do_normalize == Some(false) { ([0.0; 3], [1.0; 3]) } else { (self.image_mean, self.image_std) };
         let offset = std::array::from_fn(|channel| (-mean[channel] / spread[channel]) as f32);
-        Patches { grid, side, merge, scale: spread.map(|spread| (factor / spread) as f32), offset }
+        Patches { grid, side, merge, frames: 1, scale: spread.map(|spread| (factor / spread) as f32), offset }
     }
 }
 
@@ -91,15 +85,18 @@ pub(crate) struct Layout {
     pub steps: Vec<Step>,
     /// What takes the place of the placeholder in the prompt.
     pub text: String,
+    /// The shape of its tokens, where they have rotary positions in two dimensions.
+    pub grid: Option<Size>,
     /// The size of the source and of each resized picture.
     sizes: Vec<Size>,
 }
 
 pub(crate) enum Step {
-    /// Makes the next picture from an earlier one. The source is picture 0.
+    /// Makes the next picture from a window of an earlier one at `size`. The source is picture 0.
     Resize {
         picture: usize,
         size: Size,
+        window: Window,
         filter: Filter,
     },
     /// Cuts one tile into patches.
@@ -108,14 +105,22 @@ pub(crate) enum Step {
         origin: [u32; 2],
         patches: Patches,
         output: BufferId,
+        first_row: u32,
     },
+    /// The words are made only when the step runs, since they can take megabytes.
     Write {
         buffer: BufferId,
-        words: Vec<u32>,
+        words: Box<dyn Fn() -> Vec<u32>>,
+    },
+    /// Zeroes a range of `f32` values.
+    Clear {
+        buffer: BufferId,
+        values: std::ops::Range<u64>,
     },
     Run {
         program: usize,
         rows: u32,
+        keys: u32,
     },
     /// Appends rows of the decoder's width to the picture's embeddings.
     Emit {
@@ -126,21 +131,36 @@ pub(crate) enum Step {
 
 impl Layout {
     pub fn new(source: Size) -> Self {
-        Self { steps: Vec::new(), text: String::new(), sizes: vec![source] }
+        Self { steps: Vec::new(), text: String::new(), grid: None, sizes: vec![source] }
     }
 
     /// The picture that `picture` gives at `size`.
     pub fn resize(&mut self, picture: usize, size: Size, filter: Filter) -> usize {
         if self.sizes[picture] == size {
-            return picture;
+            picture
+        } else {
+            self.resize_and_crop(picture, size, Window::whole(size), filter)
         }
-        self.steps.push(Step::Resize { picture, size, filter });
-        self.sizes.push(size);
+    }
+
+    pub fn resize_and_crop(&mut self, picture: usize, size: Size, window: Window, filter: Filter) -> usize {
+        self.steps.push(Step::Resize { picture, size, window, filter });
+        self.sizes.push(window.size);
         self.sizes.len() - 1
+    }
+
+    pub fn write(&mut self, buffer: BufferId, words: impl Fn() -> Vec<u32> + 'static) {
+        self.steps.push(Step::Write { buffer, words: Box::new(words) });
     }
 
     /// How many rows of embeddings the picture gives.
     pub fn rows(&self) -> u32 {
         self.steps.iter().map(|step| if let Step::Emit { rows, .. } = step { *rows } else { 0 }).sum()
+    }
+
+    /// The top left pixels of a grid of tiles, row by row.
+    pub fn origins(grid: Size, tile: Size) -> impl Iterator<Item = [u32; 2]> {
+        (0..grid.height)
+            .flat_map(move |row| (0..grid.width).map(move |column| [column * tile.width, row * tile.height]))
     }
 }

@@ -6,7 +6,7 @@ use image::metadata::Orientation;
 use image::{DynamicImage, ImageDecoder, ImageError, ImageFormat, ImageReader, RgbImage};
 use ocellus_gpu::Size;
 
-const FORMATS: &str = "JPEG, PNG, WebP, GIF or BMP";
+const FORMATS: &str = "JPEG, PNG, WebP, GIF, BMP or TIFF";
 
 fn open(bytes: &[u8]) -> Result<(impl ImageDecoder, Orientation), String> {
     let format =

@@ -6,7 +6,7 @@ mod decode;
 use std::borrow::Cow;
 
 use ocellus_chat::{Image, ImageSource};
-use ocellus_gpu::Size;
+use ocellus_gpu::{Picture, Size};
 
 use crate::options::show_size;
 use crate::{Error, ErrorCode, Limits, Result};
@@ -42,6 +42,9 @@ impl<'a> PictureFile<'a> {
             return too_large(format!(
                 "it has {width}x{height} pixels, and the limit is {limit} pixels; scale it down"
             ));
+        }
+        if size.width.max(size.height) > Picture::LONGEST_SIDE {
+            return too_large(format!("a side has more than {} pixels; scale it down", Picture::LONGEST_SIDE));
         }
         Ok(Self { bytes, number, size })
     }

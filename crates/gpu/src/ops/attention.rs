@@ -49,6 +49,22 @@ pub enum Mask {
     Causal,
     /// Those up to the end of the span.
     Bidirectional,
+    /// The first [`keys`](crate::Span::keys), which come from other rows than the queries.
+    Cross,
+    /// The rows from [`keys`](crate::Span::keys) on are padding and see only the rows before. Those see all.
+    Padded,
+}
+
+impl Mask {
+    /// Its function in `shaders/attention/masks.wgsl`.
+    fn function(self) -> &'static str {
+        match self {
+            Self::Causal => "causal",
+            Self::Bidirectional => "bidirectional",
+            Self::Cross => "cross_attention",
+            Self::Padded => "padded",
+        }
+    }
 }
 
 /// The inputs of one attention layer.
@@ -118,7 +134,7 @@ impl Program {
         let variant = attention
             .shape(Variant::of("attention/flash"))
             .flag("STAGED", staged)
-            .flag("CAUSAL", attention.mask == Mask::Causal)
+            .word("MASK", attention.mask.function())
             .number("LANES", lanes)
             .number("LANE_OCTETS", lane_octets)
             .number("ROW_THREADS", row_threads)
@@ -130,18 +146,24 @@ impl Program {
 
     fn split_attention(&mut self, attention: &Attention, partials: BufferId, output: BufferId) {
         let Tuning { split_keys: keys, max_splits: most, .. } = self.tuning;
-        let heads = attention.heads;
-        let splitting =
-            |kernel| attention.shape(Variant::of(kernel)).number("SPLIT_KEYS", keys).number("MAX_SPLITS", most);
+        let Attention { heads, mask, .. } = *attention;
+        let splitting = |kernel| {
+            attention
+                .shape(Variant::of(kernel))
+                .word("MASK", attention.mask.function())
+                .number("SPLIT_KEYS", keys)
+                .number("MAX_SPLITS", most)
+        };
         let group_heads = largest_divisor(heads.query / heads.kv, MAX_GROUP_HEADS);
         let variant = splitting("attention/decode")
             .number("GROUP_HEADS", group_heads)
             .number("STRIPES", (self.tuning.decode_threads / (heads.size / 8)).max(1))
             .number("TILE", self.tuning.decode_tile);
-        let dispatch = self.dispatch(variant, [Count::Fixed(heads.query / group_heads), Count::Splits { keys, most }]);
+        let dispatch =
+            self.dispatch(variant, [Count::Fixed(heads.query / group_heads), Count::Splits { keys, most, mask }]);
         dispatch.bind("partials", partials).bind("output", output).bindings.extend(attention.bindings());
 
-        let grid = [Count::Fixed(heads.query), Count::IfKeysExceed(keys)];
+        let grid = [Count::Fixed(heads.query), Count::IfSplit { keys, mask }];
         self.dispatch(splitting("attention/merge"), grid).bind("partials", partials).bind("output", output);
     }
 }

@@ -3,7 +3,7 @@
 use ocellus_shaders::Variant;
 
 use crate::program::{Binding, Count};
-use crate::{Attention, BufferId, Matrix, Norm, Program, Segment};
+use crate::{Attention, BufferId, Heads, KvCache, Matrix, Norm, Program, Segment};
 
 /// A weight matrix and its bias.
 #[derive(Clone, Debug)]
@@ -48,6 +48,8 @@ pub enum Store<'a> {
     Write(Activation, BufferId),
     /// They are added to the residual stream.
     Add(BufferId),
+    /// They are multiplied by the second buffer's `f32` for each column, and added to the first.
+    AddScaled(BufferId, BufferId),
     /// They alternate gate and up; `activation(gate) * up` is written.
     Gated(Activation, BufferId),
     /// They are the queries, keys and values of an attention, and the last two go to its cache.
@@ -58,6 +60,10 @@ pub enum Store<'a> {
         /// queries and keys. Every kind of rotary embedding is a matter of this table.
         rotations: Option<BufferId>,
     },
+    /// They are keys, and go to the cache.
+    Keys(Heads, KvCache),
+    /// They are values, and go to the cache.
+    Values(Heads, KvCache),
 }
 
 impl Store<'_> {
@@ -65,6 +71,17 @@ impl Store<'_> {
         let (file, activation, output) = match self {
             Self::Write(activation, output) => ("store", activation, output),
             Self::Add(output) => ("store", Activation::Identity, output),
+            Self::AddScaled(output, gain) => {
+                bindings.push(("output_gain", gain));
+                ("store", Activation::Identity, output)
+            }
+            Self::Keys(heads, cache) | Self::Values(heads, cache) => {
+                bindings.push(("output", if matches!(self, Self::Keys(..)) { cache.keys } else { cache.values }));
+                return variant
+                    .word("STORE", "store_cache")
+                    .number("HEAD_SIZE", heads.size)
+                    .number("CAPACITY", cache.capacity);
+            }
             Self::Gated(activation, output) => ("store_gated", activation, output),
             Self::Qkv { attention, rotations } => {
                 bindings.extend(attention.bindings());
@@ -73,7 +90,8 @@ impl Store<'_> {
             }
         };
         bindings.push(("output", output));
-        let accumulate = matches!(self, Self::Add(_));
+        let variant = variant.flag("SCALED_OUTPUT", matches!(self, Self::AddScaled(..)));
+        let accumulate = matches!(self, Self::Add(_) | Self::AddScaled(..));
         variant.word("STORE", file).word("ACTIVATION", activation.function()).flag("ACCUMULATE", accumulate)
     }
 }

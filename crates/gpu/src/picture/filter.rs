@@ -2,6 +2,7 @@
 //! after rounding.
 
 use std::f64::consts::PI;
+use std::ops::Range;
 
 /// A resampling filter.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -44,16 +45,16 @@ impl Filter {
         }
     }
 
-    /// The weights that turn a line of `from` pixels into one of `to`.
-    pub(super) fn weights(self, from: u32, to: u32) -> Weights {
+    /// The weights that turn a line of `from` pixels into one of `to`, for the positions in `kept`.
+    pub(super) fn weights(self, from: u32, to: u32, kept: Range<u32>) -> Weights {
         let step = f64::from(from) / f64::from(to);
         // When shrinking, the filter widens so that every source pixel counts.
         let stretch = step.max(1.0);
         let (reach, squeeze) = (self.radius() * stretch, 1.0 / stretch);
         let stride = 2 + 2 * reach.ceil() as usize + 1;
 
-        let mut entries = vec![0; stride * to as usize];
-        for (entry, position) in entries.chunks_mut(stride).zip(0..to) {
+        let mut entries = vec![0; stride * kept.len()];
+        for (entry, position) in entries.chunks_mut(stride).zip(kept) {
             let centre = (f64::from(position) + 0.5) * step;
             let sources = (centre - reach + 0.5) as u32..((centre + reach + 0.5) as u32).min(from);
             let taps: Vec<f64> =

@@ -31,29 +31,51 @@ impl Size {
     }
 }
 
-/// An 8-bit RGB picture: rows of words with red in the lowest byte. The highest byte is ignored.
+/// A rectangle of a picture.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Window {
+    /// Its top left pixel, as x and y.
+    pub origin: [u32; 2],
+    /// Its size.
+    pub size: Size,
+}
+
+impl Window {
+    /// All of a picture of this size.
+    pub fn whole(size: Size) -> Self {
+        Self { origin: [0, 0], size }
+    }
+}
+
+/// An 8-bit RGB picture.
 #[derive(Debug)]
 pub struct Picture {
     size: Size,
-    pixels: Buffer,
+    pixels: Pixels,
 }
 
-impl Picture {
-    /// Uploads rows of RGB bytes.
-    pub fn upload(gpu: &Gpu, size: Size, rgb: &[u8]) -> Result<Self> {
-        let picture = Self::blank(gpu, size)?;
-        // Widened a piece at a time, so that the host never holds a second copy of a large picture.
-        const PIECE: usize = 1 << 18;
-        for (piece, offset) in rgb.as_chunks::<3>().0.chunks(PIECE).zip((0..).step_by(4 * PIECE)) {
-            let words: Vec<[u8; 4]> = piece.iter().map(|&[red, green, blue]| [red, green, blue, 0]).collect();
-            gpu.write(&picture.pixels, offset, &words);
-        }
-        Ok(picture)
-    }
+#[derive(Debug)]
+enum Pixels {
+    /// Rows of words with red in the lowest byte. The highest byte is ignored.
+    Device(Buffer),
+    /// Rows of RGB bytes of a large picture, which reach the GPU in strips when it is resized.
+    Host(Vec<u8>),
+}
 
-    fn blank(gpu: &Gpu, size: Size) -> Result<Self> {
-        let label = format!("a picture of {}x{} pixels", size.width, size.height);
-        Ok(Self { size, pixels: gpu.buffer(&label, 4 * size.area())? })
+/// The most pixels that are uploaded whole: half of WebGPU's default binding limit.
+const WHOLE_PIXELS: u64 = 16 << 20;
+
+impl Picture {
+    /// The longest side that a picture may have. A filter then stays within the 65,535 loop iterations
+    /// that Mesa's software adapter allows a thread, unless it shrinks the side to a few pixels.
+    pub const LONGEST_SIDE: u32 = 100_000;
+
+    /// Takes rows of RGB bytes.
+    pub fn upload(gpu: &Gpu, size: Size, rgb: Vec<u8>) -> Result<Self> {
+        if size.area() > WHOLE_PIXELS {
+            return Ok(Self { size, pixels: Pixels::Host(rgb) });
+        }
+        Ok(Self { size, pixels: Pixels::Device(send(gpu, &rgb, size.width, Window::whole(size))?) })
     }
 
     /// Its size.
@@ -63,9 +85,35 @@ impl Picture {
 
     /// Reads it back as rows of RGB bytes.
     pub async fn download(&self, gpu: &Gpu) -> Result<Vec<u8>> {
-        let words: Vec<[u8; 4]> = gpu.download(&self.pixels).await?;
+        let words: Vec<[u8; 4]> = match &self.pixels {
+            Pixels::Device(buffer) => gpu.download(buffer).await?,
+            Pixels::Host(rgb) => return Ok(rgb.clone()),
+        };
         Ok(words.iter().take(self.size.area() as usize).flat_map(|&[red, green, blue, _]| [red, green, blue]).collect())
     }
+}
+
+fn allocate(gpu: &Gpu, size: Size) -> Result<Buffer> {
+    gpu.buffer(&format!("a picture of {}x{} pixels", size.width, size.height), size.area().saturating_mul(4))
+}
+
+/// Uploads a window of rows of `width` RGB pixels, widening a piece at a time so that the host holds no second copy.
+fn send(gpu: &Gpu, rgb: &[u8], width: u32, Window { origin: [left, top], size }: Window) -> Result<Buffer> {
+    const PIECE_PIXELS: usize = 1 << 18;
+    let (buffer, mut piece, mut offset) = (allocate(gpu, size)?, Vec::new(), 0);
+    let mut rows =
+        rgb.as_chunks::<3>().0.chunks(width as usize).skip(top as usize).take(size.height as usize).peekable();
+    while let Some(row) = rows.next() {
+        piece.extend(
+            row[left as usize..][..size.width as usize].iter().map(|&[red, green, blue]| [red, green, blue, 0]),
+        );
+        if piece.len() >= PIECE_PIXELS || rows.peek().is_none() {
+            gpu.write(&buffer, offset, &piece);
+            offset += 4 * piece.len() as u64;
+            piece.clear();
+        }
+    }
+    Ok(buffer)
 }
 
 /// Threads along each side of a workgroup.

@@ -8,7 +8,8 @@ use crate::case::{Case, dot, widen};
 /// Runs one attention. Cache slots past the span hold NaN.
 async fn check(gpu: &Gpu, tuning: Tuning, heads: Heads, mask: Mask, span: Span, capacity: u32) {
     let mut case = Case::new(tuning, span.rows == 1, u64::from(heads.size + span.position));
-    let (size, length) = (heads.size as usize, (span.position + span.rows) as usize);
+    let length = if mask == Mask::Cross { span.keys } else { span.position + span.rows };
+    let (size, length) = (heads.size as usize, length as usize);
     // Large enough for sharp peaks, so that the running maximum keeps changing.
     let queries: Vec<f32> = case.values(span.rows * heads.query_width()).iter().map(|x| 8.0 * x).collect();
     let [keys, values] = [(); 2].map(|()| {
@@ -20,7 +21,11 @@ async fn check(gpu: &Gpu, tuning: Tuning, heads: Heads, mask: Mask, span: Span, 
     let mut expected = Vec::new();
     for (index, query) in (0..).zip(queries.chunks(size)) {
         let (row, kv_head) = (index / heads.query, index % heads.query / (heads.query / heads.kv));
-        let visible = if mask == Mask::Causal { (span.position + row + 1) as usize } else { length };
+        let visible = match mask {
+            Mask::Causal => (span.position + row + 1) as usize,
+            Mask::Padded if row >= span.keys => span.keys as usize,
+            _ => length,
+        };
         let (start, query) = ((kv_head * capacity) as usize * size, widen(query));
         let weights: Vec<f64> = keys[start..]
             .chunks(size)
@@ -46,7 +51,7 @@ async fn check_flash(gpu: &Gpu, mask: Mask, shapes: &[(u32, u32, u32)]) {
         for &(query, kv, size) in shapes {
             for (rows, position) in [(2, 0), (64, 0), (random.u32(65..140), 0), (random.u32(3..70), random.u32(1..70))]
             {
-                check(gpu, tuning, Heads { query, kv, size }, mask, Span { rows, position }, 141).await;
+                check(gpu, tuning, Heads { query, kv, size }, mask, Span::new(rows, position), 141).await;
             }
         }
     }
@@ -65,8 +70,20 @@ gpu_test! { fn decode_attention_matches_with_one_split_and_with_many(gpu) {
     for tuning in Tuning::ALL {
         for (query, kv, size) in [(9, 3, 64), (2, 2, 72), (7, 1, 80), (2, 1, 128), (12, 1, 8)] {
             for position in [0, random.u32(1..127), 127, 128, 512, random.u32(513..2000), random.u32(4100..4500)] {
-                check(gpu, tuning, Heads { query, kv, size }, Mask::Causal, Span { rows: 1, position }, 4501).await;
+                check(gpu, tuning, Heads { query, kv, size }, Mask::Causal, Span::new(1, position), 4501).await;
             }
+        }
+    }
+}}
+
+gpu_test! { fn cross_and_padded_attention_match(gpu) {
+    let heads = Heads { query: 4, kv: 2, size: 16 };
+    for tuning in Tuning::ALL {
+        for (rows, keys) in [(1, 3), (1, 700), (2, 1), (67, 13), (90, 333)] {
+            check(gpu, tuning, heads, Mask::Cross, Span { rows, position: 900, keys }, 701).await;
+        }
+        for (rows, keys) in [(70, 1), (70, 65), (133, 20), (64, 64)] {
+            check(gpu, tuning, heads, Mask::Padded, Span { rows, position: 0, keys }, 701).await;
         }
     }
 }}

@@ -136,6 +136,21 @@ impl Outcome<'_> {
     }
 }
 
+/// Checks keys or values, given by row, in a cache whose other slots must be untouched.
+pub async fn expect_cached(outcome: &Outcome<'_>, buffer: BufferId, size: usize, slots: [u32; 2], rows: &[Vec<f64>]) {
+    let [position, capacity] = slots.map(|slots| slots as usize);
+    let mut expected = vec![f16::from_bits(SENTINEL as u16).to_f64(); capacity * rows[0].len()];
+    for (slot, row) in (position..).zip(rows) {
+        for (head, values) in row.chunks(size).enumerate() {
+            expected[(head * capacity + slot) * size..][..size].copy_from_slice(values);
+        }
+    }
+    let bits: Vec<u16> = outcome.read(buffer, expected.len()).await;
+    let actual: Vec<f32> = bits.into_iter().map(|bits| f16::from_bits(bits).to_f32()).collect();
+    // Half a unit in f16's last place: rounding towards zero would fail.
+    assert_close(&actual, &expected, 0.5 / 1024.0, "the cache");
+}
+
 pub fn assert_close(actual: &[f32], expected: &[f64], tolerance: f64, what: &str) {
     assert_eq!(actual.len(), expected.len());
     for (index, (&actual, &expected)) in actual.iter().zip(expected).enumerate() {

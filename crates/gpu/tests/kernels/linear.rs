@@ -1,9 +1,8 @@
 //! Mat-vec and matmul, in every weight format and with every way to store the result.
 
-use half::f16;
 use ocellus_gpu::*;
 
-use crate::case::{Case, SENTINEL, assert_close, dot, normalize, widen};
+use crate::case::{Case, dot, expect_cached, normalize, widen};
 
 const ACTIVATIONS: [Activation; 5] =
     [Activation::Identity, Activation::Silu, Activation::Gelu, Activation::GeluTanh, Activation::QuickGelu];
@@ -70,7 +69,7 @@ impl Layer {
             Some((norm, scratch)) => case.program.norm_linear(self.input, norm, *scratch, &self.linear, store),
             None => case.program.linear(self.input, &self.linear, store),
         }
-        case.run(gpu, Span { rows: self.rows, position }).await
+        case.run(gpu, Span::new(self.rows, position)).await
     }
 }
 
@@ -102,8 +101,12 @@ gpu_test! { fn residual_sums_match(gpu) {
         let layer = Layer::new(&mut case, setup, outputs);
         let before = case.values(layer.rows * outputs);
         let output = case.output(&before);
-        let expected: Vec<f64> = layer.products.concat().iter().zip(widen(&before)).map(|(a, b)| a + b).collect();
-        layer.run(gpu, case, Store::Add(output), 0).await.expect(output, &expected, &setup.describe()).await;
+        let gain = (setup.turn % 2 == 1).then(|| case.values(outputs));
+        let factors = gain.as_deref().map_or(vec![1.0], widen).into_iter().cycle();
+        let terms = layer.products.concat().into_iter().zip(factors).map(|(product, factor)| product * factor);
+        let expected: Vec<f64> = terms.zip(widen(&before)).map(|(a, b)| a + b).collect();
+        let store = gain.map_or(Store::Add(output), |gain| Store::AddScaled(output, case.input(&gain)));
+        layer.run(gpu, case, store, 0).await.expect(output, &expected, &setup.describe()).await;
     }
 }}
 
@@ -131,9 +134,7 @@ gpu_test! { fn queries_are_rotated_and_keys_and_values_reach_their_slots(gpu) {
         let table: Vec<f32> = angles.iter().flat_map(|angle| [(3.0 * angle).cos(), (3.0 * angle).sin()]).collect();
         let rotations = (setup.turn != 2).then(|| case.input(&table));
 
-        let untouched = f16::from_bits(SENTINEL as u16).to_f64();
-        let mut queries = Vec::new();
-        let mut cached = [(); 2].map(|()| vec![untouched; (capacity * heads.kv_width()) as usize]);
+        let (mut queries, mut cached) = (Vec::new(), [Vec::new(), Vec::new()]);
         for (slot, mut row) in (position as usize..).zip(layer.products.clone()) {
             let turned = if rotations.is_some() { query_width + heads.kv_width() as usize } else { 0 };
             for (pair, turn) in row[..turned].chunks_mut(2).zip(table[slot * size..][..size].chunks(2).cycle()) {
@@ -141,9 +142,8 @@ gpu_test! { fn queries_are_rotated_and_keys_and_values_reach_their_slots(gpu) {
                 (pair[0], pair[1]) = (pair[0] * cos - pair[1] * sin, pair[1] * cos + pair[0] * sin);
             }
             queries.extend(&row[..query_width]);
-            for (head, values) in row[query_width..].chunks(size).enumerate() {
-                let start = (head % kv as usize * capacity as usize + slot) * size;
-                cached[head / kv as usize][start..start + size].copy_from_slice(values);
+            for (rows, part) in cached.iter_mut().zip(row[query_width..].chunks(heads.kv_width() as usize)) {
+                rows.push(part.to_vec());
             }
         }
 
@@ -153,11 +153,19 @@ gpu_test! { fn queries_are_rotated_and_keys_and_values_reach_their_slots(gpu) {
         let outcome = layer.run(gpu, case, Store::Qkv { attention: &attention, rotations }, position).await;
         outcome.expect(attention.queries, &queries, &setup.describe()).await;
         for (buffer, expected) in [keys, values].into_iter().zip(&cached) {
-            let bits: Vec<u16> = outcome.read(buffer, expected.len()).await;
-            let actual: Vec<f32> = bits.into_iter().map(|bits| f16::from_bits(bits).to_f32()).collect();
-            // Half a unit in f16's last place: rounding towards zero would fail.
-            assert_close(&actual, expected, 0.5 / 1024.0, &setup.describe());
+            expect_cached(&outcome, buffer, size, [position, capacity], expected).await;
         }
+    }
+}}
+
+gpu_test! { fn keys_or_values_alone_reach_their_slots(gpu) {
+    for setup in setups().filter(|setup| !setup.one_row && setup.turn < 3) {
+        let (mut case, heads) = (setup.case(7), Heads { query: 3, kv: 3, size: 24 });
+        let layer = Layer::new(&mut case, setup, heads.kv_width());
+        let [keys, values] = [(); 2].map(|()| case.blank(160 * heads.kv_width() / 2));
+        let cache = KvCache { keys, values, capacity: 160 };
+        let (store, buffer) = if setup.turn == 1 { (Store::Keys(heads, cache), keys) } else { (Store::Values(heads, cache), values) };
+        expect_cached(&layer.run(gpu, case, store, 5).await, buffer, 24, [5, 160], &layer.products).await;
     }
 }}
 
@@ -182,6 +190,6 @@ gpu_test! { fn activations_stay_right_for_large_values(gpu) {
         let (input, output) = (case.input(&[0f32; 4]), case.blank(12));
         case.program.linear(input, &linear, Store::Write(activation, output));
         let expected = values.map(|x| activate(activation, x.into()));
-        case.run(gpu, Span { rows: 1, position: 0 }).await.expect(output, &expected, &format!("{activation:?}")).await;
+        case.run(gpu, Span::new(1, 0)).await.expect(output, &expected, &format!("{activation:?}")).await;
     }
 }}

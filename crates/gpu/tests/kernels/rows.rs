@@ -1,8 +1,8 @@
-//! The kernels that treat each row by itself: norm and embedding.
+//! The kernels that treat each row by itself: norm, embedding, addition and noise.
 
 use ocellus_gpu::*;
 
-use crate::case::{Case, SENTINEL, normalize, widen};
+use crate::case::{Case, SENTINEL, expect_cached, normalize, widen};
 
 gpu_test! { fn norms_match(gpu) {
     for tuning in Tuning::ALL {
@@ -17,7 +17,7 @@ gpu_test! { fn norms_match(gpu) {
             let norm = Norm { gain: case.input(&gain), bias: bias.map(|bias| case.input(&bias)), epsilon: 0.01 };
             let (input, output) = (case.input(&values), case.blank(rows * width));
             case.program.norm(&norm, width, input, output);
-            case.run(gpu, Span { rows, position: 0 }).await.expect(output, &expected, tuning.name).await;
+            case.run(gpu, Span::new(rows, 0)).await.expect(output, &expected, tuning.name).await;
         }
     }
 }}
@@ -36,8 +36,60 @@ gpu_test! { fn embedding_copies_rows_from_every_segment_and_skips_other_ids(gpu)
 
             let (input, output) = (case.input(&ids), case.blank(expected.len() as u32));
             case.program.embed(&table, input, output);
-            let span = Span { rows: ids.len() as u32, position: 0 };
+            let span = Span::new(ids.len() as u32, 0);
             case.run(gpu, span).await.expect(output, &expected, &format!("{} {format:?}", tuning.name)).await;
         }
+    }
+}}
+
+gpu_test! { fn heads_are_normalized_one_by_one(gpu) {
+    for tuning in Tuning::ALL {
+        let (mut case, heads, rows) = (Case::new(tuning, false, 8), Heads { query: 3, kv: 3, size: 40 }, 37);
+        let (values, gain) = (case.values(rows * 120), case.values(40));
+        let expected: Vec<f64> = values.chunks(40).flat_map(|head| normalize(head, &gain, None, 0.01)).collect();
+        let (norm, input) = (Norm { gain: case.input(&gain), bias: None, epsilon: 0.01 }, case.input(&values));
+        let (queries, keys) = (case.blank(rows * 120), case.blank(50 * 60));
+        case.program.norm_queries(&norm, heads, input, queries);
+        case.program.norm_keys(&norm, heads, input, KvCache { keys, values: keys, capacity: 50 });
+        let outcome = case.run(gpu, Span::new(rows, 4)).await;
+        outcome.expect(queries, &expected, tuning.name).await;
+        expect_cached(&outcome, keys, 40, [4, 50], &expected.chunks(120).map(<[f64]>::to_vec).collect::<Vec<_>>()).await;
+    }
+}}
+
+gpu_test! { fn rows_and_scaled_embeddings_are_added(gpu) {
+    for tuning in Tuning::ALL {
+        let (mut case, width, ids) = (Case::new(tuning, false, 9), 1028, [2, u32::MAX, 0, 2, 4]);
+        let (table, entries) = case.matrix(Format::Bf16, 5, width);
+        let (before, other, gain) = (case.values(5 * width), case.values(5 * width), case.values(width));
+        let expected: Vec<f64> = (0..5 * width as usize).map(|at| {
+            let (row, column) = (at / width as usize, at % width as usize);
+            let entry = entries.get(ids[row] as usize).map_or(0.0, |entry| entry[column]);
+            f64::from(before[at] + other[at] + entry * (1.0 + gain[column]))
+        }).collect();
+        let (output, other, gain, ids) = (case.output(&before), case.input(&other), case.input(&gain), case.input(&ids));
+        case.program.add(width, other, output);
+        case.program.add_embedding(&table, ids, None, output);
+        case.program.add_embedding(&table, ids, Some(gain), output);
+        case.run(gpu, Span::new(5, 0)).await.expect(output, &expected, tuning.name).await;
+    }
+}}
+
+gpu_test! { fn random_weights_have_the_promised_size_in_every_format(gpu) {
+    for format in Format::ALL {
+        let mut case = Case::new(gpu.tuning(), false, 10);
+        let table = case.plan.matrix("noise", format, 300, 1024);
+        let (ids, output, vector) = (case.input(&[0, 299]), case.blank(2048), case.plan.rows("vector", 1, 400));
+        case.program.embed(&table, ids, output);
+        let outcome = case.run(gpu, Span::new(2, 0)).await;
+        table.segments[0].randomize(gpu, &outcome.memory).unwrap();
+        outcome.memory.randomize(gpu, vector).unwrap();
+        outcome.runnable.in_parts(gpu, Span::new(2, 0)).for_each(Commands::send);
+
+        let weights: Vec<f32> = outcome.read(output, 2048).await;
+        let norm = weights.iter().map(|weight| weight * weight / 2.0).sum::<f32>().sqrt();
+        assert!((0.4..2.0).contains(&norm) && weights.iter().sum::<f32>().abs() < 8.0, "{format:?}: {norm}");
+        let values: Vec<f32> = gpu.download(&outcome.memory[vector]).await.unwrap();
+        assert!(values.iter().all(|value| (0.5..1.0).contains(&value.abs())) && values[0] != values[1]);
     }
 }}

@@ -11,17 +11,17 @@ async fn pick(gpu: &Gpu, tuning: Tuning, logits: &[f32], sampling: Sampling, cou
     sampler.settings = case.input(&[sampling]);
     let (input, ids, picks) = (case.input(logits), case.blank(1), case.plan.rows("picks", count, 1));
     case.program.sample(&sampler, input, logits.len() as u32, ids);
-    let outcome = case.run(gpu, Span { rows: 5, position: 2 }).await;
+    let outcome = case.run(gpu, Span::new(5, 2)).await;
 
     let mut commands = Commands::new(gpu);
     for draw in 0..count {
         commands.copy(&outcome.memory[ids], 4096, &outcome.memory[picks], 4 * u64::from(draw), 4);
-        outcome.runnable.record(&mut commands, Span { rows: 1, position: 7 + draw });
+        outcome.runnable.record(&mut commands, Span::new(1, 7 + draw));
     }
     commands.send();
     outcome.read::<u32>(ids, 1).await;
     let span = gpu.download::<Span>(&outcome.memory[outcome.state]).await.unwrap()[0];
-    assert_eq!(span, Span { rows: 1, position: 7 + count });
+    assert_eq!(span, Span::new(1, 7 + count));
     gpu.download(&outcome.memory[picks]).await.unwrap()[..count as usize].to_vec()
 }
 

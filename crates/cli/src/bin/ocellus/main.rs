@@ -3,6 +3,7 @@
 mod bench;
 mod cache;
 mod model;
+mod prompt;
 mod run;
 mod serve;
 mod terminal;
@@ -34,6 +35,8 @@ enum Command {
         #[arg(long)]
         json: bool,
     },
+    /// Show what the model is given: the exact prompt, token counts and tiles
+    Prompt(prompt::Arguments),
     /// Measure loading, picture encoding, prefill and decode
     Bench(bench::Arguments),
     /// List or remove cached models
@@ -53,6 +56,7 @@ async fn execute(command: Command) -> Result<()> {
                 inspection.to_string()
             })
         }
+        Command::Prompt(arguments) => prompt::show(arguments).await,
         Command::Bench(arguments) => bench::bench(arguments).await,
         Command::Cache(command) => cache::execute(command).await,
     }

@@ -3,7 +3,10 @@
 use std::cell::Cell;
 
 use indicatif::{DecimalBytes, ProgressBar, ProgressStyle};
-use ocellus::{Engine, Event, Inspection, Limits, LoadOptions, Progress, Quant, Result, Stage, parse_size};
+use ocellus::chat::ChatRequest;
+use ocellus::{
+    Engine, Event, Inspection, Limits, LoadOptions, Platform, Progress, PromptReport, Quant, Result, Stage, parse_size,
+};
 
 use crate::terminal;
 
@@ -30,6 +33,9 @@ pub struct Arguments {
     /// Pictures in a request
     #[arg(long, value_name = "N", help_heading = "Limits", default_value_t = Limits::default().pictures)]
     max_pictures: u64,
+    /// Tokens for a picture in Qwen2-VL; a larger picture is scaled down
+    #[arg(long, value_name = "N", help_heading = "Limits", default_value_t = Limits::default().picture_tokens)]
+    max_picture_tokens: u64,
     /// Size of a request
     #[arg(long, value_name = "SIZE", help_heading = "Limits", value_parser = parse_size, default_value_t = Limits::default().request_bytes)]
     max_request_bytes: u64,
@@ -45,18 +51,26 @@ impl Arguments {
         let limits = &mut options.limits;
         (limits.picture_pixels, limits.picture_bytes) = (self.max_picture_pixels, self.max_picture_bytes);
         (limits.pictures, limits.request_bytes) = (self.max_pictures, self.max_request_bytes);
-        limits.metadata_bytes = self.max_metadata_bytes;
+        (limits.picture_tokens, limits.metadata_bytes) = (self.max_picture_tokens, self.max_metadata_bytes);
         options
     }
 
+    pub fn platform(&self) -> Result<Platform> {
+        ocellus::platform(&self.model)
+    }
+
+    pub async fn preview(&self, request: &ChatRequest, with_pngs: bool) -> Result<PromptReport> {
+        ocellus::preview(&self.platform()?, &self.options(), request, with_pngs, &|event| Display::new().show(event))
+            .await
+    }
+
     pub async fn inspect(&self) -> Result<Inspection> {
-        ocellus::inspect(&ocellus::platform(&self.model)?, &self.options(), &|event| Display::new().show(event)).await
+        ocellus::inspect(&self.platform()?, &self.options(), &|event| Display::new().show(event)).await
     }
 
     pub async fn load(&self) -> Result<Engine> {
         let display = Display::new();
-        let engine =
-            Engine::load(&ocellus::platform(&self.model)?, &self.options(), &|event| display.show(event)).await;
+        let engine = Engine::load(&self.platform()?, &self.options(), &|event| display.show(event)).await;
         display.bar.finish_and_clear();
         let engine = engine?;
         let info = engine.info();

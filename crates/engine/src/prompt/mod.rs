@@ -1,19 +1,23 @@
 //! From a request's messages to token ids and picture layouts. No GPU work and no decoded pixel.
 
-use ocellus_chat::{ChatRequest, Message, Part, Shield, Template, Tokenizer};
-use serde_json::{Value, json};
+mod report;
+mod style;
+
+use ocellus_chat::{ChatRequest, Message, Shield, Template, Tokenizer};
+use serde_json::Value;
 
 use crate::load::TextFiles;
 use crate::model::{Layout, Model, PictureOptions, Vision};
 use crate::picture::PictureFile;
 use crate::{Error, ErrorCode, Limits, Result};
+pub use report::{PictureReport, PromptReport, TileReport, preview};
+pub(crate) use style::{Content, Style};
 
 /// No token is longer than this, so text beyond `context` times it is refused without tokenizing.
 const MAX_TOKEN_BYTES: usize = 256;
-/// What people type for a picture, whichever model they talk to.
-const TYPED_PLACEHOLDER: &str = "<image>";
 
 pub(crate) struct Prompt<'a> {
+    pub text: String,
     pub ids: Vec<u32>,
     pub pictures: Vec<PromptPicture<'a>>,
 }
@@ -21,7 +25,7 @@ pub(crate) struct Prompt<'a> {
 pub(crate) struct PromptPicture<'a> {
     pub file: PictureFile<'a>,
     pub layout: Layout,
-    /// Where in `ids` its rows of embeddings go.
+    /// The places in `ids` that stand for it. There is at least one.
     pub slots: Vec<u32>,
 }
 
@@ -33,8 +37,8 @@ pub(crate) struct Prompter {
 }
 
 impl Prompter {
-    pub fn new(text: TextFiles, preprocessor: Value, limits: Limits) -> Result<Self> {
-        Ok(Self { template: text.template()?, tokenizer: text.tokenizer, preprocessor, limits })
+    pub fn new(text: TextFiles, style: &Style, preprocessor: Value, limits: Limits) -> Result<Self> {
+        Ok(Self { template: text.template(style)?, tokenizer: text.tokenizer, preprocessor, limits })
     }
 
     /// Builds a prompt that leaves room for at least one token in `context`.
@@ -47,33 +51,39 @@ impl Prompter {
             );
             return Err(ErrorCode::ContextLengthExceeded.with(message));
         }
-        let vision = model.vision.as_deref();
-        let mut pictures = self.pictures(vision, request)?;
+        let (style, mut pictures) = (&model.style, self.pictures(model.vision.as_deref(), request)?);
 
-        let mut control_tokens: Vec<&str> = self.tokenizer.special_tokens().collect();
-        control_tokens.extend(vision.iter().flat_map(|vision| [vision.placeholder(), vision.slot_token()]));
+        let specials = self.tokenizer.special_tokens().filter(|token| !style.grounding.contains(token));
+        let control_tokens =
+            specials.chain([style.placeholder, style.slot]).filter(|token| !token.is_empty()).collect();
         let no_marker = || ErrorCode::InvalidRequest.with("the messages use every private-use character of Unicode");
         let shield = Shield::new(control_tokens, texts()).ok_or_else(no_marker)?;
         let messages: Vec<Value> =
-            request.messages.iter().map(|message| for_template(message, vision, &shield)).collect();
+            request.messages.iter().map(|message| style.for_template(message, &shield)).collect();
         let mut text = self.template.render(&messages)?;
-        if let Some(vision) = vision {
-            text = expand(&text, vision.placeholder(), &pictures)?;
+        if model.vision.is_some() {
+            text = expand(&text, style.placeholder, &pictures)?;
         }
-        let ids = self.tokenizer.encode(&text, &shield)?;
+        let mut ids = self.tokenizer.encode(&text, &shield)?;
+        let leading = self.tokenizer.leading_tokens();
+        if style.leading_tokens && !ids.starts_with(leading) {
+            ids.splice(..0, leading.iter().copied());
+            text.insert_str(
+                0,
+                &String::from_utf8_lossy(&leading.iter().flat_map(|&id| self.tokenizer.bytes(id)).collect::<Vec<u8>>()),
+            );
+        }
 
+        self.assign_slots(&ids, style.slot, &mut pictures)?;
         if ids.len() >= context as usize {
             return Err(too_long(ids.len(), &pictures, context));
-        }
-        if let Some(vision) = vision {
-            assign_slots(&ids, self.tokenizer.id(vision.slot_token()), &mut pictures)?;
         }
         match ids.iter().max() {
             None => Err(ErrorCode::InvalidRequest.with("the messages give an empty prompt; add a user message")),
             Some(&id) if id >= model.decoder.embedding.rows => {
                 Err(Error::in_file("the tokenizer", format!("gives the id {id}, which the model has no embedding for")))
             }
-            Some(_) => Ok(Prompt { ids, pictures }),
+            Some(_) => Ok(Prompt { text: shield.reveal(&text), ids, pictures }),
         }
     }
 
@@ -89,41 +99,24 @@ impl Prompter {
             let vision = vision.ok_or_else(|| ErrorCode::InvalidRequest.with(text_only))?;
             let file = PictureFile::open(image, index + 1, &self.limits)?;
             let overrides = request.mm_processor_kwargs.as_ref();
-            let options = PictureOptions { detail: image.detail, preprocessor: &self.preprocessor, overrides };
+            let options = PictureOptions { detail: image.detail, index, preprocessor: &self.preprocessor, overrides };
             Ok(PromptPicture { layout: vision.layout(file.size, &options)?, file, slots: Vec::new() })
         });
         pictures.collect()
     }
-}
 
-/// A message as templates expect it: a string for a text model, a list of parts for a vision model.
-fn for_template(message: &Message, vision: Option<&dyn Vision>, shield: &Shield<'_>) -> Value {
-    let Some(vision) = vision else {
-        let content = shield.protect(&message.texts().collect::<Vec<_>>().join("\n"));
-        return json!({"role": message.role.name(), "content": content});
-    };
-    let has_picture = message.images().next().is_some();
-    let parts = message.content.iter().filter_map(|part| match part {
-        Part::Image(_) => Some(json!({"type": "image"})),
-        Part::Text(text) => {
-            let text = if has_picture {
-                without(&without(text, TYPED_PLACEHOLDER), vision.placeholder())
-            } else {
-                text.clone()
-            };
-            (!text.is_empty()).then(|| json!({"type": "text", "text": shield.protect(&text)}))
+    fn assign_slots(&self, ids: &[u32], slot: &str, pictures: &mut [PromptPicture<'_>]) -> Result<()> {
+        let slot_id = self.tokenizer.id(slot);
+        let mut places = (0..).zip(ids).filter(|(_, id)| Some(**id) == slot_id).map(|(place, _)| place);
+        for picture in pictures {
+            let count = picture.layout.text.matches(slot).count();
+            picture.slots = places.by_ref().take(count).collect();
+            if picture.slots.len() != count {
+                return Err(Error::in_file("the tokenizer", format!("lacks the model's picture token {slot}")));
+            }
         }
-    });
-    let mut parts: Vec<Value> = parts.collect();
-    if parts.is_empty() {
-        parts.push(json!({"type": "text", "text": ""}));
+        Ok(())
     }
-    json!({"role": message.role.name(), "content": parts})
-}
-
-/// Drops a typed placeholder, and the newline after it.
-fn without(text: &str, placeholder: &str) -> String {
-    text.replace(&format!("{placeholder}\n"), "").replace(placeholder, "")
 }
 
 fn expand(text: &str, placeholder: &str, pictures: &[PromptPicture<'_>]) -> Result<String> {
@@ -136,19 +129,8 @@ fn expand(text: &str, placeholder: &str, pictures: &[PromptPicture<'_>]) -> Resu
     Ok(text.split(placeholder).zip(expansions).flat_map(|(text, picture)| [text, picture]).collect())
 }
 
-fn assign_slots(ids: &[u32], slot: Option<u32>, pictures: &mut [PromptPicture<'_>]) -> Result<()> {
-    let mut places = (0..).zip(ids).filter(|(_, id)| Some(**id) == slot).map(|(place, _)| place);
-    for picture in pictures {
-        picture.slots = places.by_ref().take(picture.layout.rows() as usize).collect();
-        if picture.slots.len() != picture.layout.rows() as usize {
-            return Err(Error::in_file("the tokenizer", "lacks the model's picture token"));
-        }
-    }
-    Ok(())
-}
-
 fn too_long(tokens: usize, pictures: &[PromptPicture<'_>], context: u32) -> Error {
-    let (share, remedy) = match pictures.iter().map(|picture| picture.layout.rows()).sum::<u32>() {
+    let (share, remedy) = match pictures.iter().map(|picture| picture.slots.len()).sum::<usize>() {
         0 => (String::new(), "shorten it"),
         rows => (format!(" ({rows} of them for pictures)"), "shorten it, give pictures detail \"low\","),
     };

@@ -1,0 +1,71 @@
+//! The three forms in which checkpoints publish a tokenizer. `config` is `tokenizer_config.json`.
+
+use serde_json::{Map, Value, json};
+
+use super::scored::{CONTROL, Scored, UNKNOWN};
+use super::{Spelling, Tokenizer, added_tokens, broken};
+use crate::{Error, Result};
+
+/// How Qwen2 splits text before merging: GPT-4's pattern, with single digits.
+const QWEN_PATTERN: &str =
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+";
+
+fn assemble(parts: &Value) -> Result<tokenizers::Tokenizer> {
+    parts.to_string().parse().map_err(broken)
+}
+
+impl Tokenizer {
+    /// Reads `tokenizer.json`.
+    pub fn from_json(tokenizer: &[u8], config: &Value) -> Result<Self> {
+        let mut inner = tokenizers::Tokenizer::from_bytes(tokenizer)
+            .map_err(|error| Error::Checkpoint(format!("tokenizer.json cannot be read: {error}")))?;
+        let spelling = Spelling::of(&serde_json::to_value(inner.get_decoder()).map_err(broken)?)?;
+        inner.with_padding(None).with_truncation(None).map_err(broken)?;
+        let probe = inner.encode("a", true).map_err(broken)?;
+        let marks = probe.get_ids().iter().zip(probe.get_special_tokens_mask());
+        let leading = marks.take_while(|(_, added)| **added == 1).map(|(id, _)| *id).collect();
+        Self::new(inner, None, spelling, leading, config)
+    }
+
+    /// Reads `vocab.json` and `merges.txt`. They lack the rule for splitting text, which the class in `config` implies.
+    pub fn from_merges(vocabulary: Value, merges: &str, config: &Value) -> Result<Self> {
+        let class = config["tokenizer_class"].as_str().unwrap_or("(none)");
+        let bytes = |use_regex| json!({"type": "ByteLevel", "add_prefix_space": false, "trim_offsets": false, "use_regex": use_regex});
+        let (normalizer, splitter) = if ["Qwen2", "MiniCPMV"].iter().any(|name| class.starts_with(name)) {
+            let split =
+                json!({"type": "Split", "pattern": {"Regex": QWEN_PATTERN}, "behavior": "Isolated", "invert": false});
+            (json!({"type": "NFC"}), json!({"type": "Sequence", "pretokenizers": [split, bytes(false)]}))
+        } else if class.starts_with("GPT2") {
+            (Value::Null, bytes(true))
+        } else {
+            return Err(broken(format!(
+                "vocab.json is not enough for the class {class}; add the model's tokenizer.json"
+            )));
+        };
+        let lines = merges.lines().filter(|line| !line.starts_with("#version"));
+        let model = json!({"type": "BPE", "vocab": vocabulary, "merges": lines.filter_map(|line| line.split_once(' ')).collect::<Vec<_>>()});
+        let inner = assemble(&json!({"normalizer": normalizer, "pre_tokenizer": splitter, "model": model}))?;
+        Self::new(inner, None, Spelling::ByteLevel, Vec::new(), config)
+    }
+
+    /// Takes the pieces of a SentencePiece model (text, score and type), and whether it puts a space before a text.
+    pub fn from_pieces(mut pieces: Vec<(String, f32, u64)>, prefixed: bool, config: &Value) -> Result<Self> {
+        // An added token may take over the id of a placeholder piece.
+        let added = added_tokens(config);
+        for (&id, token) in &added {
+            if let Some(piece) = pieces.get_mut(id as usize) {
+                *piece = (token.content.clone(), 0.0, CONTROL);
+            }
+        }
+        let scored = Scored::new(&pieces, prefixed);
+        // The inner tokenizer only finds added tokens and looks up ids.
+        let vocabulary: Map<String, Value> =
+            (0..).zip(&pieces).map(|(id, piece): (u32, _)| (piece.0.clone(), id.into())).collect();
+        let mut inner = assemble(&json!({"model": {"type": "WordLevel", "vocab": vocabulary, "unk_token": ""}}))?;
+        let controls = pieces.iter().filter(|piece| [CONTROL, UNKNOWN].contains(&piece.2));
+        inner.add_tokens(controls.map(|piece| tokenizers::AddedToken::from(piece.0.clone(), true))).map_err(broken)?;
+        let start = config["bos_token"].as_str().or(config["bos_token"]["content"].as_str()).unwrap_or("<s>");
+        let leading = inner.token_to_id(start).filter(|_| config["add_bos_token"] != false).into_iter().collect();
+        Self::new(inner, Some(scored), Spelling::Metaspace { prefixed }, leading, config)
+    }
+}

@@ -1,0 +1,29 @@
+//! InternLM2: Llama under other names, with queries, keys and values in one tensor.
+
+use serde_json::json;
+
+use crate::Result;
+use crate::load::Builder;
+use crate::model::{BlockNames, Decoder, DecoderKind, Model, OutputGains, Qkv};
+use crate::prompt::Style;
+
+pub(super) const INTERNLM2: DecoderKind = DecoderKind {
+    embedding: "tok_embeddings",
+    head: "output",
+    block: BlockNames {
+        attention_norm: "attention_norm",
+        qkv: Qkv::Grouped("attention.wqkv"),
+        attention_output: "attention.wo",
+        mlp_norm: "ffn_norm",
+        gate: Some("feed_forward.w1"),
+        up: "feed_forward.w3",
+        down: "feed_forward.w2",
+        gains: OutputGains::None,
+    },
+    defaults: || json!({"vocab_size": 103168}),
+};
+
+pub(super) fn build(builder: &mut Builder<'_>) -> Result<Model> {
+    let decoder = Decoder::load(builder, &builder.checkpoint.config, &INTERNLM2)?;
+    Ok(Model { decoder, vision: None, style: Style { stops: &["<|im_end|>"], ..Style::text() } })
+}

@@ -1,0 +1,118 @@
+//! LLaVA-1.5: the middle square of a picture through CLIP, and a token for each patch.
+
+use ocellus_gpu::{BufferId, Size, Window};
+use serde::Deserialize;
+use serde_json::json;
+
+use super::{decoder_kind, require, unsupported};
+use crate::Result;
+use crate::load::Builder;
+use crate::model::{BlockSpec, Decoder, Layout, Model, PictureOptions, PixelConfig, Tower, TowerConfig, Vision};
+use crate::prompt::{Content, Style};
+
+const IMAGE: &str = "<image>";
+/// For the revisions that were published without a template.
+const TEMPLATE: &str = "\
+{% for turn in messages %}{{ '' if turn.role == 'system' else turn.role | upper ~ ': ' }}\
+{% for part in turn.content if part.type == 'image' %}{{ '<image>\n' }}{% endfor %}\
+{% for part in turn.content if part.type == 'text' %}{{ part.text ~ ' ' }}{% endfor %}\
+{% endfor %}ASSISTANT:";
+
+#[derive(Deserialize)]
+struct Preprocessor {
+    size: Edge,
+    do_pad: bool,
+    do_center_crop: bool,
+    #[serde(flatten)]
+    pixels: PixelConfig,
+}
+
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "a number, or an object with shortest_edge")]
+enum Edge {
+    Bare(u32),
+    Named { shortest_edge: u32 },
+}
+
+struct Llava {
+    config: TowerConfig,
+    tower: Tower,
+    class_rows: BufferId,
+    positions: BufferId,
+    output: BufferId,
+}
+
+pub(super) fn build(builder: &mut Builder<'_>) -> Result<Model> {
+    let root = &builder.checkpoint.config;
+    require(root, &json!({"vision_feature_select_strategy": "default"}))?;
+    require(&root["vision_config"], &json!({"model_type": "clip_vision_model"}))?;
+    let decoder = Decoder::load(builder, &root["text_config"], decoder_kind(&root["text_config"])?)?;
+    let large = json!({
+        "hidden_size": 1024, "intermediate_size": 4096, "num_hidden_layers": 24, "num_attention_heads": 16,
+        "image_size": 336, "patch_size": 14,
+    });
+    let base = json!({
+        "hidden_size": 768, "intermediate_size": 3072, "num_hidden_layers": 12, "num_attention_heads": 12,
+        "image_size": 224, "patch_size": 32, "hidden_act": "quick_gelu", "layer_norm_eps": 1e-5,
+    });
+    let config = TowerConfig::read(root.get("vision_config").unwrap_or(&large), base)?;
+    let (spec, tokens) = (config.spec(TowerConfig::CLIP_NAMES)?, config.side().pow(2));
+    let feature_layer = root.get("vision_feature_layer").map_or(Some(-2), |layer| layer.as_i64());
+    let layers = feature_layer
+        .and_then(|layer| config.layers_up_to(layer))
+        .ok_or_else(|| unsupported("a vision_feature_layer"))?;
+
+    let prefix = builder.prefix("embeddings.class_embedding");
+    let name = |part: &str| format!("{prefix}{part}");
+    let mut tower = Tower::new(builder, spec, config.patch_width(), tokens + 1);
+    tower.convolve(builder, &name("embeddings.patch_embedding"))?;
+    let class_rows = tower.class_token(builder, &name("embeddings.class_embedding"))?;
+    let positions = tower.add_table(builder, &name("embeddings.position_embedding.weight"), tokens + 1, None)?;
+    tower.norm(builder, &name("pre_layrnorm"))?;
+    tower.layers(builder, &name("encoder.layers."), 0..layers)?;
+
+    let prefix = builder.prefix("multi_modal_projector.linear_1.weight");
+    let [first, second] = [1, 2].map(|layer| format!("{prefix}multi_modal_projector.linear_{layer}"));
+    let activation = BlockSpec::activation_named(root["projector_hidden_act"].as_str().unwrap_or("gelu"))?;
+    let (features, width) = ((tower.scratch.stream, tokens), decoder.spec.width);
+    tower.next_program(builder);
+    let output = tower.project(builder, features, [&first, &second], [spec.width, width, width], activation)?;
+
+    let makers_template = Some(TEMPLATE.to_owned());
+    let style = Style { content: Content::Parts, makers_template, leading_tokens: true, ..Style::with_picture(IMAGE) };
+    Ok(Model { decoder, vision: Some(Box::new(Llava { config, tower, class_rows, positions, output })), style })
+}
+
+impl Vision for Llava {
+    fn tower(&self) -> &Tower {
+        &self.tower
+    }
+
+    fn layout(&self, source: Size, options: &PictureOptions<'_>) -> Result<Layout> {
+        let tile = self.config.image_size;
+        let settings: Preprocessor = options.read(json!({
+            "size": tile, "do_pad": false, "do_center_crop": true, "resample": 3,
+            "image_mean": PixelConfig::CLIP_MEAN, "image_std": PixelConfig::CLIP_STD,
+        }))?;
+        let (Edge::Bare(short) | Edge::Named { shortest_edge: short }) = settings.size;
+        if !(tile..=4 * tile).contains(&short) || settings.do_pad || !settings.do_center_crop {
+            return Err(options.fault(format!(
+                "only a centre crop without padding is supported, of a size from {tile} to {}",
+                4 * tile
+            )));
+        }
+        let scale =
+            |side: u32| (f64::from(short) * f64::from(side) / f64::from(source.width.min(source.height))) as u32;
+        let size = Size { width: scale(source.width), height: scale(source.height) };
+        let window = Window { origin: [(size.width - tile) / 2, (size.height - tile) / 2], size: Size::square(tile) };
+        let patches = settings.pixels.patches(Size::square(self.config.side()), self.config.patch_size, 1);
+        let tokens = self.config.side().pow(2);
+
+        let mut layout = Layout::new(source);
+        let picture = layout.resize_and_crop(0, size, window, settings.pixels.filter(options)?);
+        Tower::class_token_last(&mut layout, &patches, self.class_rows, self.positions);
+        self.tower.encode(&mut layout, (picture, [0, 0]), patches, [tokens + 1, tokens], self.output);
+        layout.text = IMAGE.repeat(tokens as usize);
+        Ok(layout)
+    }
+}

@@ -1,0 +1,220 @@
+//! MiniCPM-V 2.6: an overview and slices, each at its own shape through SigLIP and resampled to a few tokens.
+
+use std::fmt::Write;
+
+use ocellus_chat::Detail;
+use ocellus_gpu::{Activation, Attention, BufferId, Heads, Linear, Mask, Role, Size, Store};
+use serde::Deserialize;
+use serde_json::json;
+
+use super::{qwen2, unsupported};
+use crate::Result;
+use crate::load::{Builder, Precision};
+use crate::model::{Decoder, Layout, Model, PictureOptions, PixelConfig, Rope, Tower, TowerConfig, Vision, rotation};
+use crate::prompt::{Content, Style};
+
+const SLOT: &str = "<unk>";
+const MAX_SLICES: u32 = 64;
+
+#[derive(Deserialize)]
+struct Preprocessor {
+    scale_resolution: u32,
+    max_slice_nums: u32,
+    slice_mode: bool,
+    use_image_id: bool,
+    norm_mean: [f64; 3],
+    norm_std: [f64; 3],
+    #[serde(flatten)]
+    pixels: PixelConfig,
+}
+
+struct MiniCpmV {
+    /// Its `image_size` is that of the position table.
+    config: TowerConfig,
+    resolution: u32,
+    queries: u32,
+    width: u32,
+    tower: Tower,
+    positions: BufferId,
+    /// The resampler's sines and cosines, a row for each patch.
+    waves: BufferId,
+    output: BufferId,
+}
+
+pub(super) fn build(builder: &mut Builder<'_>) -> Result<Model> {
+    let root = &builder.checkpoint.config;
+    if root["version"] != 2.6 && root["version"] != "2.6" {
+        return Err(unsupported(&format!("MiniCPM-V's version {}, rather than 2.6,", root["version"])));
+    }
+    let decoder = Decoder::load(builder, root, &qwen2::QWEN2)?;
+    let defaults = json!({
+        "hidden_size": 1152, "intermediate_size": 4304, "num_hidden_layers": 27, "num_attention_heads": 16,
+        "image_size": 980, "patch_size": 14, "hidden_act": "gelu_pytorch_tanh", "layer_norm_eps": 1e-6,
+    });
+    let config = TowerConfig::read(&root["vision_config"], defaults)?;
+    let resolution =
+        builder.checkpoint.preprocessor["scale_resolution"].as_u64().or(root["image_size"].as_u64()).unwrap_or(448);
+    let (queries, width) = (root["query_num"].as_u64().unwrap_or(64), decoder.spec.width);
+    if !(1..=128).contains(&(resolution / u64::from(config.patch_size)))
+        || !(1..=1024).contains(&queries)
+        || width % 128 != 0
+    {
+        return Err(unsupported("a resolution, a number of queries or a width"));
+    }
+    let (resolution, queries) = (resolution as u32, queries as u32);
+
+    // Rounding a thin picture's short side up to a patch can double its area, or more if it is very thin.
+    let rows = (2 * (resolution / config.patch_size).pow(2)).max(1280);
+    let layers = config.num_hidden_layers.saturating_sub((root["drop_vision_last_layer"] != false).into());
+    let mut tower = Tower::new(builder, config.spec(TowerConfig::CLIP_NAMES)?, config.patch_width(), rows);
+    tower.convolve(builder, "vpm.embeddings.patch_embedding")?;
+    let positions = tower.add_table(builder, "vpm.embeddings.position_embedding.weight", config.side().pow(2), None)?;
+    tower.layers(builder, "vpm.encoder.layers.", 0..layers)?;
+    tower.norm(builder, "vpm.post_layernorm")?;
+    let [waves, output] = resampler(builder, &mut tower, queries, width)?;
+
+    let style = Style {
+        content: Content::Joined { between: "\n", after_picture: "" },
+        slot: SLOT,
+        stops: qwen2::STOPS,
+        grounding: &["<ref>", "</ref>", "<box>", "</box>", "<quad>", "</quad>", "<point>", "</point>"],
+        ..Style::with_picture("(<image>./</image>)")
+    };
+    let vision = MiniCpmV { config, resolution, queries, width, tower, positions, waves, output };
+    Ok(Model { decoder, vision: Some(Box::new(vision)), style })
+}
+
+/// Learned queries attend to the patches. Returns the buffers for the patches' waves and for the output.
+fn resampler(builder: &mut Builder<'_>, tower: &mut Tower, queries: u32, width: u32) -> Result<[BufferId; 2]> {
+    let heads = Heads { query: width / 128, kv: width / 128, size: 128 };
+    let [kv_norm, query_norm, post_norm] =
+        ["kv", "q", "post"].map(|name| builder.layer_norm(&format!("resampler.ln_{name}"), width, 1e-6));
+    let [query, key, value] = [0, width, 2 * width].map(|first| -> Result<Linear> {
+        let weights = builder.rows("resampler.attn.in_proj_weight", 3 * width, width)?.slice(first, width);
+        let bias = builder.rows("resampler.attn.in_proj_bias", 3 * width, 1)?.slice(first, width);
+        Ok(Linear { matrix: builder.matrix(weights, Precision::High)?, bias: Some(builder.vector(bias)) })
+    });
+    let widen = builder.linear("resampler.kv_proj", width, tower.spec.width, Precision::High)?;
+    let attention_output = builder.linear("resampler.attn.out_proj", width, width, Precision::High)?;
+    let last = Linear {
+        matrix: builder.matrix(builder.rows("resampler.proj", width, width)?.transpose(), Precision::High)?,
+        bias: None,
+    };
+    let learned = builder.vector(builder.rows("resampler.query", queries, width)?);
+    let [waves, first, second] =
+        ["patch waves", "resampler input", "resampler output"].map(|label| builder.plan.rows(label, tower.rows, width));
+    let (cache, features) = (builder.plan.kv_cache(Role::Scratch, heads, tower.rows), tower.scratch.stream);
+    let write = |buffer| Store::Write(Activation::Identity, buffer);
+
+    let program = tower.program();
+    program.linear(features, &widen, write(first));
+    program.norm(&kv_norm?, width, first, second);
+    program.linear(second, &value?, Store::Values(heads, cache));
+    program.add(width, waves, second);
+    program.linear(second, &key?, Store::Keys(heads, cache));
+
+    let program = tower.next_program(builder);
+    program.norm_linear(learned, &query_norm?, second, &query?, write(first));
+    program.attend(&Attention { heads, mask: Mask::Cross, queries: first, cache }, second, second);
+    program.linear(second, &attention_output, write(first));
+    program.norm_linear(first, &post_norm?, waves, &last, write(second));
+    Ok([waves, second])
+}
+
+impl Vision for MiniCpmV {
+    fn tower(&self) -> &Tower {
+        &self.tower
+    }
+
+    fn layout(&self, source: Size, options: &PictureOptions<'_>) -> Result<Layout> {
+        let half = [0.5; 3];
+        let mut settings: Preprocessor = options.read(json!({
+            "scale_resolution": self.resolution, "max_slice_nums": 9, "slice_mode": true, "use_image_id": true, "resample": 3,
+            "norm_mean": half, "norm_std": half, "image_mean": half, "image_std": half,
+        }))?;
+        (settings.pixels.image_mean, settings.pixels.image_std) = (settings.norm_mean, settings.norm_std);
+        let (resolution, most) = (settings.scale_resolution, settings.max_slice_nums);
+        if !(1..=self.resolution).contains(&resolution) || !(1..=MAX_SLICES).contains(&most) {
+            return Err(options.fault(format!(
+                "scale_resolution must be 1 to {}, and max_slice_nums 1 to {MAX_SLICES}",
+                self.resolution
+            )));
+        }
+        let (filter, slots) = (settings.pixels.filter(options)?, SLOT.repeat(self.queries as usize));
+        let patches = |shape: Size| settings.pixels.patches(self.fit(shape, resolution), self.config.patch_size, 1);
+
+        let mut layout = Layout::new(source);
+        if settings.use_image_id {
+            _ = write!(layout.text, "<image_id>{}</image_id>", options.index);
+        }
+        _ = write!(layout.text, "<image>{slots}</image>");
+        let mut grids = vec![(Size::square(1), patches(source))];
+        let count = source.area().div_ceil(u64::from(resolution).pow(2)).min(most.into()) as u32;
+        if count > 1 && settings.slice_mode && options.detail == Detail::High {
+            let grid = closest_grid(source, count, most);
+            let share = |side: u32, parts: u32| ((f64::from(side) / f64::from(parts)).round_ties_even() as u32).max(1);
+            grids.push((
+                grid,
+                patches(Size { width: share(source.width, grid.width), height: share(source.height, grid.height) }),
+            ));
+            layout.text +=
+                &vec![format!("<slice>{slots}</slice>").repeat(grid.width as usize); grid.height as usize].join("\n");
+        }
+        for (grid, patches) in grids {
+            let (tile, shape, side, width) = (patches.tile_size(), patches.grid, self.config.side(), self.width);
+            let picture =
+                layout.resize(0, Size { width: grid.width * tile.width, height: grid.height * tile.height }, filter);
+            let places = move || Layout::origins(shape, Size::square(1));
+            layout.write(self.positions, move || {
+                places().map(|[x, y]| side * y / shape.height * side + side * x / shape.width).collect()
+            });
+            for origin in Layout::origins(grid, tile) {
+                layout.write(self.waves, move || waves(shape, width));
+                self.tower.encode(
+                    &mut layout,
+                    (picture, origin),
+                    patches,
+                    [shape.area() as u32, self.queries],
+                    self.output,
+                );
+            }
+        }
+        Ok(layout)
+    }
+}
+
+impl MiniCpmV {
+    /// The patches across and down that keep `shape` at an area of about `resolution` squared.
+    fn fit(&self, shape: Size, resolution: u32) -> Size {
+        let ratio = f64::from(shape.width) / f64::from(shape.height);
+        let height = (f64::from(resolution) / ratio.sqrt()).floor();
+        let patches = |pixels: f64| ((pixels / f64::from(self.config.patch_size)).round_ties_even() as u32).max(1);
+        let (width, height) = (patches((height * ratio).floor()), patches(height));
+        let longest = self.tower.rows / width.min(height);
+        Size { width: width.min(longest), height: height.min(longest) }
+    }
+}
+
+/// Of the grids with about `count` slices, the first that is nearest in shape.
+fn closest_grid(source: Size, count: u32, most: u32) -> Size {
+    let shape = |size: Size| (f64::from(size.width) / f64::from(size.height)).ln();
+    let grids = ((count - 1).max(2)..=most.min(count + 1)).flat_map(|count| {
+        (1..=count).filter(move |width| count % width == 0).map(move |width| Size { width, height: count / width })
+    });
+    let distance = |grid: &Size| (shape(source) - shape(*grid)).abs();
+    grids.min_by(|a, b| distance(a).total_cmp(&distance(b))).unwrap_or(Size::square(1))
+}
+
+/// For each patch, `width` values: the sines and cosines of its column, then those of its row.
+fn waves(grid: Size, width: u32) -> Vec<u32> {
+    let frequencies: Vec<f32> = Rope::plain(10_000.0, width / 2).collect();
+    let wave = |place| {
+        [1, 0]
+            .map(|part| {
+                frequencies.iter().map(|&frequency| rotation(place, frequency)[part].to_bits()).collect::<Vec<_>>()
+            })
+            .concat()
+    };
+    let table: Vec<Vec<u32>> = (0..grid.width.max(grid.height)).map(wave).collect();
+    Layout::origins(grid, Size::square(1)).flatten().flat_map(|place| &table[place as usize]).copied().collect()
+}

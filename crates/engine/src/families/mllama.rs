@@ -1,0 +1,235 @@
+//! Llama-3.2-Vision: up to four tiles as one sequence, which the decoder reads through cross-attention.
+//!
+//! The tower's rows are each tile's patches and then its class token, for all tiles, and then the rows
+//! that pad each tile to a multiple of 8. So the real rows come first, as [`Mask::Padded`] wants.
+
+use ocellus_chat::Detail;
+use ocellus_gpu::{Activation, BufferId, Linear, Mask, Size, Store};
+use serde::Deserialize;
+use serde_json::json;
+
+use super::llama::LLAMA;
+use super::unsupported;
+use crate::Result;
+use crate::load::{Builder, Precision, overlay, read_config};
+use crate::model::{
+    BlockNames, BlockSpec, Decoder, DecoderKind, Layout, Model, OutputGains, PictureOptions, PixelConfig, Step, Tower,
+    TowerConfig, Vision,
+};
+use crate::prompt::Style;
+
+const IMAGE: &str = "<|image|>";
+/// For the first published template, which refuses a system message beside a picture.
+const TEMPLATE: &str = "\
+{% macro header(role) %}{{ '<|start_header_id|>' ~ role ~ '<|end_header_id|>\n\n' }}{% endmacro %}\
+{% set system = messages[0].role == 'system' %}{{ bos_token }}\
+{% if system or messages | map(attribute='content') | reject('string') | list == [] %}\
+{{ header('system') ~ 'Cutting Knowledge Date: December 2023\nToday Date: 26 Jul 2024\n\n' }}\
+{{ messages[0].content | trim if system else '' }}<|eot_id|>{% endif %}\
+{% for turn in messages[1 if system else 0:] %}{{ header(turn.role) }}{% if turn.content is string %}{{ turn.content }}\
+{% else %}{% for part in turn.content %}{{ '<|image|>' if part.type == 'image' else part.text }}{% endfor %}{% endif %}\
+<|eot_id|>{% endfor %}{{ header('assistant') }}";
+
+const DECODER: DecoderKind = DecoderKind {
+    defaults: || {
+        json!({
+            "intermediate_size": 14336, "num_hidden_layers": 40, "num_key_value_heads": 8, "rms_norm_eps": 1e-5, "rope_theta": 5e5,
+            "max_position_embeddings": 131072, "vocab_size": 128256, "cross_attention_layers": [3, 8, 13, 18, 23, 28, 33, 38],
+        })
+    },
+    ..LLAMA
+};
+const NAMES: BlockNames = BlockNames {
+    attention_norm: "input_layernorm",
+    attention_output: "self_attn.o_proj",
+    mlp_norm: "post_attention_layernorm",
+    ..TowerConfig::CLIP_NAMES
+};
+
+#[derive(Deserialize)]
+struct Config {
+    num_global_layers: u32,
+    max_num_tiles: u32,
+    /// The layers whose inputs the projector reads too.
+    intermediate_layers_indices: Vec<u32>,
+    /// Rows and columns of tiles.
+    supported_aspect_ratios: Vec<[u32; 2]>,
+}
+
+#[derive(Deserialize)]
+struct Preprocessor {
+    max_image_tiles: u32,
+    #[serde(flatten)]
+    pixels: PixelConfig,
+}
+
+struct Mllama {
+    config: TowerConfig,
+    tiling: Config,
+    tower: Tower,
+    /// The stream when the first program ends.
+    stem_output: BufferId,
+    /// Ids for the tables before and after the local layers, the class token, and the two position tables.
+    ids: [BufferId; 5],
+    output: BufferId,
+}
+
+pub(super) fn build(builder: &mut Builder<'_>) -> Result<Model> {
+    let root = &builder.checkpoint.config;
+    let decoder = Decoder::load(builder, &root["text_config"], &DECODER)?;
+    let defaults = json!({
+        "hidden_size": 1280, "intermediate_size": 5120, "num_hidden_layers": 32, "attention_heads": 16, "image_size": 448,
+        "patch_size": 14, "hidden_act": "gelu", "norm_eps": 1e-5, "num_global_layers": 8, "max_num_tiles": 4,
+        "intermediate_layers_indices": [3, 7, 15, 23, 30],
+        "supported_aspect_ratios": [[1, 1], [1, 2], [1, 3], [1, 4], [2, 1], [2, 2], [3, 1], [4, 1]],
+    });
+    let vision = overlay(defaults, root["vision_config"].as_object());
+    let config = TowerConfig::read(
+        &vision,
+        json!({"num_attention_heads": vision["attention_heads"], "layer_norm_eps": vision["norm_eps"]}),
+    )?;
+    let tiling: Config = read_config("config.json", &vision)?;
+    let (tiles, taps, shapes) =
+        (tiling.max_num_tiles, &tiling.intermediate_layers_indices, &tiling.supported_aspect_ratios);
+    let in_order = taps.is_sorted_by(|a, b| a < b) && taps.iter().all(|&tap| tap <= config.num_hidden_layers);
+    let within = |&[rows, columns]: &[u32; 2]| (1..=tiles).contains(&rows.saturating_mul(columns));
+    if !(1..=16).contains(&tiles)
+        || !in_order
+        || taps.len() > 64
+        || shapes.len() > 64
+        || !shapes.iter().all(within)
+        || !decoder.attends_to_pictures()
+    {
+        return Err(unsupported("a layout of tiles, taps or cross-attention layers"));
+    }
+
+    let (spec, tile_rows) = (BlockSpec { mask: Mask::Padded, ..config.spec(NAMES)? }, config.side().pow(2) + 1);
+    let (width, entries) = (spec.width, (shapes.len() as u32 + 1) * tiles);
+    let prefix = builder.prefix("layernorm_pre.weight");
+    let name = |part: &str| format!("{prefix}{part}");
+    let gated = |builder: &mut Builder<'_>, tower: &mut Tower, (module, table), entries, function: fn(f32) -> f32| {
+        let gain = builder.gate(&name(&format!("{module}.gate")), width, function)?;
+        tower.add_table(builder, &name(&format!("{module}.{table}")), entries, Some(gain))
+    };
+    let mut tower = Tower::new(builder, spec, config.patch_width(), tiles * tile_rows.next_multiple_of(8));
+    tower.convolve(builder, &name("patch_embedding"))?;
+    let before = gated(builder, &mut tower, ("pre_tile_positional_embedding", "embedding.weight"), entries, f32::tanh)?;
+    let class_rows = tower.class_token(builder, &name("class_embedding"))?;
+    let shared =
+        gated(builder, &mut tower, ("gated_positional_embedding", "embedding"), tile_rows, |gate| 1.0 - gate.tanh())?;
+    let by_tile = gated(
+        builder,
+        &mut tower,
+        ("gated_positional_embedding", "tile_embedding.weight"),
+        entries * tile_rows,
+        f32::tanh,
+    )?;
+    tower.norm(builder, &name("layernorm_pre"))?;
+    let stem_output = tower.scratch.stream;
+
+    // The projector reads the final stream and the taps, interleaved. Each part's columns are applied when
+    // the stream has that value, since the parts side by side would not fit one buffer.
+    let (count, projector) =
+        (taps.len() as u32, format!("{}multi_modal_projector", builder.prefix("multi_modal_projector.weight")));
+    let weights = builder.rows(&format!("{projector}.weight"), decoder.spec.width, (count + 1) * width)?;
+    let mut bias = Some(builder.vector(builder.rows(&format!("{projector}.bias"), decoder.spec.width, 1)?));
+    let output = builder.plan.rows("tile embeddings", tower.rows, decoder.spec.width);
+    let mut project = |builder: &mut Builder<'_>, tower: &mut Tower, first, stride| -> Result<()> {
+        let store = if bias.is_some() { Store::Write(Activation::Identity, output) } else { Store::Add(output) };
+        let part = Linear {
+            matrix: builder.matrix(weights.clone().columns(first, stride, width), Precision::High)?,
+            bias: bias.take(),
+        };
+        let stream = tower.scratch.stream;
+        tower.program().linear(stream, &part, store);
+        Ok(())
+    };
+    tower.next_program(builder);
+    let mut done = 0;
+    for (index, &tap) in (0..).zip(taps) {
+        tower.layers(builder, &name("transformer.layers."), std::mem::replace(&mut done, tap)..tap)?;
+        project(builder, &mut tower, width + index, count)?;
+    }
+    tower.layers(builder, &name("transformer.layers."), done..config.num_hidden_layers)?;
+    tower.norm(builder, &name("layernorm_post"))?;
+    let after = gated(builder, &mut tower, ("post_tile_positional_embedding", "embedding.weight"), entries, f32::tanh)?;
+    tower.spec.names.gains = OutputGains::Gates(["gate_attn", "gate_ffn"]);
+    tower.layers(builder, &name("global_transformer.layers."), 0..tiling.num_global_layers)?;
+    project(builder, &mut tower, 0, 1)?;
+
+    let trusts = |template: &str| !template.contains("incompatible with system");
+    let style = Style { makers_template: Some(TEMPLATE.to_owned()), trusts, ..Style::with_picture(IMAGE) };
+    let vision =
+        Mllama { config, tiling, tower, stem_output, ids: [before, after, class_rows, shared, by_tile], output };
+    Ok(Model { decoder, vision: Some(Box::new(vision)), style })
+}
+
+impl Vision for Mllama {
+    fn tower(&self) -> &Tower {
+        &self.tower
+    }
+
+    fn layout(&self, source: Size, options: &PictureOptions<'_>) -> Result<Layout> {
+        let (tiles, tile) = (self.tiling.max_num_tiles, self.config.image_size);
+        let settings: Preprocessor = options.read(json!({
+            "max_image_tiles": tiles, "resample": 2, "image_mean": PixelConfig::CLIP_MEAN, "image_std": PixelConfig::CLIP_STD,
+        }))?;
+        let most = if options.detail == Detail::Low { 1 } else { settings.max_image_tiles };
+        let shapes =
+            (1..).zip(&self.tiling.supported_aspect_ratios).map(|(id, &[height, width])| (id, Size { width, height }));
+        let (shape, grid): (u32, Size) =
+            best_canvas(shapes.filter(|(_, grid)| grid.area() <= most.into()), source, tile)
+                .ok_or_else(|| options.fault("max_image_tiles allows none of the model's aspect ratios"))?;
+        let patches = settings.pixels.patches(Size::square(self.config.side()), self.config.patch_size, 1);
+        let (tile_rows, rows) = (self.config.side().pow(2) + 1, self.tower.rows);
+        let (real, unpadded) = (grid.area() as u32 * tile_rows, tiles * tile_rows);
+
+        let mut layout = Layout::new(source);
+        let picture = layout.resize(0, fit(source, grid, tile), settings.pixels.filter(options)?);
+        let values = |first: u32, width: u32| u64::from(first) * u64::from(width)..u64::from(rows) * u64::from(width);
+        layout.steps.push(Step::Clear { buffer: self.tower.patches, values: values(0, self.config.patch_width()) });
+        for (first_row, origin) in (0..).step_by(tile_rows as usize).zip(Layout::origins(grid, Size::square(tile))) {
+            layout.steps.push(Step::Tile { picture, origin, patches, output: self.tower.patches, first_row });
+        }
+        let tile_id = move |row: u32| {
+            shape * tiles + row.checked_sub(unpadded).map_or(row / tile_rows, |pad| pad * tiles / (rows - unpadded))
+        };
+        let position = move |row: u32| (row + 1) % tile_rows;
+        let [before, after, class_rows, shared, by_tile] = self.ids;
+        for (tiles, positions) in [(before, class_rows), (after, shared)] {
+            layout.write(tiles, move || (0..rows).map(tile_id).collect());
+            layout.write(positions, move || (0..rows).map(position).collect());
+        }
+        layout.write(by_tile, move || (0..unpadded).map(|row| tile_id(row) * tile_rows + position(row)).collect());
+        layout.steps.extend([
+            Step::Run { program: 0, rows: unpadded, keys: 0 },
+            Step::Clear { buffer: self.stem_output, values: values(unpadded, self.tower.spec.width) },
+            Step::Run { program: 1, rows, keys: real },
+            Step::Emit { buffer: self.output, rows: real },
+        ]);
+        layout.text = IMAGE.to_owned();
+        Ok(layout)
+    }
+}
+
+/// The canvas that enlarges the picture least, or else shrinks it least. Of equals, the smaller.
+fn best_canvas(shapes: impl Iterator<Item = (u32, Size)>, source: Size, tile: u32) -> Option<(u32, Size)> {
+    let key = |grid: Size| {
+        let scale = (f64::from(grid.height * tile) / f64::from(source.height))
+            .min(f64::from(grid.width * tile) / f64::from(source.width));
+        (scale < 1.0, if scale < 1.0 { -scale } else { scale }, grid.area())
+    };
+    shapes.reduce(|best, shape| if key(shape.1) < key(best.1) { shape } else { best })
+}
+
+/// The picture's size on its canvas: its sides are clamped between a tile and the canvas, and it fits that box.
+fn fit(source: Size, grid: Size, tile: u32) -> Size {
+    let (width, height) = (source.width.clamp(tile, grid.width * tile), source.height.clamp(tile, grid.height * tile));
+    let (across, down) = (f64::from(width) / f64::from(source.width), f64::from(height) / f64::from(source.height));
+    let scaled = |side: u32, scale: f64, most: u32| ((f64::from(side) * scale) as u32).clamp(1, most);
+    if across < down {
+        Size { width, height: scaled(source.height, across, height) }
+    } else {
+        Size { width: scaled(source.width, down, width), height }
+    }
+}

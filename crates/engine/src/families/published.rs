@@ -1,0 +1,99 @@
+//! The dimensions of the published checkpoints, and what must hold for plans of that size.
+
+use ocellus_chat::Detail;
+use ocellus_gpu::{Size, Span, Tuning};
+use serde_json::{Value, json};
+
+use crate::load::{Blueprint, Checkpoint};
+use crate::model::{PictureOptions, Step};
+use crate::{LoadOptions, MemoryReport, Quant};
+
+const BINDING_LIMIT: u64 = 128 << 20;
+
+fn decoder(model_type: &str, [width, mlp, layers, heads, kv_heads, vocabulary]: [u32; 6]) -> Value {
+    json!({
+        "model_type": model_type, "hidden_size": width, "intermediate_size": mlp, "num_hidden_layers": layers,
+        "num_attention_heads": heads, "num_key_value_heads": kv_heads, "vocab_size": vocabulary, "max_position_embeddings": 32768,
+    })
+}
+
+fn with(base: Value, more: Value) -> Value {
+    crate::load::overlay(base, more.as_object())
+}
+
+/// Each model's name, billions of parameters, and config. Keys that have their default are left out.
+pub(crate) fn configs() -> Vec<(&'static str, f64, Value)> {
+    let large = json!({"hidden_size": 1024, "intermediate_size": 4096, "num_hidden_layers": 24, "num_attention_heads": 16, "patch_size": 14});
+    let internvl = |text: Value| {
+        let vision = with(large.clone(), json!({"image_size": 448}));
+        let tiling = json!({"dynamic_image_size": true, "use_thumbnail": true, "max_dynamic_patch": 12});
+        with(tiling, json!({"model_type": "internvl_chat", "llm_config": text, "vision_config": vision}))
+    };
+    let llava = json!({
+        "model_type": "llava", "vision_config": with(large.clone(), json!({"image_size": 336})),
+        "text_config": {"vocab_size": 32064, "max_position_embeddings": 4096},
+    });
+    let minicpm = json!({"version": 2.6, "drop_vision_last_layer": false});
+    let mrope = |tied: bool| json!({"rope_scaling": {"type": "mrope", "mrope_section": [16, 24, 24]}, "tie_word_embeddings": tied});
+    vec![
+        ("Llama-2-7B", 6.74, json!({"model_type": "llama", "max_position_embeddings": 4096})),
+        ("LLaVA-1.5-7B", 7.06, llava),
+        ("InternVL2-1B", 0.94, internvl(decoder("qwen2", [896, 4864, 24, 14, 2, 151_655]))),
+        ("InternVL2-2B", 2.21, internvl(decoder("internlm2", [2048, 8192, 24, 16, 8, 92_553]))),
+        ("Llama-3.2-11B-Vision", 10.67, json!({"model_type": "mllama", "vision_config": {"image_size": 560}})),
+        ("MiniCPM-V 2.6", 8.1, with(decoder("minicpmv", [3584, 18944, 28, 28, 4, 151_666]), minicpm)),
+        ("Qwen2-VL-2B", 2.21, with(decoder("qwen2_vl", [1536, 8960, 28, 12, 2, 151_936]), mrope(true))),
+        ("Qwen2-VL-7B", 8.29, with(decoder("qwen2_vl", [3584, 18944, 28, 28, 4, 152_064]), mrope(false))),
+    ]
+}
+
+pub(crate) fn blueprint(config: &Value, quant: Quant, tuning: Tuning) -> Blueprint {
+    let options = LoadOptions { quant, ..LoadOptions::default() };
+    Blueprint::new(&Checkpoint::synthetic(config.clone()).unwrap(), &options, tuning, BINDING_LIMIT).unwrap()
+}
+
+/// No buffer above 128 MiB also means no score matrix: one head of Mllama's 6,432 rows would take 165 MB.
+#[test]
+fn full_size_plans_fit_the_default_limits_of_webgpu() {
+    let sizes = [(1, 1), (10_000, 1), (1, 10_000), (3000, 3), (640, 480), (1121, 1119), (8000, 6000), (100_000, 2000)];
+    let options = PictureOptions {
+        detail: Detail::High,
+        index: 0,
+        preprocessor: &json!({"max_pixels": 12_845_056}),
+        overrides: None,
+    };
+    for (name, billions, config) in configs() {
+        for (quant, tuning) in
+            [Quant::None, Quant::Q8, Quant::Q4].into_iter().flat_map(|quant| Tuning::ALL.map(|tuning| (quant, tuning)))
+        {
+            let blueprint = blueprint(&config, quant, tuning);
+            blueprint.check_fit().unwrap();
+            let Blueprint { model, decoder, plan, parameters, .. } = &blueprint;
+            assert!(plan.buffers().iter().all(|buffer| buffer.bytes <= BINDING_LIMIT), "{name}");
+            assert!((*parameters as f64 / 1e9 / billions - 1.0).abs() < 0.01, "{name} has {parameters} parameters");
+            assert!(
+                decoder.context >= 2048 && MemoryReport::of(plan).scratch < 700_000_000,
+                "{name}: {:?}",
+                MemoryReport::of(plan)
+            );
+
+            let keys = decoder.cross.as_ref().map_or(0, |cross| cross.capacity);
+            let span = Span { rows: decoder.prefill_rows, position: decoder.context - decoder.prefill_rows, keys };
+            let cross = decoder.cross.iter().flat_map(|cross| cross.text.iter().chain([&cross.picture]));
+            assert!(decoder.text.iter().chain(cross).all(|program| program.most_workgroups(span) <= 65_535), "{name}");
+
+            let Some(vision) = &model.vision else { continue };
+            for (width, height) in sizes {
+                let layout = vision.layout(Size { width, height }, &options).unwrap();
+                assert!(4 * u64::from(layout.rows()) * u64::from(model.decoder.spec.width) <= BINDING_LIMIT, "{name}");
+                assert!(keys == 0 || layout.rows() <= keys);
+                for step in &layout.steps {
+                    if let Step::Run { program, rows, keys } = *step {
+                        let groups = vision.tower().programs[program].most_workgroups(Span { rows, position: 0, keys });
+                        assert!(rows <= vision.tower().rows && groups <= 65_535, "{name} at {width}x{height}");
+                    }
+                }
+            }
+        }
+    }
+}

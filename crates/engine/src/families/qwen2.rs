@@ -1,0 +1,20 @@
+//! Qwen2: Llama's layout, with biases on queries, keys and values.
+
+use serde_json::json;
+
+use super::llama::LLAMA;
+use crate::Result;
+use crate::load::Builder;
+use crate::model::{Decoder, DecoderKind, Model};
+use crate::prompt::Style;
+
+pub(super) const QWEN2: DecoderKind = DecoderKind {
+    defaults: || json!({"intermediate_size": 22016, "max_position_embeddings": 32768, "vocab_size": 151936, "sliding_window": 4096}),
+    ..LLAMA
+};
+pub(super) const STOPS: &[&str] = &["<|im_end|>", "<|endoftext|>"];
+
+pub(super) fn build(builder: &mut Builder<'_>) -> Result<Model> {
+    let decoder = Decoder::load(builder, &builder.checkpoint.config, &QWEN2)?;
+    Ok(Model { decoder, vision: None, style: Style { stops: STOPS, ..Style::text() } })
+}

@@ -1,0 +1,137 @@
+//! What a model is given for a request: its prompt and its tiles.
+
+use std::io::Cursor;
+
+use image::{ImageFormat, RgbImage};
+use ocellus_chat::ChatRequest;
+use ocellus_gpu::{Gpu, Picture, Tuning};
+use serde::Serialize;
+
+use super::{PromptPicture, Prompter};
+use crate::load::{Blueprint, Checkpoint, TextFiles};
+use crate::model::{Model, Step};
+use crate::storage::Files;
+use crate::{Engine, ErrorCode, Event, LoadOptions, Platform, Result};
+
+/// A report is made even for a prompt that the context does not hold, up to this many tokens.
+const LONGEST_PROMPT: u32 = 1 << 20;
+
+/// A request as the model gets it.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct PromptReport {
+    /// The exact prompt, with a token for each slot of a picture.
+    pub text: String,
+    /// Its tokens.
+    pub ids: Vec<u32>,
+    /// Its pictures, in order.
+    pub pictures: Vec<PictureReport>,
+}
+
+/// A picture as the model gets it.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct PictureReport {
+    /// Its width when upright, in pixels.
+    pub width: u32,
+    /// Its height when upright.
+    pub height: u32,
+    /// The prompt tokens that are slots for it.
+    pub tokens: u32,
+    /// What the vision tower sees, in order.
+    pub tiles: Vec<TileReport>,
+}
+
+/// One input of the vision tower, before normalizing.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct TileReport {
+    /// Its width in pixels.
+    pub width: u32,
+    /// Its height.
+    pub height: u32,
+    /// It as a PNG file, if that was asked for.
+    #[serde(skip_serializing_if = "Option::is_none", with = "serde_bytes")]
+    pub png: Option<Vec<u8>>,
+}
+
+/// Shows what a model is given for a request, without fetching its weights. Only `with_pngs` needs a GPU.
+pub async fn preview(
+    platform: &Platform,
+    options: &LoadOptions,
+    request: &ChatRequest,
+    with_pngs: bool,
+    notify: &dyn Fn(Event),
+) -> Result<PromptReport> {
+    let files = Files::new(platform, options.limits.metadata_bytes, notify);
+    let checkpoint = Checkpoint::open(&files).await?;
+    let Blueprint { model, warnings, .. } = Blueprint::new(&checkpoint, options, Tuning::HARDWARE, u64::MAX)?;
+    warnings.into_iter().for_each(|text| notify(Event::Warning(text)));
+    let prompter =
+        Prompter::new(TextFiles::open(&files).await?, &model.style, checkpoint.preprocessor, options.limits)?;
+    let gpu = if with_pngs { Some(Gpu::open().await?) } else { None };
+    prompter.report(&model, request, gpu.as_ref()).await
+}
+
+impl Engine {
+    /// Shows what this model is given for a request.
+    pub async fn preview(&mut self, request: &ChatRequest, with_pngs: bool) -> Result<PromptReport> {
+        self.prompter.report(&self.runner.model, request, with_pngs.then_some(&self.runner.gpu)).await
+    }
+}
+
+impl Prompter {
+    async fn report(&self, model: &Model, request: &ChatRequest, gpu: Option<&Gpu>) -> Result<PromptReport> {
+        request.validate()?;
+        let prompt = self.prompt(model, request, LONGEST_PROMPT)?;
+        let mut pictures = Vec::new();
+        for picture in &prompt.pictures {
+            let resized = match gpu {
+                Some(gpu) => resized(gpu, picture).await?,
+                None => Vec::new(),
+            };
+            let tiles = picture.layout.steps.iter().filter_map(|step| {
+                let Step::Tile { picture, origin, patches, .. } = step else { return None };
+                let size = patches.tile_size();
+                let png = resized.get(*picture).map(|whole| png(whole, *origin, [size.width, size.height])).transpose();
+                Some(png.map(|png| TileReport { width: size.width, height: size.height, png }))
+            });
+            let (size, tokens) = (picture.file.size, picture.slots.len() as u32);
+            pictures.push(PictureReport {
+                width: size.width,
+                height: size.height,
+                tokens,
+                tiles: tiles.collect::<Result<_>>()?,
+            });
+        }
+        Ok(PromptReport { text: prompt.text, ids: prompt.ids, pictures })
+    }
+}
+
+/// The source, and each picture that the layout makes of it.
+async fn resized(gpu: &Gpu, picture: &PromptPicture<'_>) -> Result<Vec<RgbImage>> {
+    let mut pictures = vec![Picture::upload(gpu, picture.file.size, picture.file.decode()?)?];
+    for step in &picture.layout.steps {
+        if let Step::Resize { picture, size, window, filter } = *step {
+            pictures.push(pictures[picture].resize_and_crop(gpu, size, window, filter)?);
+        }
+    }
+    let mut images = Vec::new();
+    for picture in pictures {
+        images.push(
+            RgbImage::from_raw(picture.size().width, picture.size().height, picture.download(gpu).await?)
+                .unwrap_or_default(),
+        );
+    }
+    Ok(images)
+}
+
+fn png(whole: &RgbImage, [left, top]: [u32; 2], [width, height]: [u32; 2]) -> Result<Vec<u8>> {
+    let tile = RgbImage::from_fn(width, height, |x, y| {
+        whole.get_pixel_checked(left + x, top + y).copied().unwrap_or([0; 3].into())
+    });
+    let mut file = Cursor::new(Vec::new());
+    tile.write_to(&mut file, ImageFormat::Png)
+        .map_err(|error| ErrorCode::Io.with(format!("a tile cannot be written: {error}")))?;
+    Ok(file.into_inner())
+}
