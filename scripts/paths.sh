@@ -3,13 +3,15 @@
 
 export OCELLUS_TOOLS="${OCELLUS_TOOLS:-${XDG_CACHE_HOME:-$HOME/.cache}/ocellus-dev}"
 
-for ocellus_tool in linters node wasm-pack rust wasm-bindgen; do
+for ocellus_tool in node wasm-pack rust wasm-bindgen; do
   case ":$PATH:" in
     *":$OCELLUS_TOOLS/$ocellus_tool/bin:"*) ;;
     *) export PATH="$OCELLUS_TOOLS/$ocellus_tool/bin:$PATH" ;;
   esac
 done
 unset ocellus_tool
+# Last, because it holds a Python that must not hide the user's.
+export PATH="${PATH%":$OCELLUS_TOOLS/linters/bin"}:$OCELLUS_TOOLS/linters/bin"
 
 # macOS and Windows always have an adapter.
 ocellus_has_gpu() {

@@ -62,10 +62,16 @@ impl ChatRequest {
     /// Reads a request. Unknown fields are ignored, except those that would change the answer.
     pub fn from_json(bytes: &[u8]) -> Result<Self> {
         let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
-        let value: Value = serde_json::from_slice(bytes)
+        let mut value: Value = serde_json::from_slice(bytes)
             .map_err(|error| Error::Request(format!("the request is not valid JSON: {error}")))?;
-        if !value.is_object() {
+        let Some(fields) = value.as_object_mut() else {
             return Err(Error::Request("the request must be a JSON object with `messages`".to_owned()));
+        };
+        // Clients that compute a count often send it as `100.0`.
+        for field in fields.values_mut() {
+            if let Some(whole) = field.as_f64().filter(|number| number.fract() == 0.0 && number.abs() < 1e15) {
+                *field = (whole as i64).into();
+            }
         }
         refuse_unsupported(&value)?;
         serde_path_to_error::deserialize(value).map_err(|error| {
@@ -119,7 +125,7 @@ fn refuse_unsupported(request: &Value) -> Result<()> {
     ];
     for (name, neutral) in fields {
         let value = &request[name];
-        if !(value.is_null() || *value == neutral || (value.is_number() && value.as_f64() == neutral.as_f64())) {
+        if !(value.is_null() || *value == neutral) {
             return Err(Error::Unsupported(format!("`{name}`")));
         }
     }
@@ -155,6 +161,7 @@ mod tests {
         assert_eq!(request.messages[0], Message::new(Role::System, [Part::Text("Hi".to_owned())]));
         assert_eq!(request.messages[1].content, [image("a", Detail::Low), image("b", Detail::High)]);
         assert_eq!(request.stop, ["x"]);
+        assert_eq!(read(json!({"messages": messages, "max_tokens": 100.0})).unwrap().max_tokens, Some(100));
     }
 
     #[test]

@@ -5,13 +5,13 @@ use serde_json::Value;
 use crate::{Error, Result, impostor};
 
 /// Parses a checkpoint's JSON file. A byte-order mark is skipped, and Python's `NaN` and `Infinity`
-/// count as null. A key whose value is null is dropped, so that it takes its default.
+/// count as null. A key whose value is null is dropped, so that it takes its default, and `128.0` is `128`.
 pub fn parse(bytes: &[u8]) -> Result<Value> {
     let bytes = without_mark(bytes);
     let mut value = serde_json::from_slice(bytes)
         .or_else(|_| serde_json::from_slice(&null_non_finite(bytes)))
         .map_err(|error| impostor(bytes).unwrap_or_else(|| Error(format!("is not valid JSON: {error}"))))?;
-    drop_nulls(&mut value);
+    tidy(&mut value);
     Ok(value)
 }
 
@@ -32,10 +32,18 @@ fn null_non_finite(mut rest: &[u8]) -> Vec<u8> {
     output
 }
 
-fn drop_nulls(value: &mut Value) {
-    if let Value::Object(object) = value {
-        object.retain(|_, value| !value.is_null());
-        object.values_mut().for_each(drop_nulls);
+fn tidy(value: &mut Value) {
+    match value {
+        Value::Object(object) => {
+            object.retain(|_, value| !value.is_null());
+            object.values_mut().for_each(tidy);
+        }
+        Value::Array(items) => items.iter_mut().for_each(tidy),
+        _ => {
+            if let Some(whole) = value.as_f64().filter(|number| number.fract() == 0.0 && number.abs() < 1e15) {
+                *value = (whole as i64).into();
+            }
+        }
     }
 }
 
@@ -47,8 +55,8 @@ mod tests {
 
     #[test]
     fn marks_nulls_and_python_numbers_are_accepted() {
-        let text = "\u{feff}{\r\n\"a\": NaN, \"b\": {\"c\": null, \"d\": -Infinity}, \"e\": \"NaN \\\" Infinity\"}";
-        assert_eq!(parse(text.as_bytes()).unwrap(), json!({"b": {}, "e": "NaN \" Infinity"}));
+        let text = "\u{feff}{\r\n\"a\": NaN, \"n\": [128.0, 0.5], \"b\": {\"c\": null, \"d\": -Infinity}, \"e\": \"NaN \\\" Infinity\"}";
+        assert_eq!(parse(text.as_bytes()).unwrap(), json!({"n": [128, 0.5], "b": {}, "e": "NaN \" Infinity"}));
     }
 
     #[test]

@@ -90,6 +90,8 @@ fn after_a_cancelled_or_refused_request_the_next_is_right() {
         let request = question(good.clone(), json!({"mm_processor_kwargs": overrides}));
         assert_refused(ask(&mut engine, &request), "invalid_request", "mm_processor_kwargs");
     }
+    let request = question(good.clone(), json!({"mm_processor_kwargs": {"image_std": [1, "wide", 1]}}));
+    assert_refused(ask(&mut engine, &request), "invalid_request", "image_std[1]");
     assert_eq!(fingerprint(&mut engine, good), expected);
 }
 

@@ -80,8 +80,8 @@ impl BlockSpec {
             ));
         }
         if !(8..=Heads::MAX_SIZE).contains(&size) || size % 8 != 0 {
-            let message =
-                format!("heads of size {size} are not supported, only multiples of 8 up to {}", Heads::MAX_SIZE);
+            let shape = format!("config.json gives {query} heads of size {size} for a width of {}", self.width);
+            let message = format!("{shape}; only multiples of 8 up to {} are supported", Heads::MAX_SIZE);
             return Err(ErrorCode::UnsupportedModel.with(message));
         }
         Ok(self)

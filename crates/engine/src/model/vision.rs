@@ -31,6 +31,8 @@ impl PictureOptions<'_> {
     /// The preprocessor config with the overrides, and with omitted keys from `defaults`.
     pub fn read<T: DeserializeOwned>(&self, defaults: Value) -> Result<T> {
         let config = overlay(defaults, self.preprocessor.as_object().into_iter().chain(self.overrides));
+        // Read on their own first, because an error in a flattened field does not name its key.
+        serde_path_to_error::deserialize::<_, PixelConfig>(&config).map_err(|error| self.fault(error))?;
         serde_path_to_error::deserialize(config).map_err(|error| self.fault(error))
     }
 
