@@ -4,7 +4,7 @@ import globals from "globals";
 import typescript from "typescript-eslint";
 
 export default defineConfig(
-  { ignores: ["**/dist", "npm/src/wasm", "target"] },
+  { ignores: ["**/dist", "npm/src/generated", "npm/src/wasm", "target"] },
   js.configs.recommended,
   { files: ["**/*.js"], languageOptions: { globals: { ...globals.node, ...globals.browser } } },
   {

@@ -22,11 +22,11 @@ async function perform(call: Call, cancellation: Cancellation): Promise<unknown>
     case "inspect":
       return inspect(...call.args, listener);
     case "chat":
-      return engine?.chat(...call.args, cancellation, listener);
+      return engine?.chat({ json: call.args[0], pictures: [] }, cancellation, listener);
     case "preview":
-      return preview(...call.args, listener);
+      return preview(call.args[0], call.args[1], { json: call.args[2], pictures: [] }, call.args[3], listener);
     case "prompt":
-      return engine?.prompt(...call.args);
+      return engine?.prompt({ json: call.args[0], pictures: [] }, call.args[1]);
     case "listCache":
       return listCache();
     case "removeFromCache":

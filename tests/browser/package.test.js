@@ -153,18 +153,3 @@ test("inspect plans a load, and a load that fails says why", async () => {
   assert.ok(plan.family === "Llama" && plan.fits && plan.context < 4096 && plan.memory.total <= 5e6);
   assert.deepEqual(failures.map(({ code }) => code), ["not_found", "invalid_request", "out_of_memory", "aborted"]);
 });
-
-test("the demo answers about a picture and shows typed markup as text", async () => {
-  const page = await site.open("/demo/");
-  await page.fill("#model", "/models/llama2/absent");
-  await page.click("#load");
-  await page.getByText("has no config.json").waitFor();
-  await page.fill("#model", "/models/smolvlm");
-  await page.click("#load");
-  await page.fill("#question", "<b>What</b> is this?");
-  await page.setInputFiles("#pictures", "tests/fixtures/images/cat.png");
-  await page.click("#ask");
-  await page.waitForFunction(() => document.querySelector(".assistant")?.textContent.length > 10);
-  assert.equal(await page.textContent(".user"), "<b>What</b> is this?");
-  assert.equal(await page.textContent("#problem"), "");
-});

@@ -4,6 +4,7 @@ use serde::Serialize;
 
 /// A rectangle on the original picture, in pixels.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 pub struct BoundingBox {
     /// What the model called it. It may be empty.
     pub label: String,

@@ -8,6 +8,8 @@ mod response;
 mod shield;
 mod template;
 mod tokenizer;
+#[cfg(test)]
+mod typescript;
 
 pub use answer::AnswerText;
 pub use boxes::{BoundingBox, parse_boxes};

@@ -30,12 +30,15 @@ impl Role {
 
 /// One turn.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 #[non_exhaustive]
 pub struct Message {
     /// Who speaks.
+    #[cfg_attr(test, ts(type = r#""system" | "developer" | "user" | "assistant""#))]
     pub role: Role,
     /// Its text and pictures, in order. In JSON, a string stands for one text part.
     #[serde(deserialize_with = "content")]
+    #[cfg_attr(test, ts(type = "string | ContentPart[]"))]
     pub content: Vec<Part>,
 }
 
@@ -48,6 +51,11 @@ impl Message {
     /// Its pictures.
     pub fn images(&self) -> impl Iterator<Item = &Image> {
         self.content.iter().filter_map(|part| if let Part::Image(image) = part { Some(image) } else { None })
+    }
+
+    /// Its pictures, to put their contents in the place of their addresses.
+    pub fn images_mut(&mut self) -> impl Iterator<Item = &mut Image> {
+        self.content.iter_mut().filter_map(|part| if let Part::Image(image) = part { Some(image) } else { None })
     }
 
     /// Its texts.
@@ -74,13 +82,22 @@ pub struct Image {
     pub detail: Detail,
 }
 
-/// A picture's file.
+/// A picture's contents.
 #[derive(Clone, Debug, PartialEq)]
 pub enum ImageSource {
     /// A data URL.
     Url(String),
     /// The file's contents.
     Bytes(Vec<u8>),
+    /// A picture that is already decoded.
+    Pixels {
+        /// Its width in pixels.
+        width: u32,
+        /// Its height.
+        height: u32,
+        /// Red, green, blue and alpha bytes, row by row. The colours are not multiplied by alpha.
+        rgba: Vec<u8>,
+    },
 }
 
 /// How closely the model looks at a picture.

@@ -7,6 +7,7 @@ use crate::{Error, Message, Result};
 
 /// A chat completion request. Start from [`ChatRequest::new`] or [`ChatRequest::from_json`].
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[cfg_attr(test, derive(ts_rs::TS), ts(optional_fields = nullable))]
 #[non_exhaustive]
 pub struct ChatRequest {
     /// The chat so far.
@@ -27,6 +28,7 @@ pub struct ChatRequest {
     pub seed: Option<i64>,
     /// Texts that end the answer and are left out of it. In JSON, one string will do.
     #[serde(default, deserialize_with = "stop")]
+    #[cfg_attr(test, ts(type = "string | string[] | null", optional))]
     pub stop: Vec<String>,
     /// Whether to report each generated token's log probability.
     pub logprobs: Option<bool>,
@@ -39,11 +41,13 @@ pub struct ChatRequest {
     /// Whether to leave special tokens out of the answer. True by default.
     pub skip_special_tokens: Option<bool>,
     /// Overrides keys of the checkpoint's preprocessor config.
+    #[cfg_attr(test, ts(type = "Record<string, unknown> | null", optional))]
     pub mm_processor_kwargs: Option<Map<String, Value>>,
 }
 
 /// Options for a streamed answer.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[cfg_attr(test, derive(ts_rs::TS), ts(optional_fields = nullable))]
 pub struct StreamOptions {
     /// Whether a last chunk, with no choices, reports the usage.
     pub include_usage: Option<bool>,

@@ -4,6 +4,7 @@ use serde::Serialize;
 
 /// A whole answer.
 #[derive(Clone, Debug, Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 #[serde(tag = "object", rename = "chat.completion")]
 pub struct ChatCompletion {
     /// Identifies the answer.
@@ -22,10 +23,12 @@ pub struct ChatCompletion {
 
 /// One answer to a request.
 #[derive(Clone, Debug, Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 pub struct Choice {
     /// Its place among the choices.
     pub index: u32,
     /// What the model said.
+    #[cfg_attr(test, ts(type = "Reply"))]
     pub message: Reply,
     /// Present if they were asked for.
     pub logprobs: Option<Logprobs>,
@@ -35,6 +38,7 @@ pub struct Choice {
 
 /// The model's message.
 #[derive(Clone, Debug, Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 #[serde(tag = "role", rename = "assistant")]
 pub struct Reply {
     /// Its text.
@@ -43,6 +47,7 @@ pub struct Reply {
 
 /// A piece of a streamed answer.
 #[derive(Clone, Debug, Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS), ts(optional_fields))]
 #[serde(tag = "object", rename = "chat.completion.chunk")]
 pub struct ChatChunk {
     /// The same in every chunk of an answer.
@@ -63,6 +68,7 @@ pub struct ChatChunk {
 
 /// What a chunk adds to a choice.
 #[derive(Clone, Debug, Default, Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 pub struct ChunkChoice {
     /// The choice's place.
     pub index: u32,
@@ -76,9 +82,11 @@ pub struct ChunkChoice {
 
 /// New parts of the model's message.
 #[derive(Clone, Debug, Default, Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS), ts(optional_fields))]
 pub struct Delta {
     /// `assistant`, in the first chunk.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[cfg_attr(test, ts(type = r#""assistant""#, optional))]
     pub role: Option<&'static str>,
     /// Text to append. It never ends inside a character.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -87,6 +95,7 @@ pub struct Delta {
 
 /// Why an answer ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum FinishReason {
@@ -98,6 +107,7 @@ pub enum FinishReason {
 
 /// The model's own distribution, before temperature and filters.
 #[derive(Clone, Debug, Default, Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 pub struct Logprobs {
     /// An entry for each generated token, a final stop token included.
     pub content: Vec<TokenLogprob>,
@@ -105,6 +115,7 @@ pub struct Logprobs {
 
 /// A generated token and its rivals.
 #[derive(Clone, Debug, Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 pub struct TokenLogprob {
     /// The token that was generated.
     #[serde(flatten)]
@@ -115,6 +126,7 @@ pub struct TokenLogprob {
 
 /// A token's log probability.
 #[derive(Clone, Debug, Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 pub struct Logprob {
     /// Its text, with U+FFFD for a part of a character.
     pub token: String,
@@ -126,6 +138,7 @@ pub struct Logprob {
 
 /// Token counts.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 pub struct Usage {
     /// Tokens in the prompt, those of pictures included.
     pub prompt_tokens: u32,
@@ -137,6 +150,7 @@ pub struct Usage {
 
 /// Wall-clock milliseconds.
 #[derive(Clone, Copy, Debug, Default, Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 pub struct Timings {
     /// Decoding, resizing and encoding the pictures.
     pub picture_ms: f64,

@@ -15,6 +15,7 @@ const DEFAULT_BINDING_LIMIT: u64 = 128 << 20;
 
 /// A model's family, size and memory plan.
 #[derive(Clone, Debug, Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct Inspection {
@@ -46,6 +47,7 @@ pub struct Inspection {
 
 /// GPU bytes. A request's pictures and their embeddings come on top while it runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 #[non_exhaustive]
 pub struct MemoryReport {
     /// The model's parameters.
@@ -60,6 +62,7 @@ pub struct MemoryReport {
 
 /// A GPU adapter.
 #[derive(Clone, Debug, Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 #[non_exhaustive]
 pub struct AdapterReport {
     /// Its name, as far as the platform tells.

@@ -17,6 +17,8 @@ mod platform;
 mod prompt;
 mod runner;
 mod storage;
+#[cfg(test)]
+mod typescript;
 
 pub use bench::{BenchOptions, BenchReport, bench_synthetic};
 pub use engine::Engine;
@@ -24,7 +26,7 @@ pub use error::{Error, ErrorCode, Result};
 pub use inspect::{AdapterReport, Inspection, MemoryReport, inspect};
 pub use ocellus_chat as chat;
 pub use ocellus_gpu::{Counters, Tuning};
-pub use options::{Event, Limits, LoadOptions, Progress, Quant, Stage, parse_size};
+pub use options::{Event, Limits, LoadOptions, ModelOptions, Progress, Quant, Stage, parse_size};
 pub use platform::{Cancel, Clock, FileInfo, Http, HttpRequest, HttpResponse, Platform, Source, Store};
 pub use prompt::{PictureReport, PromptReport, TileReport, preview};
 pub use storage::{CachedModel, Hub, Remote, cached_models, remove_cached_model};

@@ -2,10 +2,11 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Cancel, Error, ErrorCode, Result, Tuning};
+use crate::{Cancel, Error, ErrorCode, Hub, Result, Tuning};
 
 /// How the decoder's weights are stored on the GPU.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 #[serde(rename_all = "lowercase")]
 pub enum Quant {
     /// `Q8` below a billion parameters, else `Q4`.
@@ -42,6 +43,7 @@ impl std::str::FromStr for Quant {
 
 /// Bounds on outside input.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 #[serde(default, rename_all = "camelCase", deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Limits {
@@ -92,6 +94,54 @@ pub struct LoadOptions {
     pub cancel: Cancel,
 }
 
+/// The choices for a load as JavaScript gives them.
+#[derive(Clone, Default, Deserialize)]
+#[cfg_attr(test, derive(ts_rs::TS), ts(optional_fields))]
+#[serde(rename_all = "camelCase")]
+pub struct ModelOptions {
+    /// How weights are stored on the GPU.
+    #[cfg_attr(test, ts(as = "Option<Quant>"))]
+    quant: Option<String>,
+    /// Tokens of prompt and answer together. By default 8,192, or what the checkpoint and the budget allow.
+    context: Option<u32>,
+    /// The most GPU memory to use: bytes, or a size such as `"2GB"`.
+    #[cfg_attr(test, ts(type = "number | string", optional))]
+    memory_budget: Option<Size>,
+    /// Bounds on outside input.
+    #[cfg_attr(test, ts(type = "Partial<Limits>", optional))]
+    limits: Option<Limits>,
+    /// Where hub ids are looked up, if not at `https://huggingface.co`.
+    hub_url: Option<String>,
+    /// A Hugging Face access token. It is sent to the hub alone.
+    token: Option<String>,
+}
+
+#[derive(Clone, Deserialize)]
+#[serde(untagged, expecting = "memoryBudget must be a number of bytes or a size such as \"2GB\"")]
+enum Size {
+    Bytes(f64),
+    Text(String),
+}
+
+impl ModelOptions {
+    /// Checks them, and parts those of the hub from the others.
+    pub fn resolve(self) -> Result<(LoadOptions, Hub)> {
+        let memory_budget = match self.memory_budget {
+            Some(Size::Bytes(bytes)) => Some(bytes as u64),
+            Some(Size::Text(text)) => Some(parse_size(&text)?),
+            None => None,
+        };
+        let options = LoadOptions {
+            quant: self.quant.as_deref().unwrap_or("auto").parse()?,
+            context: self.context,
+            memory_budget,
+            limits: self.limits.unwrap_or_default(),
+            ..LoadOptions::default()
+        };
+        Ok((options, Hub { url: self.hub_url, token: self.token }))
+    }
+}
+
 /// News from a load.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
@@ -104,6 +154,7 @@ pub enum Event {
 
 /// How far a load has got. Sizes are bytes of the checkpoint's weights, and 0 until those are known.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 #[non_exhaustive]
 pub struct Progress {
     /// What it is doing.
@@ -118,6 +169,7 @@ pub struct Progress {
 
 /// The stages of a load, in order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum Stage {

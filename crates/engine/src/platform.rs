@@ -29,6 +29,13 @@ pub struct FileInfo {
     pub version: Option<String>,
 }
 
+impl FileInfo {
+    /// A file of this size and version.
+    pub fn new(size: Option<u64>, version: Option<String>) -> Self {
+        Self { size, version }
+    }
+}
+
 /// The files of one model.
 #[async_trait(?Send)]
 pub trait Source {

@@ -2,17 +2,22 @@
 #![cfg(target_arch = "wasm32")]
 
 mod network;
+mod picked;
+mod request;
 mod store;
 
 use std::rc::Rc;
 
 use js_sys::{Function, Reflect};
-use ocellus_engine::chat::ChatRequest;
-use ocellus_engine::{Cancel, Error, ErrorCode, Event, Hub, Limits, LoadOptions, Platform, Remote, Store};
-use serde::{Deserialize, Serialize};
+use ocellus_engine::{
+    Cancel, Error, ErrorCode, Event, Limits, LoadOptions, ModelOptions, Platform, Remote, Source, Store,
+};
+use serde::Serialize;
 use wasm_bindgen::prelude::*;
 
 use network::{Fetch, WorkerClock};
+use picked::Picked;
+use request::Request;
 use store::IndexedStore;
 
 #[wasm_bindgen(start)]
@@ -44,43 +49,20 @@ fn to_js(value: &impl Serialize) -> JsValue {
         .unwrap_or_else(JsValue::from)
 }
 
-/// The package's `ModelOptions`.
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Options {
-    quant: Option<String>,
-    context: Option<u32>,
-    memory_budget: Option<Size>,
-    limits: Option<Limits>,
-    hub_url: Option<String>,
-    token: Option<String>,
-}
-
-#[derive(Deserialize)]
-#[serde(untagged, expecting = "memoryBudget must be a number of bytes or a size such as \"2GB\"")]
-enum Size {
-    Bytes(f64),
-    Text(String),
-}
-
-async fn prepare(model: &str, options: JsValue, notify: &dyn Fn(Event)) -> Result<(Platform, LoadOptions), Error> {
-    let given: Options = serde_wasm_bindgen::from_value(options)
+/// `model` is a name, or `{ name, files }` with a `Map` from a file's name to its `File`.
+async fn prepare(model: &JsValue, options: JsValue, notify: &dyn Fn(Event)) -> Result<(Platform, LoadOptions), Error> {
+    let given: ModelOptions = serde_wasm_bindgen::from_value(options)
         .map_err(|error| ErrorCode::InvalidRequest.with(format!("the options cannot be read: {error}")))?;
-    let mut options = LoadOptions::default();
-    options.quant = given.quant.as_deref().unwrap_or("auto").parse()?;
-    (options.context, options.limits) = (given.context, given.limits.unwrap_or_default());
-    options.memory_budget = match given.memory_budget {
-        Some(Size::Bytes(bytes)) => Some(bytes as u64),
-        Some(Size::Text(text)) => Some(ocellus_engine::parse_size(&text)?),
-        None => None,
-    };
-
+    let (options, hub) = given.resolve()?;
     let clock = Rc::new(WorkerClock::new());
-    let source = Remote::new(model, Hub { url: given.hub_url, token: given.token }, Rc::new(Fetch), clock.clone())?;
+    let source: Box<dyn Source> = match model.as_string() {
+        Some(name) => Box::new(Remote::new(&name, hub, Rc::new(Fetch), clock.clone())?),
+        None => Box::new(Picked::new(model.unchecked_ref())),
+    };
     let store = IndexedStore::open().await.map(|store| Rc::new(store) as Rc<dyn Store>);
     let store =
         store.inspect_err(|error| notify(Event::Warning(format!("the model will not be cached: {error}")))).ok();
-    Ok((Platform { source: Box::new(source), store, clock }, options))
+    Ok((Platform { source, store, clock }, options))
 }
 
 /// Calls `listener("progress", progress)` and `listener("warning", text)`.
@@ -90,15 +72,6 @@ fn forward(listener: &Function) -> impl Fn(Event) {
         Event::Warning(text) => _ = listener.call2(&JsValue::NULL, &"warning".into(), &text.into()),
         _ => {}
     }
-}
-
-fn read_request(json: String, limits: &Limits) -> Result<ChatRequest, Error> {
-    if json.len() as u64 > limits.request_bytes {
-        return Err(
-            ErrorCode::TooLarge.with(format!("the request is larger than the limit of {} bytes", limits.request_bytes))
-        );
-    }
-    Ok(ChatRequest::from_json(json.as_bytes())?)
 }
 
 /// Stops an answer.
@@ -130,7 +103,7 @@ pub struct Engine {
 #[wasm_bindgen]
 impl Engine {
     /// Loads a model.
-    pub async fn load(model: String, options: JsValue, listener: Function) -> Result<Engine, Failure> {
+    pub async fn load(model: JsValue, options: JsValue, listener: Function) -> Result<Engine, Failure> {
         let notify = forward(&listener);
         let (platform, options) = prepare(&model, options, &notify).await?;
         let inner = ocellus_engine::Engine::load(&platform, &options, &notify).await?;
@@ -142,15 +115,15 @@ impl Engine {
         to_js(self.inner.info())
     }
 
-    /// Answers a request given as JSON, with `listener("chunk", chunk)` calls if it asks for a stream.
+    /// Answers a request, with `listener("chunk", chunk)` calls if it asks for a stream.
     /// The caller waits for one answer before it asks for the next.
     pub async fn chat(
         &mut self,
-        request: String,
+        request: Request,
         cancellation: &Cancellation,
         listener: Function,
     ) -> Result<JsValue, Failure> {
-        let request = read_request(request, &self.limits)?;
+        let request = request.read(&self.limits)?;
         let on_chunk = |chunk| {
             if request.stream == Some(true) {
                 _ = listener.call2(&JsValue::NULL, &"chunk".into(), &to_js(&chunk));
@@ -160,14 +133,14 @@ impl Engine {
     }
 
     /// Shows what the model is given for a request.
-    pub async fn prompt(&mut self, request: String, with_pngs: bool) -> Result<JsValue, Failure> {
-        Ok(to_js(&self.inner.preview(&read_request(request, &self.limits)?, with_pngs).await?))
+    pub async fn prompt(&mut self, request: Request, with_pngs: bool) -> Result<JsValue, Failure> {
+        Ok(to_js(&self.inner.preview(&request.read(&self.limits)?, with_pngs).await?))
     }
 }
 
 /// Plans a load without fetching weights.
 #[wasm_bindgen]
-pub async fn inspect(model: String, options: JsValue, listener: Function) -> Result<JsValue, Failure> {
+pub async fn inspect(model: JsValue, options: JsValue, listener: Function) -> Result<JsValue, Failure> {
     let notify = forward(&listener);
     let (platform, options) = prepare(&model, options, &notify).await?;
     Ok(to_js(&ocellus_engine::inspect(&platform, &options, &notify).await?))
@@ -176,15 +149,15 @@ pub async fn inspect(model: String, options: JsValue, listener: Function) -> Res
 /// Shows what a model is given for a request, without fetching weights.
 #[wasm_bindgen]
 pub async fn preview(
-    model: String,
+    model: JsValue,
     options: JsValue,
-    request: String,
+    request: Request,
     with_pngs: bool,
     listener: Function,
 ) -> Result<JsValue, Failure> {
     let notify = forward(&listener);
     let (platform, options) = prepare(&model, options, &notify).await?;
-    let request = read_request(request, &options.limits)?;
+    let request = request.read(&options.limits)?;
     Ok(to_js(&ocellus_engine::preview(&platform, &options, &request, with_pngs, &notify).await?))
 }
 

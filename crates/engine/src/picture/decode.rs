@@ -71,16 +71,28 @@ pub(super) fn upright_size(bytes: &[u8]) -> Result<Size, String> {
 pub(super) fn upright_rgb(bytes: &[u8]) -> Result<Vec<u8>, String> {
     let (decoder, orientation) = open(bytes)?;
     let decoded = DynamicImage::from_decoder(decoder).map_err(damaged)?;
-    let mut opaque =
-        DynamicImage::from(if decoded.color().has_alpha() { over_white(decoded) } else { decoded.into_rgb8() });
+    let (width, height) = (decoded.width(), decoded.height());
+    let rgb = if decoded.color().has_alpha() {
+        over_white(decoded.into_rgba8().into_raw())
+    } else {
+        decoded.into_rgb8().into_raw()
+    };
+    let mut opaque = DynamicImage::from(RgbImage::from_raw(width, height, rgb).unwrap_or_default());
     opaque.apply_orientation(orientation);
     Ok(opaque.into_bytes())
 }
 
-fn over_white(picture: DynamicImage) -> RgbImage {
-    let picture = picture.into_rgba8();
-    RgbImage::from_fn(picture.width(), picture.height(), |x, y| {
-        let [red, green, blue, alpha] = picture.get_pixel(x, y).0.map(u32::from);
-        [red, green, blue].map(|level| ((level * alpha + 255 * (255 - alpha) + 127) / 255) as u8).into()
-    })
+/// RGBA to RGB, in place.
+pub(super) fn over_white(mut pixels: Vec<u8>) -> Vec<u8> {
+    let count = pixels.len() / 4;
+    for pixel in 0..count {
+        let alpha = u32::from(pixels[4 * pixel + 3]);
+        for channel in 0..3 {
+            let level = u32::from(pixels[4 * pixel + channel]);
+            pixels[3 * pixel + channel] = ((level * alpha + 255 * (255 - alpha) + 127) / 255) as u8;
+        }
+    }
+    pixels.truncate(3 * count);
+    pixels.shrink_to_fit();
+    pixels
 }

@@ -11,9 +11,11 @@ use ocellus_gpu::{Picture, Size};
 use crate::options::show_size;
 use crate::{Error, ErrorCode, Limits, Result};
 
-/// A picture's file whose header has been read.
+/// A picture whose size is known.
 pub(crate) struct PictureFile<'a> {
     bytes: Cow<'a, [u8]>,
+    /// The bytes are RGBA pixels.
+    decoded: bool,
     /// Its place in the request, from 1.
     number: usize,
     /// Its size when upright.
@@ -28,15 +30,23 @@ impl<'a> PictureFile<'a> {
     pub fn open(image: &'a Image, number: usize, limits: &Limits) -> Result<Self> {
         let invalid = |fault: String| refusal(ErrorCode::InvalidImage, number, &fault);
         let too_large = |fault: String| Err(refusal(ErrorCode::TooLarge, number, &format!("is too large: {fault}")));
-        let bytes = match &image.source {
-            ImageSource::Bytes(bytes) => Cow::Borrowed(bytes.as_slice()),
-            ImageSource::Url(url) => Cow::Owned(data_url::decode(url).map_err(invalid)?),
+        let (bytes, given_size) = match image.source {
+            ImageSource::Bytes(ref bytes) => (Cow::Borrowed(bytes.as_slice()), None),
+            ImageSource::Url(ref url) => (Cow::Owned(data_url::decode(url).map_err(invalid)?), None),
+            ImageSource::Pixels { width, height, ref rgba } => (rgba.into(), Some(Size { width, height })),
         };
-        if bytes.len() as u64 > limits.picture_bytes {
-            let [size, limit] = [bytes.len() as u64, limits.picture_bytes].map(show_size);
-            return too_large(format!("its file has {size}, and the limit is {limit}"));
-        }
-        let size = decode::upright_size(&bytes).map_err(invalid)?;
+        let size = match given_size {
+            Some(size) if size.area() == 0 => return Err(invalid("has no pixels".to_owned())),
+            Some(size) if size.area().checked_mul(4) != Some(bytes.len() as u64) => {
+                return Err(invalid(format!("has {} bytes for {}x{} pixels", bytes.len(), size.width, size.height)));
+            }
+            Some(size) => size,
+            None if bytes.len() as u64 > limits.picture_bytes => {
+                let [size, limit] = [bytes.len() as u64, limits.picture_bytes].map(show_size);
+                return too_large(format!("its file has {size}, and the limit is {limit}"));
+            }
+            None => decode::upright_size(&bytes).map_err(invalid)?,
+        };
         if size.area() > limits.picture_pixels {
             let (Size { width, height }, limit) = (size, limits.picture_pixels);
             return too_large(format!(
@@ -46,11 +56,14 @@ impl<'a> PictureFile<'a> {
         if size.width.max(size.height) > Picture::LONGEST_SIDE {
             return too_large(format!("a side has more than {} pixels; scale it down", Picture::LONGEST_SIDE));
         }
-        Ok(Self { bytes, number, size })
+        Ok(Self { bytes, decoded: given_size.is_some(), number, size })
     }
 
     /// Rows of RGB bytes, with transparency laid over white.
     pub fn decode(&self) -> Result<Vec<u8>> {
+        if self.decoded {
+            return Ok(decode::over_white(self.bytes.to_vec()));
+        }
         decode::upright_rgb(&self.bytes).map_err(|fault| refusal(ErrorCode::InvalidImage, self.number, &fault))
     }
 }

@@ -18,6 +18,7 @@ const LONGEST_PROMPT: u32 = 1 << 20;
 
 /// A request as the model gets it.
 #[derive(Clone, Debug, Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 #[non_exhaustive]
 pub struct PromptReport {
     /// The exact prompt, with a token for each slot of a picture.
@@ -30,6 +31,7 @@ pub struct PromptReport {
 
 /// A picture as the model gets it.
 #[derive(Clone, Debug, Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 #[non_exhaustive]
 pub struct PictureReport {
     /// Its width when upright, in pixels.
@@ -44,6 +46,7 @@ pub struct PictureReport {
 
 /// One input of the vision tower, before normalizing.
 #[derive(Clone, Debug, Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 #[non_exhaustive]
 pub struct TileReport {
     /// Its width in pixels.
@@ -52,6 +55,7 @@ pub struct TileReport {
     pub height: u32,
     /// It as a PNG file, if that was asked for.
     #[serde(skip_serializing_if = "Option::is_none", with = "serde_bytes")]
+    #[cfg_attr(test, ts(type = "Uint8Array<ArrayBuffer>", optional))]
     pub png: Option<Vec<u8>>,
 }
 

@@ -84,6 +84,7 @@ impl Cache {
 
 /// A model that has entries in the cache.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 #[non_exhaustive]
 pub struct CachedModel {
     /// Its name, as [`remove_cached_model`] takes it.

@@ -1,0 +1,31 @@
+//! The npm package's types.
+
+#[path = "../../../tests/support/typescript.rs"]
+mod support;
+
+use support::{declare, hold};
+
+use crate::*;
+
+#[test]
+fn the_package_has_these_types() {
+    let declarations = [
+        declare::<ChatRequest>(),
+        declare::<StreamOptions>(),
+        declare::<Message>(),
+        declare::<ChatCompletion>(),
+        declare::<Choice>(),
+        declare::<Reply>(),
+        declare::<ChatChunk>(),
+        declare::<ChunkChoice>(),
+        declare::<Delta>(),
+        declare::<FinishReason>(),
+        declare::<Logprobs>(),
+        declare::<TokenLogprob>(),
+        declare::<Logprob>(),
+        declare::<Usage>(),
+        declare::<Timings>(),
+        declare::<BoundingBox>(),
+    ];
+    hold("chat.ts", "\nimport type { ContentPart } from \"../content.js\";\n", &declarations);
+}

@@ -1,0 +1,60 @@
+//! A model in files that the user picked.
+
+use std::ops::Range;
+
+use async_trait::async_trait;
+use js_sys::{Map, Uint8Array};
+use ocellus_engine::{ErrorCode, FileInfo, Result, Source};
+use wasm_bindgen::prelude::*;
+use wasm_bindgen_futures::JsFuture;
+use web_sys::File;
+
+#[wasm_bindgen]
+extern "C" {
+    pub type PickedFiles;
+
+    #[wasm_bindgen(method, getter)]
+    fn name(this: &PickedFiles) -> String;
+
+    #[wasm_bindgen(method, getter)]
+    fn files(this: &PickedFiles) -> Map;
+}
+
+pub struct Picked {
+    name: String,
+    files: Map,
+}
+
+impl Picked {
+    pub fn new(picked: &PickedFiles) -> Self {
+        Self { name: picked.name(), files: picked.files() }
+    }
+
+    fn file(&self, name: &str) -> Option<File> {
+        self.files.get(&name.into()).dyn_into().ok()
+    }
+}
+
+#[async_trait(?Send)]
+impl Source for Picked {
+    fn name(&self) -> &str {
+        &self.name
+    }
+
+    fn is_local(&self) -> bool {
+        true
+    }
+
+    async fn info(&self, file: &str) -> Result<Option<FileInfo>> {
+        Ok(self.file(file).map(|file| FileInfo::new(Some(file.size() as u64), Some(file.last_modified().to_string()))))
+    }
+
+    async fn read_range(&self, name: &str, range: Range<u64>) -> Result<Vec<u8>> {
+        let unreadable =
+            || ErrorCode::Io.with(format!("{name} cannot be read; if it has changed or moved, pick it again"));
+        let file = self.file(name).ok_or_else(unreadable)?;
+        let part = file.slice_with_f64_and_f64(range.start as f64, range.end as f64).map_err(|_| unreadable())?;
+        let buffer = JsFuture::from(part.array_buffer()).await.map_err(|_| unreadable())?;
+        Ok(Uint8Array::new(&buffer).to_vec())
+    }
+}

@@ -1,0 +1,1 @@
+export type { ContentPart } from "./chat-types.js";
