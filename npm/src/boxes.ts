@@ -1,14 +1,6 @@
 /** Bounding boxes in an answer. `crates/chat/src/boxes.rs` is its twin; `tests/fixtures/boxes.json` holds both to one result. */
 
-/** A rectangle on the original picture, in pixels. */
-export interface BoundingBox {
-  /** What the model called it. It may be empty. */
-  label: string;
-  x: number;
-  y: number;
-  width: number;
-  height: number;
-}
+import type { BoundingBox } from "./types.js";
 
 /** InternVL's and Qwen2-VL's ways to write a box, on a scale of 0 to 1000. */
 const BOX = /\[(?: *\d{1,4} *,){3} *\d{1,4} *\]|\( *\d{1,4} *, *\d{1,4} *\) *, *\( *\d{1,4} *, *\d{1,4} *\)/g;

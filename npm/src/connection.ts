@@ -1,14 +1,15 @@
 /** The page's end of a worker. */
 
-import { aborted, describe, OcellusError } from "./error.js";
-import type { Events, FromWorker, Methods } from "./protocol.js";
+import { aborted, describe, invalidRequest, OcellusError } from "./error.js";
+import type { Events, FromWorker, Input, Methods, PackedRequest } from "./protocol.js";
+import { spawnWorker } from "./spawn.js";
 
 export type Listeners = { [E in keyof Events]?: (value: Events[E]) => void };
 
 interface Pending {
   listeners: Listeners;
   resolve(value: unknown): void;
-  reject(error: OcellusError): void;
+  reject(error: unknown): void;
 }
 
 function workerFailed(reason: string): OcellusError {
@@ -23,42 +24,49 @@ export class Connection {
 
   constructor() {
     try {
-      // Bundlers find the worker by this exact expression.
-      this.#worker = new Worker(new URL("./worker.js", import.meta.url), { type: "module" });
+      this.#worker = spawnWorker();
     } catch (error) {
       const remedy = "Ocellus runs in a browser, and its files must come from the page's own origin";
       throw new OcellusError("worker_failed", 500, `the worker cannot start (${describe(error)}). ${remedy}`);
     }
     this.#worker.onmessage = ({ data }: MessageEvent<FromWorker>) => this.#receive(data);
-    this.#worker.onerror = (event) => this.close(workerFailed(event.message || "its script did not load"));
+    this.#worker.onmessageerror = () => this.close(workerFailed("a message from it could not be read"));
+    this.#worker.onerror = (event) => {
+      // Otherwise Deno would end the whole program.
+      event.preventDefault();
+      this.close(workerFailed(event.message || "its script did not load"));
+    };
   }
 
-  /** Calls a method of the worker. An abort rejects at once, and the worker stops the work soon after. */
+  /**
+   * Calls a method of the worker with what `prepare` gives. An abort rejects at once, in either step, and the work
+   * stops soon after: `prepare` is told by its `stop`.
+   */
   call<M extends keyof Methods>(
     method: M,
-    args: Parameters<Methods[M]>,
+    prepare: (stop: AbortSignal) => Input<M> | Promise<Input<M>>,
     listeners: Listeners = {},
     signal?: AbortSignal,
   ): Promise<ReturnType<Methods[M]>> {
     if (this.#closed) return Promise.reject(this.#closed);
     if (signal?.aborted) return Promise.reject(aborted());
     const id = this.#nextId++;
-    const abort = (): void => this.#cancel(id, aborted());
-    signal?.addEventListener("abort", abort);
-    const settled = new Promise<ReturnType<Methods[M]>>((resolve, reject) => {
+    const over = new AbortController();
+    signal?.addEventListener("abort", () => this.#cancel(id, aborted()), { signal: over.signal });
+    const send = async (): Promise<void> => this.#send(id, method, await prepare(over.signal));
+    return new Promise<ReturnType<Methods[M]>>((resolve, reject) => {
       this.#pending.set(id, { listeners, resolve, reject });
-      this.#worker.postMessage({ id, method, args });
-    });
-    return settled.finally(() => {
+      send().catch(reject);
+    }).finally(() => {
       this.#pending.delete(id);
-      signal?.removeEventListener("abort", abort);
+      over.abort();
     });
   }
 
   /** Cancels every call, lets the worker free what it holds, and ends it. */
   async shutDown(reason: OcellusError): Promise<void> {
     for (const id of this.#pending.keys()) this.#cancel(id, reason);
-    const freed = this.call("dispose", []);
+    const freed = this.call("dispose", () => ({}));
     this.#closed ??= reason;
     // A worker that has stopped already holds nothing.
     await freed.catch(() => undefined);
@@ -70,22 +78,38 @@ export class Connection {
     this.#closed ??= reason;
     this.#worker.terminate();
     for (const call of this.#pending.values()) call.reject(reason);
+    this.#pending.clear();
+  }
+
+  #send(id: number, method: keyof Methods, input: object): void {
+    if (!this.#pending.has(id)) return;
+    const pictures = (input as { request?: PackedRequest }).request?.pictures ?? [];
+    const buffers = pictures.flatMap((picture) => picture?.bytes.buffer ?? []);
+    try {
+      this.#worker.postMessage({ id, method, ...input }, buffers);
+    } catch (error) {
+      throw invalidRequest(`the options cannot be sent to the worker: ${describe(error)}`);
+    }
   }
 
   #cancel(id: number, reason: OcellusError): void {
     this.#worker.postMessage({ id, method: "cancel" });
     this.#pending.get(id)?.reject(reason);
+    this.#pending.delete(id);
   }
 
   #receive(message: FromWorker): void {
     if (message.type === "crash") {
       this.close(workerFailed(message.message));
-      return;
+    } else if (message.type === "alive") {
+      const ended = (): void => this.close(workerFailed("it was ended from outside"));
+      navigator.locks.request(message.lock, ended).catch(() => undefined);
+    } else {
+      const call = this.#pending.get(message.id);
+      if (message.type === "error") call?.reject(new OcellusError(message.code, message.status, message.message));
+      else if (message.type === "result") call?.resolve(message.value);
+      else call?.listeners[message.type]?.(message.value as never);
     }
-    const call = this.#pending.get(message.id);
-    if (message.type === "error") call?.reject(new OcellusError(message.code, message.status, message.message));
-    else if (message.type === "result") call?.resolve(message.value);
-    else call?.listeners[message.type]?.(message.value as never);
   }
 }
 

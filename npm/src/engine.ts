@@ -1,32 +1,43 @@
 /** A loaded model, as the page sees it. */
 
-import type { ChatChunk, ChatCompletion, ChatRequest } from "./chat-types.js";
 import type { Connection } from "./connection.js";
 import { aborted } from "./error.js";
-import { serialize } from "./request.js";
+import { type Fetch, fetchFor } from "./fetch.js";
+import type { Input } from "./protocol.js";
+import type { Packer } from "./request.js";
 import { streamOf } from "./stream.js";
-import type { Inspection, PromptOptions, PromptReport } from "./types.js";
-
-export interface RequestOptions {
-  /** Stops the answer. */
-  signal?: AbortSignal;
-}
+import type {
+  ChatChunk,
+  ChatCompletion,
+  ChatRequest,
+  Inspection,
+  PromptOptions,
+  PromptReport,
+  RequestOptions,
+} from "./types.js";
+import { isRecord } from "./values.js";
 
 class Completions {
   readonly #connection: Connection;
+  readonly #packer: Packer;
 
-  constructor(connection: Connection) {
+  constructor(connection: Connection, packer: Packer) {
     this.#connection = connection;
+    this.#packer = packer;
   }
 
-  /** Answers a request. Requests wait their turn. A stream is ready with its first token, and leaving it stops the work. */
+  /** Answers a request in its turn. A stream is ready with its first token, and leaving it stops the work. */
   create(request: ChatRequest & { stream: true }, options?: RequestOptions): Promise<AsyncIterable<ChatChunk>>;
   create(request: ChatRequest & { stream?: false | null }, options?: RequestOptions): Promise<ChatCompletion>;
   create(request: ChatRequest, options?: RequestOptions): Promise<ChatCompletion | AsyncIterable<ChatChunk>>;
-  async create(request: ChatRequest, options?: RequestOptions): Promise<ChatCompletion | AsyncIterable<ChatChunk>> {
-    const json = await serialize(request, options?.signal);
-    if (request.stream !== true) return this.#connection.call("chat", [json], {}, options?.signal);
-    return streamOf<ChatChunk>((chunk, stop) => this.#connection.call("chat", [json], { chunk }, stop), options?.signal);
+  create(request: ChatRequest, options?: RequestOptions): Promise<ChatCompletion | AsyncIterable<ChatChunk>> {
+    const prepare = async (stop: AbortSignal): Promise<Input<"chat">> => ({
+      request: await this.#packer.pack(request, stop),
+    });
+    const answer = (chunk?: (chunk: ChatChunk) => void, signal?: AbortSignal): Promise<ChatCompletion> =>
+      this.#connection.call("chat", prepare, { chunk }, signal);
+    const streamed = isRecord(request) && request.stream === true;
+    return streamed ? streamOf(answer, options?.signal) : answer(undefined, options?.signal);
   }
 }
 
@@ -34,19 +45,28 @@ export class Engine {
   readonly chat: { readonly completions: Completions };
   /** The model's family, context and memory, and the adapter that it runs on. */
   readonly info: Inspection;
+  /** A `fetch` that answers OpenAI's routes from this engine, for clients that take one. It sends nothing anywhere. */
+  readonly fetch: Fetch = fetchFor(this);
   readonly #connection: Connection;
+  readonly #packer: Packer;
   #disposal: Promise<void> | undefined;
 
   /** Use `createEngine`. */
-  constructor(connection: Connection, info: Inspection) {
+  constructor(connection: Connection, packer: Packer, info: Inspection) {
     this.#connection = connection;
-    this.chat = { completions: new Completions(connection) };
+    this.#packer = packer;
+    this.chat = { completions: new Completions(connection, packer) };
     this.info = info;
   }
 
   /** Shows what the model is given for a request: the exact prompt, token counts and tiles. */
-  async prompt(request: ChatRequest, { tiles = false, signal }: PromptOptions = {}): Promise<PromptReport> {
-    return this.#connection.call("prompt", [await serialize(request, signal), tiles], {}, signal);
+  prompt(request: ChatRequest, { tiles = false, signal }: PromptOptions = {}): Promise<PromptReport> {
+    return this.#connection.call(
+      "prompt",
+      async (stop) => ({ request: await this.#packer.pack(request, stop), tiles }),
+      {},
+      signal,
+    );
   }
 
   /** Stops all requests, frees the GPU memory and ends the worker. */

@@ -19,3 +19,7 @@ export function aborted(message = "cancelled by the caller"): OcellusError {
 export function describe(error: unknown): string {
   return error instanceof Error ? error.message : String(error);
 }
+
+export function invalidRequest(message: string): OcellusError {
+  return new OcellusError("invalid_request", 400, message);
+}

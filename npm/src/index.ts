@@ -1,26 +1,41 @@
 /** Runs vision-language and text models on the user's GPU, behind OpenAI's chat API. */
 
-import type { ChatRequest } from "./chat-types.js";
-import { Connection, withConnection } from "./connection.js";
+import { Connection, type Listeners, withConnection } from "./connection.js";
 import { Engine } from "./engine.js";
-import { serialize } from "./request.js";
-import type { CachedModel, EngineOptions, Inspection, ModelOptions, PromptOptions, PromptReport } from "./types.js";
+import { modelFrom, resolve } from "./model.js";
+import { askToPersist } from "./persist.js";
+import type { Input } from "./protocol.js";
+import { Packer } from "./request.js";
+import type {
+  CachedModel,
+  ChatRequest,
+  EngineOptions,
+  Inspection,
+  ModelSource,
+  Progress,
+  PromptOptions,
+  PromptReport,
+} from "./types.js";
+import { requireWebGpu } from "./webgpu.js";
 
-export { type BoundingBox, parseBoxes } from "./boxes.js";
-export type { Engine, RequestOptions } from "./engine.js";
+export { parseBoxes } from "./boxes.js";
+export type { Engine } from "./engine.js";
 export { OcellusError } from "./error.js";
 export type * from "./types.js";
-export type * from "./chat-types.js";
 
-/**
- * Loads a model into a worker of its own. `model` is a Hugging Face id (`owner/name[@revision]`) or the
- * URL of a folder; one that starts with `/` or `.` is relative to the page.
- */
-export async function createEngine(model: string, options: EngineOptions = {}): Promise<Engine> {
+/** Loads a model into a worker of its own. */
+export async function createEngine(model: ModelSource, options: EngineOptions = {}): Promise<Engine> {
+  const prepare = async (stop: AbortSignal): Promise<Input<"load">> =>
+    (await Promise.all([forWorker(model, options, stop), requireWebGpu()]))[0];
+  const downloads = typeof model === "string" || model instanceof URL;
+  const progress = (news: Progress): void => {
+    if (downloads && news.loaded > news.cached && options.persist !== false) askToPersist();
+    options.onProgress?.(news);
+  };
   const connection = new Connection();
   try {
-    const info = await connection.call("load", [resolve(model), forWorker(options)], listen(options), options.signal);
-    return new Engine(connection, info);
+    const info = await connection.call("load", prepare, { ...listen(options), progress }, options.signal);
+    return new Engine(connection, new Packer(options.limits), info);
   } catch (error) {
     connection.close();
     throw error;
@@ -28,41 +43,45 @@ export async function createEngine(model: string, options: EngineOptions = {}): 
 }
 
 /** Works out a model's download size and memory plan, and whether it fits, without fetching its weights. */
-export function inspect(model: string, options: EngineOptions = {}): Promise<Inspection> {
+export function inspect(model: ModelSource, options: EngineOptions = {}): Promise<Inspection> {
   return withConnection((connection) =>
-    connection.call("inspect", [resolve(model), forWorker(options)], listen(options), options.signal),
+    connection.call("inspect", (stop) => forWorker(model, options, stop), listen(options), options.signal),
   );
 }
 
 /** Shows what a model is given for a request, as `engine.prompt` does, without fetching its weights. */
-export async function prompt(
-  model: string,
+export function prompt(
+  model: ModelSource,
   request: ChatRequest,
-  options: EngineOptions & PromptOptions = {},
+  { tiles = false, ...options }: EngineOptions & PromptOptions = {},
 ): Promise<PromptReport> {
-  const { tiles = false, signal } = options;
-  const json = await serialize(request, signal);
-  return withConnection((connection) =>
-    connection.call("preview", [resolve(model), forWorker(options), json, tiles], listen(options), signal),
-  );
+  const prepare = async (stop: AbortSignal): Promise<Input<"preview">> => {
+    const packing = new Packer(options.limits).pack(request, stop);
+    const [load, packed] = await Promise.all([forWorker(model, options, stop), packing, tiles && requireWebGpu()]);
+    return { ...load, request: packed, tiles };
+  };
+  return withConnection((connection) => connection.call("preview", prepare, listen(options), options.signal));
 }
 
 /** The models that this site keeps in IndexedDB. */
 export const cache = {
-  list: (): Promise<CachedModel[]> => withConnection((connection) => connection.call("listCache", [])),
-  /** Resolves to whether the model was there. */
-  remove: (model: string): Promise<boolean> =>
-    withConnection((connection) => connection.call("removeFromCache", [resolve(model)])),
+  list: (): Promise<CachedModel[]> => withConnection((connection) => connection.call("listCache", () => ({}))),
+  /** Takes a name from `list`, or the id or URL that was loaded. Resolves to whether the model was there. */
+  remove: (model: string | URL): Promise<boolean> =>
+    withConnection((connection) => connection.call("removeFromCache", () => ({ model: resolve(String(model)) }))),
 };
 
-function resolve(address: string): string {
-  return /^[./]/.test(address) ? new URL(address, location.href).href : address;
+async function forWorker(source: ModelSource, given: EngineOptions, stop: AbortSignal): Promise<Input<"load">> {
+  const kept = new Set<string>(["signal", "onProgress", "onWarning", "persist"] satisfies (keyof EngineOptions)[]);
+  const options = {
+    ...Object.fromEntries(Object.entries(given).filter(([key]) => !kept.has(key))),
+    // A framework's reactive proxy cannot be posted.
+    limits: given.limits && { ...given.limits },
+    hubUrl: given.hubUrl && resolve(given.hubUrl),
+  };
+  return { model: await modelFrom(source, stop), options };
 }
 
-function forWorker({ quant, context, memoryBudget, limits, hubUrl, token }: EngineOptions): ModelOptions {
-  return { quant, context, memoryBudget, limits, hubUrl: hubUrl && resolve(hubUrl), token };
-}
-
-function listen({ onProgress, onWarning }: EngineOptions): Parameters<Connection["call"]>[2] {
+function listen({ onProgress, onWarning }: EngineOptions): Listeners {
   return { progress: onProgress, warning: onWarning ?? ((text) => console.warn(`ocellus: ${text}`)) };
 }

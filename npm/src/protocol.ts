@@ -1,18 +1,43 @@
 /** The messages between the page and the worker. */
 
-import type { ChatChunk, ChatCompletion } from "./chat-types.js";
-import type { CachedModel, Inspection, ModelOptions, Progress, PromptReport } from "./types.js";
+import type {
+  CachedModel,
+  ChatChunk,
+  ChatCompletion,
+  Inspection,
+  ModelOptions,
+  Progress,
+  PromptReport,
+} from "./types.js";
+
+/** A picture's file, or with a width and a height, its RGBA pixels. The buffer is ours to give away. */
+export interface Attachment {
+  bytes: Uint8Array<ArrayBuffer>;
+  width?: number;
+  height?: number;
+}
+
+/** A request's JSON, and an entry for each of its pictures. `undefined` leaves the engine to read the URL. */
+export interface PackedRequest {
+  json: string;
+  pictures: (Attachment | undefined)[];
+}
+
+/** A hub id or a URL, or picked files by their paths in the model's folder. */
+export type Model = string | { name: string; files: Map<string, File> };
 
 export interface Methods {
-  load(model: string, options: ModelOptions): Inspection;
-  inspect(model: string, options: ModelOptions): Inspection;
-  chat(json: string): ChatCompletion;
-  preview(model: string, options: ModelOptions, json: string, withPngs: boolean): PromptReport;
-  prompt(json: string, withPngs: boolean): PromptReport;
-  listCache(): CachedModel[];
-  removeFromCache(model: string): boolean;
-  dispose(): undefined;
+  load(input: { model: Model; options: ModelOptions }): Inspection;
+  inspect(input: { model: Model; options: ModelOptions }): Inspection;
+  chat(input: { request: PackedRequest }): ChatCompletion;
+  preview(input: { model: Model; options: ModelOptions; request: PackedRequest; tiles: boolean }): PromptReport;
+  prompt(input: { request: PackedRequest; tiles: boolean }): PromptReport;
+  listCache(input: object): CachedModel[];
+  removeFromCache(input: { model: string }): boolean;
+  dispose(input: object): undefined;
 }
+
+export type Input<M extends keyof Methods> = Parameters<Methods[M]>[0];
 
 /** What a call reports while it runs. */
 export interface Events {
@@ -21,11 +46,12 @@ export interface Events {
   chunk: ChatChunk;
 }
 
-export type Call = { [M in keyof Methods]: { id: number; method: M; args: Parameters<Methods[M]> } }[keyof Methods];
+export type Call = { [M in keyof Methods]: { id: number; method: M } & Input<M> }[keyof Methods];
 
 export type ToWorker = Call | { id: number; method: "cancel" };
 
 export type FromWorker =
   | { id: number; type: keyof Events | "result"; value: unknown }
   | { id: number; type: "error"; code: string; status: number; message: string }
+  | { type: "alive"; lock: string }
   | { type: "crash"; message: string };

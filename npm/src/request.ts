@@ -1,50 +1,86 @@
-/** A request as the JSON that the engine reads. The engine validates it, the same way as natively. */
+/** A request as the engine reads it: JSON, with the pictures beside it. The engine validates it, as natively. */
 
-import type { ChatRequest } from "./chat-types.js";
-import { aborted, describe, OcellusError } from "./error.js";
+import { describe, invalidRequest, OcellusError } from "./error.js";
+import { capture, type Captured } from "./pictures/capture.js";
+import { download, fromDataUrl, fromFile } from "./pictures/files.js";
+import { type PictureLimits, pictureLimits, Slot } from "./pictures/slot.js";
+import type { Attachment, PackedRequest } from "./protocol.js";
+import type { Limits } from "./types.js";
+import { isRecord, kindOf } from "./values.js";
 
-/** Serializes a request, with each picture that is not a data URL fetched by the page. */
-export async function serialize(request: ChatRequest, signal?: AbortSignal): Promise<string> {
-  let copy: unknown;
+interface Taken {
+  picture: Captured;
+  slot: Slot;
+}
+
+const KINDS = "a URL, Blob, File, bytes, ImageBitmap, ImageData, or an img, canvas or video element";
+
+function isDataUrl(picture: Captured): boolean {
+  return typeof picture === "string" && /^\s*data:/i.test(picture);
+}
+
+function needsDownload(picture: Captured): picture is string {
+  return typeof picture === "string" && !isDataUrl(picture);
+}
+
+/** A copy with each item of the list under `key` changed. Any other shape is left for the engine to refuse. */
+function mapList(value: unknown, key: string, change: (item: unknown) => unknown): unknown {
+  return isRecord(value) && Array.isArray(value[key]) ? { ...value, [key]: value[key].map(change) } : value;
+}
+
+function split(request: unknown, limits: PictureLimits): { json: string; taken: Taken[] } {
+  const taken: Taken[] = [];
+  const takePicture = (part: unknown): unknown => {
+    if (!isRecord(part) || part.type !== "image_url") return part;
+    const slot = new Slot(taken.length + 1, limits);
+    if (slot.number > limits.pictures) {
+      throw new OcellusError("too_large", 413, `the request has more than the limit of ${limits.pictures} pictures`);
+    }
+    const given = part.image_url;
+    const fields = isRecord(given) && kindOf(given) === "Object" ? given : { url: given };
+    const picture = capture(fields.url, slot);
+    if (picture === undefined) {
+      throw invalidRequest(`picture ${slot.number} has the type ${kindOf(fields.url)}; give ${KINDS}`);
+    }
+    taken.push({ picture, slot });
+    return { ...part, image_url: { ...fields, url: isDataUrl(picture) ? picture : "" } };
+  };
+  const plain = mapList(request, "messages", (message) => mapList(message, "content", takePicture));
   try {
-    copy = JSON.parse(JSON.stringify(request));
+    return { json: JSON.stringify(isRecord(plain) ? plain : null), taken };
   } catch (error) {
-    throw new OcellusError("invalid_request", 400, `the request cannot be written as JSON: ${describe(error)}`);
+    throw invalidRequest(`the request cannot be written as JSON: ${describe(error)}`);
   }
-  const parts = listIn(copy, "messages").flatMap((message) => listIn(message, "content"));
-  const pictures = parts.filter(isRecord).filter((part) => part.type === "image_url");
-  const inlined = pictures.map(async (part, index) => {
-    const [holder, key] = isRecord(part.image_url) ? [part.image_url, "url"] : [part, "image_url"];
-    const url = holder[key];
-    if (typeof url === "string" && !/^\s*data:/i.test(url)) holder[key] = await fetchAsDataUrl(url, index + 1, signal);
-  });
-  await Promise.all(inlined);
-  return JSON.stringify(copy);
 }
 
-function isRecord(value: unknown): value is Record<string, unknown> {
-  return typeof value === "object" && value !== null;
+async function attach(taken: Taken[], stop: AbortSignal): Promise<(Attachment | undefined)[]> {
+  const attachments = [];
+  for (const { picture, slot } of taken) {
+    stop.throwIfAborted();
+    const source = typeof picture === "string" ? fromDataUrl(picture) : picture;
+    attachments.push(source && "size" in source ? await fromFile(source, slot) : source);
+  }
+  return attachments;
 }
 
-function listIn(value: unknown, key: string): unknown[] {
-  const list = isRecord(value) ? value[key] : undefined;
-  return Array.isArray(list) ? list : [];
-}
+/** Packs requests in the order of the calls, except that one with a picture to download holds up no other. */
+export class Packer {
+  readonly #limits: PictureLimits;
+  #last: Promise<unknown> = Promise.resolve();
 
-async function fetchAsDataUrl(url: string, number: number, signal?: AbortSignal): Promise<string> {
-  try {
-    const response = await fetch(url, { signal });
-    if (!response.ok) throw new Error(`the server answered ${response.status}`);
-    const blob = await response.blob();
-    return await new Promise<string>((resolve, reject) => {
-      const reader = new FileReader();
-      reader.onload = () => resolve(reader.result as string);
-      reader.onerror = () => reject(new Error("it cannot be read"));
-      reader.readAsDataURL(blob);
+  constructor(limits: Partial<Limits> | undefined) {
+    this.#limits = pictureLimits(limits);
+  }
+
+  async pack(request: unknown, stop: AbortSignal): Promise<PackedRequest> {
+    const { json, taken } = split(request, this.#limits);
+    const downloads = taken.flatMap((entry) => {
+      const { picture, slot } = entry;
+      return needsDownload(picture) ? download(picture, slot, stop).then((file) => (entry.picture = file)) : [];
     });
-  } catch (error) {
-    if (signal?.aborted) throw aborted();
-    const remedy = "check the URL, and that its server allows this origin";
-    throw new OcellusError("invalid_image", 400, `picture ${number} could not be fetched (${describe(error)}); ${remedy}`);
+    if (downloads.length > 0) await Promise.all(downloads);
+    const pictures = this.#last.then(() => attach(taken, stop));
+    this.#last = Promise.allSettled([pictures]).then(() => undefined);
+    return { json, pictures: await pictures };
   }
 }

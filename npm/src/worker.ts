@@ -5,7 +5,9 @@ import type { Call, Events, FromWorker, ToWorker } from "./protocol.js";
 import start, { Cancellation, Engine, inspect, listCache, preview, removeFromCache } from "./wasm/ocellus.js";
 
 const started = start();
-const cancellations = new Map<number, Promise<Cancellation>>();
+/** The calls that wait their turn. One that is cancelled leaves, and its pictures with it. */
+const waiting = new Map<number, Call>();
+let running: { id: number; cancellation: Cancellation } | undefined;
 let queue: Promise<unknown> = started;
 let engine: Engine | undefined;
 
@@ -17,46 +19,61 @@ async function perform(call: Call, cancellation: Cancellation): Promise<unknown>
   const listener = (type: keyof Events, value: unknown): void => post({ id: call.id, type, value });
   switch (call.method) {
     case "load":
-      engine = await Engine.load(...call.args, listener);
+      engine = await Engine.load(call.model, call.options, listener);
       return engine.info();
     case "inspect":
-      return inspect(...call.args, listener);
+      return inspect(call.model, call.options, listener);
     case "chat":
-      return engine?.chat({ json: call.args[0], pictures: [] }, cancellation, listener);
+      return engine?.chat(call.request, cancellation, listener);
     case "preview":
-      return preview(call.args[0], call.args[1], { json: call.args[2], pictures: [] }, call.args[3], listener);
+      return preview(call.model, call.options, call.request, call.tiles, listener);
     case "prompt":
-      return engine?.prompt({ json: call.args[0], pictures: [] }, call.args[1]);
+      return engine?.prompt(call.request, call.tiles);
     case "listCache":
       return listCache();
     case "removeFromCache":
-      return removeFromCache(...call.args);
+      return removeFromCache(call.model);
     case "dispose":
       engine?.free();
       return (engine = undefined);
   }
 }
 
-async function answer(call: Call, cancellation: Cancellation): Promise<void> {
+async function answerNext(): Promise<void> {
+  const [call] = waiting.values();
+  if (!call) return;
+  const { id } = call;
+  waiting.delete(id);
+  running = { id, cancellation: new Cancellation() };
   try {
-    post({ id: call.id, type: "result", value: await perform(call, cancellation) });
+    post({ id, type: "result", value: await perform(call, running.cancellation) });
   } catch (error) {
     // The engine's own errors have a status. After any other, its memory cannot be trusted.
     if (!(error instanceof Error && "status" in error && "code" in error)) throw error;
-    post({ id: call.id, type: "error", code: String(error.code), status: Number(error.status), message: error.message });
-  } finally {
-    cancellations.delete(call.id);
+    post({ id, type: "error", code: String(error.code), status: Number(error.status), message: error.message });
   }
+  running = undefined;
 }
 
-onmessage = ({ data }: MessageEvent<ToWorker>): void => {
-  if (data.method === "cancel") {
-    void cancellations.get(data.id)?.then((cancellation) => cancellation.cancel());
-    return;
-  }
-  const cancellation = started.then(() => new Cancellation());
-  cancellations.set(data.id, cancellation);
-  queue = queue.then(async () => answer(data, await cancellation));
-};
+/** No event tells a page that its worker was killed, but the worker's locks are released. */
+async function holdLockForLife(): Promise<void> {
+  const lock = `ocellus-worker-${crypto.randomUUID()}`;
+  await navigator.locks.request(lock, () => new Promise(() => post({ type: "alive", lock })));
+}
 
+addEventListener("message", ({ data }: MessageEvent<ToWorker>) => {
+  if (data.method !== "cancel") {
+    waiting.set(data.id, data);
+    queue = queue.then(answerNext);
+  } else if (running?.id === data.id) {
+    running.cancellation.cancel();
+  } else {
+    waiting.delete(data.id);
+  }
+});
+
+addEventListener("messageerror", () => post({ type: "crash", message: "a message to it could not be read" }));
 addEventListener("unhandledrejection", (event) => post({ type: "crash", message: describe(event.reason) }));
+
+// There are no locks on an insecure page, or where the site may store nothing.
+holdLockForLife().catch(() => undefined);

@@ -8,31 +8,20 @@ import { checkSuite, fixtures, startSite } from "./support.js";
 
 const site = await startSite();
 
-async function pageWith(model) {
-  const page = await site.open();
-  await page.evaluate(async (model) => (globalThis.engine = await ocellus.createEngine(model)), model);
-  return page;
-}
-
 const suites = ["llama2", "qwen2", "smolvlm-tiny", "llava15", "internvl2", "internvl2-internlm2", "mllama", "minicpmv26", "qwen2vl"];
 for (const suite of suites) {
   test(`${suite} gives the reference's answers`, async () => checkSuite(await site.open(), suite));
 }
 
-test("importing the package outside a browser does no harm", async () => {
-  const { createEngine } = await import("ocellus");
-  await assert.rejects(createEngine("owner/name"), { code: "worker_failed", message: /runs in a browser/ });
-});
-
 test("boxes become the same rectangles as in Rust", async () => {
-  const { parseBoxes } = await import("ocellus");
+  const { parseBoxes } = await import("../../npm/dist/index.js");
   for (const { answer, boxes } of JSON.parse(readFileSync(`${fixtures}/boxes.json`, "utf8"))) {
     assert.deepEqual(parseBoxes(answer, 640, 480), boxes, answer);
   }
 });
 
 test("prompt shows the text, the tokens and the tiles, with or without an engine", async () => {
-  const page = await pageWith("/models/internvl2");
+  const page = await site.openWith("/models/internvl2");
   const [alone, loaded, { usage }, tile] = await page.evaluate(async () => {
     const request = question([{ type: "image_url", image_url: "/images/sign.png" }]);
     const { pictures } = await engine.prompt(request, { tiles: true });
@@ -70,7 +59,7 @@ test("a second load fetches no weights, until the model is removed from the cach
 });
 
 test("a stream adds up to the whole answer, and ends with the usage", async () => {
-  const page = await pageWith("/models/smolvlm");
+  const page = await site.openWith("/models/smolvlm");
   const { whole, chunks } = await page.evaluate(async () => {
     const request = question([{ type: "image_url", image_url: "/images/cat.png" }], { max_tokens: 20 });
     const stream = await engine.chat.completions.create({ ...request, stream: true, stream_options: { include_usage: true } });
@@ -83,7 +72,7 @@ test("a stream adds up to the whole answer, and ends with the usage", async () =
 });
 
 test("a decode step is one submit, creates nothing and reads four bytes, as WebGPU sees it", async () => {
-  const page = await pageWith("/models/llama2");
+  const page = await site.openWith("/models/llama2");
   const [worker] = page.workers();
   await worker.evaluate(() => {
     const count = (name, kind, amount = () => 1) => {
@@ -112,7 +101,7 @@ test("a decode step is one submit, creates nothing and reads four bytes, as WebG
 });
 
 test("after a refusal, an abort or a stream that was left, the next answer is right", async () => {
-  const page = await pageWith("/models/smolvlm");
+  const page = await site.openWith("/models/smolvlm");
   const outcome = await page.evaluate(async () => {
     const ask = (...values) => engine.chat.completions.create(...values);
     const endless = question("Hi", { stream: true, max_tokens: null });

@@ -41,6 +41,7 @@ export async function startSite({ stock = false } = {}) {
         temperature: 0,
         ...fields,
       });
+      globalThis.about = (image_url, fields) => globalThis.question([{ type: "image_url", image_url }], fields);
       globalThis.failure = (promise) =>
         promise.then(
           () => "no failure",
@@ -51,13 +52,26 @@ export async function startSite({ stock = false } = {}) {
     await page.evaluate(async () => (globalThis.ocellus = await import("/package/index.js")));
     return page;
   }
-  return { open, origin, requests };
+
+  /** Such a page, in which a loaded model is the global `engine`. */
+  async function openWith(model, options) {
+    const page = await open();
+    const load = async (values) => void (globalThis.engine = await globalThis.ocellus.createEngine(...values));
+    await page.evaluate(load, [model, options]);
+    return page;
+  }
+  return { open, openWith, origin, requests };
+}
+
+/** The cases of a suite in tests/fixtures/cases. */
+export function readCases(suite) {
+  const lines = readFileSync(path.join(fixtures, `cases/${suite}.jsonl`), "utf8").trim().split("\n");
+  return lines.map((line) => JSON.parse(line));
 }
 
 /** Runs a suite of tests/fixtures/cases in the page. Its picture paths are URLs there. */
 export async function checkSuite(page, suite) {
-  const lines = readFileSync(path.join(fixtures, `cases/${suite}.jsonl`), "utf8").trim().split("\n");
-  const cases = lines.map((line) => JSON.parse(line));
+  const cases = readCases(suite);
   const answers = await page.evaluate(async (cases) => {
     const engine = await globalThis.ocellus.createEngine(`/${cases[0].model}/`, { quant: "none" });
     const answers = await Promise.all(cases.map(({ request }) => engine.chat.completions.create(request)));

@@ -1,0 +1,44 @@
+/** A picture's place in a request, and the limits on it. */
+
+import { OcellusError } from "../error.js";
+import type { Limits } from "../types.js";
+
+export type PictureLimits = Pick<Limits, "picturePixels" | "pictureBytes" | "pictures">;
+
+/** The engine checks these too, but by then the page would have fetched or copied the picture. */
+export function pictureLimits(given: Partial<Limits> | undefined): PictureLimits {
+  return {
+    picturePixels: given?.picturePixels ?? 200_000_000,
+    pictureBytes: given?.pictureBytes ?? 64 * 2 ** 20,
+    pictures: given?.pictures ?? 64,
+  };
+}
+
+export class Slot {
+  constructor(
+    /** From 1. */
+    readonly number: number,
+    readonly limits: PictureLimits,
+  ) {}
+
+  /** `fault` completes a sentence about the picture. */
+  invalid(fault: string): OcellusError {
+    return new OcellusError("invalid_image", 400, `picture ${this.number} ${fault}`);
+  }
+
+  tooLarge(fault: string): OcellusError {
+    return new OcellusError("too_large", 413, `picture ${this.number} is too large: ${fault}`);
+  }
+
+  checkBytes(bytes: number): void {
+    const limit = this.limits.pictureBytes;
+    if (bytes > limit) throw this.tooLarge(`its file has more than the limit of ${limit} bytes`);
+  }
+
+  checkPixels(width: number, height: number): void {
+    const limit = this.limits.picturePixels;
+    if (width * height > limit) {
+      throw this.tooLarge(`it has ${width}x${height} pixels, and the limit is ${limit} pixels; scale it down`);
+    }
+  }
+}
