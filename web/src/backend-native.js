@@ -1,0 +1,115 @@
+/** The engine of `ocellus serve`, which answers a request for backend.js with this file. */
+
+/** @import { ChatChunk, ChatRequest, PromptReport } from "ocellus" */
+
+let apiKey = "";
+
+/**
+ * @param {{ message: string, code?: string }} error
+ * @returns {Error}
+ */
+function failure({ message, code }) {
+  return Object.assign(new Error(message), { code });
+}
+
+/**
+ * @param {string} method
+ * @param {string} route relative, so that the page also works under a proxy's prefix
+ * @param {unknown} [body]
+ * @param {AbortSignal} [signal]
+ * @returns {Promise<Response>}
+ */
+async function send(method, route, body, signal) {
+  const headers = new Headers(body === undefined ? {} : { "content-type": "application/json" });
+  if (apiKey) headers.set("authorization", `Bearer ${apiKey}`);
+  const response = await fetch(route, { method, headers, body: JSON.stringify(body), signal }).catch(() => {
+    signal?.throwIfAborted();
+    throw failure({ message: "the server cannot be reached; check that `ocellus serve` is still running" });
+  });
+  if (response.ok) return response;
+  const answer = await response.json().catch(() => undefined);
+  throw failure(answer?.error ?? { message: `the server answered ${response.status}` });
+}
+
+/**
+ * @param {Blob} blob
+ * @returns {Promise<string>}
+ */
+function dataUrl(blob) {
+  return new Promise((resolve, reject) => {
+    const reader = new FileReader();
+    reader.onload = () => resolve(String(reader.result));
+    reader.onerror = () => reject(reader.error);
+    reader.readAsDataURL(blob);
+  });
+}
+
+/**
+ * A copy in which each Blob is a data URL, the only kind of picture that the server takes.
+ * @param {ChatRequest} request
+ * @returns {Promise<ChatRequest>}
+ */
+async function inlined(request) {
+  const copy = structuredClone(request);
+  for (const part of copy.messages.flatMap(({ content }) => (Array.isArray(content) ? content : []))) {
+    const picture = part.type === "image_url" && part.image_url;
+    if (typeof picture === "object" && "url" in picture && picture.url instanceof Blob) {
+      picture.url = await dataUrl(picture.url);
+    }
+  }
+  return copy;
+}
+
+/**
+ * Reads server-sent events, each of which the server writes as one line.
+ * @param {Response} response
+ * @returns {AsyncGenerator<ChatChunk>}
+ */
+async function* chunksOf(response) {
+  const reader = response.body?.pipeThrough(new TextDecoderStream()).getReader();
+  let unfinished = "";
+  for (;;) {
+    const piece = await reader?.read().catch(() => undefined);
+    if (!piece || piece.done) throw failure({ message: "the connection to the server ended before the answer did" });
+    const lines = (unfinished + piece.value).split("\n");
+    unfinished = lines.pop() ?? "";
+    for (const line of lines.filter((line) => line.startsWith("data:"))) {
+      const data = line.slice("data:".length).trim();
+      if (data === "[DONE]") return;
+      const chunk = JSON.parse(data);
+      if (chunk.error) throw failure(chunk.error);
+      yield chunk;
+    }
+  }
+}
+
+/** @type {import("./types.js").Backend} */
+export const backend = {
+  native: true,
+  obstacle: async () => "",
+  inspect: async () => (await send("GET", "api/info")).json(),
+
+  async load(source, options) {
+    apiKey = options.token ?? "";
+    return {
+      info: await backend.inspect(source, options),
+      async chat(request, signal) {
+        const body = { ...(await inlined(request)), stream: true, stream_options: { include_usage: true } };
+        return chunksOf(await send("POST", "v1/chat/completions", body, signal));
+      },
+      async prompt(request, signal) {
+        const response = await send("POST", "api/prompt", await inlined(request), signal);
+        /** @type {PromptReport} */
+        const report = JSON.parse(await response.text(), (key, value) =>
+          key === "png" ? Uint8Array.from(atob(value), (byte) => byte.charCodeAt(0)) : value,
+        );
+        return report;
+      },
+      dispose: async () => undefined,
+    };
+  },
+
+  parseBoxes: async (answer, width, height) => (await send("POST", "api/boxes", { answer, width, height })).json(),
+  listCache: async () => (await send("GET", "api/cache")).json(),
+  removeFromCache: (model) => send("DELETE", `api/cache?${new URLSearchParams({ model })}`),
+};

@@ -1,0 +1,34 @@
+/** An answer's bounding boxes, drawn over its picture. */
+
+/** @import { Picture } from "./pictures.js" */
+
+import { backend } from "./backend.js";
+import { make } from "./dom.js";
+import { imageOf } from "./pictures.js";
+
+/** The families that write boxes. From any other, four numbers in brackets are just that. */
+const GROUNDED = /InternVL|Qwen.*VL/i;
+
+/**
+ * @param {string} answer
+ * @param {string} family
+ * @param {Picture | undefined} picture
+ * @returns {Promise<HTMLElement | undefined>} nothing if the answer has no box
+ */
+export async function drawBoxes(answer, family, picture) {
+  if (!picture?.width || !GROUNDED.test(family)) return undefined;
+  const boxes = await backend.parseBoxes(answer, picture.width, picture.height);
+  if (boxes.length === 0) return undefined;
+  const items = boxes.map(({ label, x, y, width, height }, index) => {
+    const place = make("span", { className: "unseen" }, ` at ${x}, ${y}, ${width} by ${height} pixels`);
+    const item = make("li", { className: "box", title: label }, make("span", {}, label || `Box ${index + 1}`), place);
+    // Where there is room, the label stands above its box and hides none of it.
+    item.classList.toggle("roomy", y > 0.12 * picture.height);
+    item.style.left = `${(100 * x) / picture.width}%`;
+    item.style.top = `${(100 * y) / picture.height}%`;
+    item.style.width = `${(100 * width) / picture.width}%`;
+    item.style.height = `${(100 * height) / picture.height}%`;
+    return item;
+  });
+  return make("figure", { className: "boxed" }, imageOf(picture), make("ul", { ariaLabel: "Boxes" }, ...items));
+}
