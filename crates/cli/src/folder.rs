@@ -55,10 +55,7 @@ impl Source for Folder {
             Ok(metadata) => {
                 let modified =
                     metadata.modified().ok().and_then(|time| time.duration_since(SystemTime::UNIX_EPOCH).ok());
-                Ok(Some(FileInfo {
-                    size: Some(metadata.len()),
-                    version: modified.map(|time| time.as_nanos().to_string()),
-                }))
+                Ok(Some(FileInfo::new(Some(metadata.len()), modified.map(|time| time.as_nanos().to_string()))))
             }
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
             Err(error) => Err(unreadable(&path, &error)),
@@ -66,9 +63,12 @@ impl Source for Folder {
     }
 
     async fn read_range(&self, file: &str, range: Range<u64>) -> Result<Vec<u8>> {
-        let path = self.locate(file);
-        blocking::unblock(move || read(&path, range).map_err(|error| unreadable(&path, &error))).await
+        read_range(self.locate(file), range).await
     }
+}
+
+pub(crate) async fn read_range(path: PathBuf, range: Range<u64>) -> Result<Vec<u8>> {
+    blocking::unblock(move || read(&path, range).map_err(|error| unreadable(&path, &error))).await
 }
 
 fn read(path: &Path, range: Range<u64>) -> io::Result<Vec<u8>> {

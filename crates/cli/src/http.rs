@@ -5,8 +5,10 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use ocellus_engine::{Http, HttpRequest, HttpResponse};
-use ureq::config::RedirectAuthHeaders;
+use ureq::http::Uri;
 use ureq::tls::{RootCerts, TlsConfig};
+
+const MOST_REDIRECTS: u32 = 10;
 
 pub(crate) struct Client(ureq::Agent);
 
@@ -16,12 +18,14 @@ impl Client {
             .user_agent(concat!("ocellus/", env!("CARGO_PKG_VERSION")))
             .tls_config(TlsConfig::builder().root_certs(RootCerts::PlatformVerifier).build())
             .http_status_as_error(false)
-            .redirect_auth_headers(RedirectAuthHeaders::SameHost)
+            .max_redirects(0)
             .max_idle_connections(16)
             .max_idle_connections_per_host(8)
             .timeout_connect(Some(Duration::from_secs(15)))
-            // One response is a few megabytes, so this is only reached by a connection that has stalled.
-            .timeout_per_call(Some(Duration::from_secs(600)));
+            // A mirror may fetch a file from the hub before it answers.
+            .timeout_recv_response(Some(Duration::from_secs(120)))
+            // A slow body that is cut here goes on in another request; a stalled one is given up.
+            .timeout_recv_body(Some(Duration::from_secs(30)));
         Self(config.build().into())
     }
 }
@@ -34,13 +38,59 @@ impl Http for Client {
     }
 }
 
-fn fetch(agent: &ureq::Agent, request: HttpRequest) -> Result<HttpResponse, ureq::Error> {
-    let start = ureq::http::Request::builder().method(request.method).uri(request.url);
-    let built = request.headers.into_iter().fold(start, |builder, (name, value)| builder.header(name, value));
-    let (head, stream) = agent.run(built.body(())?)?.into_parts();
-    let mut body = Vec::new();
-    stream.into_reader().take(request.limit.saturating_add(1)).read_to_end(&mut body)?;
-    let headers =
-        head.headers.iter().filter_map(|(name, value)| Some((name.to_string(), value.to_str().ok()?.to_owned())));
-    Ok(HttpResponse { status: head.status.as_u16(), headers: headers.collect(), body })
+/// Follows redirects itself, because the hub puts a file's hash and commit on the redirect.
+fn fetch(agent: &ureq::Agent, mut request: HttpRequest) -> Result<HttpResponse, ureq::Error> {
+    let (mut uri, mut carried) = (Uri::try_from(&request.url).map_err(ureq::http::Error::from)?, Vec::new());
+    for _ in 0..=MOST_REDIRECTS {
+        let start = ureq::http::Request::builder().method(request.method).uri(&uri);
+        let built = request.headers.iter().fold(start, |builder, (name, value)| builder.header(*name, value));
+        let (head, stream) = agent.run(built.body(())?)?.into_parts();
+        let headers =
+            head.headers.iter().filter_map(|(name, value)| Some((name.to_string(), value.to_str().ok()?.to_owned())));
+        let mut body = Vec::new();
+        let cut = stream.into_reader().take(request.limit.saturating_add(1)).read_to_end(&mut body).err();
+
+        let location = head.headers.get("location").filter(|_| head.status.is_redirection());
+        let Some(next) = location.and_then(|location| follow(&uri, location.to_str().ok()?)) else {
+            carried.extend(headers);
+            let cut = cut.map(|error| format!("the connection was cut ({error})"));
+            return Ok(HttpResponse { status: head.status.as_u16(), headers: carried, body, cut });
+        };
+        carried.extend(headers.filter(|(name, _)| name == "x-linked-etag" || name == "x-repo-commit"));
+        if (next.scheme(), next.authority()) != (uri.scheme(), uri.authority()) {
+            request.headers.retain(|(name, _)| *name != "authorization");
+        }
+        uri = next;
+    }
+    Err(ureq::Error::TooManyRedirects)
+}
+
+/// The address that a `Location` header leads to.
+pub fn follow(from: &Uri, location: &str) -> Option<Uri> {
+    let (scheme, authority) = (from.scheme_str()?, from.authority()?);
+    let absolute =
+        location.split_once("://").is_some_and(|(start, _)| start.bytes().all(|byte| byte.is_ascii_alphabetic()));
+    let address = match location.as_bytes() {
+        _ if absolute => location.to_owned(),
+        [b'/', b'/', ..] => format!("{scheme}:{location}"),
+        [b'/', ..] => format!("{scheme}://{authority}{location}"),
+        _ => format!("{scheme}://{authority}{}/{location}", from.path().rsplit_once('/')?.0),
+    };
+    address.parse().ok()
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn locations_of_every_form_are_followed() {
+        let from = "https://a.example/b/c?d".parse().unwrap();
+        for (location, expected) in [
+            ("http://e.example/f", "http://e.example/f"),
+            ("//e.example/f", "https://e.example/f"),
+            ("/f?g=http://h", "https://a.example/f?g=http://h"),
+            ("f", "https://a.example/b/f"),
+        ] {
+            assert_eq!(super::follow(&from, location).unwrap(), expected);
+        }
+    }
 }

@@ -20,6 +20,7 @@ mod clock;
 mod disk;
 mod folder;
 mod http;
+mod hub_cache;
 
 use std::path::Path;
 use std::rc::Rc;
@@ -29,15 +30,14 @@ pub use ocellus_engine::*;
 
 /// The platform for `model`: a folder, a base URL, or a Hugging Face id (`owner/name[@revision]`).
 ///
-/// `HF_ENDPOINT` and `HF_TOKEN` apply to ids. The cache is [`DiskStore::for_user`].
+/// `HF_ENDPOINT`, `HF_TOKEN` and the Hugging Face cache apply to ids. The cache is [`DiskStore::for_user`].
 pub fn platform(model: &str) -> Result<Platform> {
     let clock = Rc::new(clock::SystemClock::new());
     let source: Box<dyn Source> = if Path::new(model).exists() {
         Box::new(folder::Folder::open(Path::new(model))?)
     } else {
-        let variable = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
-        let hub = Hub { url: variable("HF_ENDPOINT"), token: variable("HF_TOKEN") };
-        Box::new(Remote::new(model, hub, Rc::new(http::Client::new()), clock.clone())?)
+        let remote = Remote::new(model, hub_cache::hub(), Rc::new(http::Client::new()), clock.clone())?;
+        Box::new(hub_cache::WithHubCache::new(remote))
     };
     Ok(Platform { source, store: Some(Rc::new(DiskStore::for_user())), clock })
 }

@@ -24,6 +24,10 @@ pub struct Engine {
 impl Engine {
     /// Loads a model, telling `notify` how it goes. One that does not fit is refused before its weights are fetched.
     pub async fn load(platform: &Platform, options: &LoadOptions, notify: &dyn Fn(Event)) -> Result<Self> {
+        options.cancel.guard(Self::load_unguarded(platform, options, notify)).await
+    }
+
+    async fn load_unguarded(platform: &Platform, options: &LoadOptions, notify: &dyn Fn(Event)) -> Result<Self> {
         let report = |progress: Progress, stage| notify(Event::Progress(Progress { stage, ..progress }));
         notify(Event::Progress(Progress { stage: Stage::Config, loaded: 0, cached: 0, total: 0 }));
         let gpu = Gpu::open().await?;
@@ -37,17 +41,15 @@ impl Engine {
         let (blueprint, info) = inspect::plan(files.model(), &checkpoint, options, Some(&gpu))?;
         blueprint.check_fit()?;
         blueprint.warnings.iter().for_each(|text| notify(Event::Warning(text.clone())));
-        options.cancel.check()?;
         let text = TextFiles::open(&files).await?;
         let defaults = Defaults::new(&checkpoint, &text, &blueprint.model.style);
         let prompter = Prompter::new(text, &blueprint.model.style, checkpoint.preprocessor, options.limits)?;
 
         let memory = blueprint.allocate(&gpu).await?;
-        let progress = upload(&files, &checkpoint.shards, &blueprint.chunks, (&gpu, &memory), &options.cancel).await?;
+        let progress = upload(&files, &checkpoint.shards, &blueprint.chunks, (&gpu, &memory)).await?;
         report(progress, Stage::Kernels);
         let runner = Runner::new(gpu, memory, blueprint.model, blueprint.decoder);
         runner.gpu.flush().await?;
-        options.cancel.check()?;
         report(progress, Stage::Ready);
         Ok(Self { runner, prompter, defaults, clock: Rc::clone(&platform.clock), answers: 0, info })
     }

@@ -84,7 +84,7 @@ impl MemoryReport {
 /// Plans a load from the model's configs and headers, without fetching weights.
 pub async fn inspect(platform: &Platform, options: &LoadOptions, notify: &dyn Fn(Event)) -> Result<Inspection> {
     let files = Files::new(platform, options.limits.metadata_bytes, notify);
-    let checkpoint = Checkpoint::open(&files).await?;
+    let checkpoint = options.cancel.guard(Checkpoint::open(&files)).await?;
     Ok(plan(files.model(), &checkpoint, options, Gpu::open().await.ok().as_ref())?.1)
 }
 

@@ -1,11 +1,14 @@
 //! What a platform supplies: files, a cache, HTTP and a clock.
 
 use std::ops::Range;
+use std::pin::pin;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::task::Poll;
 
 use async_trait::async_trait;
+use futures_util::task::AtomicWaker;
 use serde::{Deserialize, Serialize};
 
 use crate::{ErrorCode, Result};
@@ -21,18 +24,21 @@ pub struct Platform {
 }
 
 /// What tells one version of a file from another.
-#[derive(Clone, Debug, Hash, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Hash, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct FileInfo {
     /// Its size, if known.
     pub size: Option<u64>,
     /// An ETag or a time of modification, if known.
     pub version: Option<String>,
+    /// The SHA-256 that its publisher gives, in lower-case hexadecimal. A load checks it.
+    pub sha256: Option<String>,
 }
 
 impl FileInfo {
     /// A file of this size and version.
     pub fn new(size: Option<u64>, version: Option<String>) -> Self {
-        Self { size, version }
+        Self { size, version, sha256: None }
     }
 }
 
@@ -86,7 +92,7 @@ pub trait Clock {
 /// An HTTP client that follows redirects, and sends `Authorization` to no other host than the first.
 #[async_trait(?Send)]
 pub trait Http {
-    /// Makes a request. An error says why no whole response came.
+    /// Makes a request. An error says why no response came.
     async fn fetch(&self, request: HttpRequest) -> std::result::Result<HttpResponse, String>;
 }
 
@@ -112,19 +118,32 @@ pub struct HttpResponse {
     pub headers: Vec<(String, String)>,
     /// Its body, up to a little past the request's limit.
     pub body: Vec<u8>,
+    /// Why the body ended early, if it did.
+    pub cut: Option<String>,
 }
 
-/// Stops a load or an answer at its next submission or chunk. Clones share one state.
+/// Stops a load at once, or an answer at its next submission. Clones share one state.
 #[derive(Clone, Debug, Default)]
-pub struct Cancel(Arc<AtomicBool>);
+pub struct Cancel(Arc<(AtomicBool, AtomicWaker)>);
 
 impl Cancel {
     /// Asks the work to stop.
     pub fn cancel(&self) {
-        self.0.store(true, Ordering::Relaxed);
+        self.0.0.store(true, Ordering::Relaxed);
+        self.0.1.wake();
     }
 
     pub(crate) fn check(&self) -> Result<()> {
-        if self.0.load(Ordering::Relaxed) { Err(ErrorCode::Aborted.with("cancelled by the caller")) } else { Ok(()) }
+        if self.0.0.load(Ordering::Relaxed) { Err(ErrorCode::Aborted.with("cancelled by the caller")) } else { Ok(()) }
+    }
+
+    /// Runs `work`, and drops it wherever it is waiting once this is cancelled.
+    pub(crate) async fn guard<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        let mut work = pin!(work);
+        let poll = std::future::poll_fn(|context| {
+            self.0.1.register(context.waker());
+            self.check().map_or_else(|error| Poll::Ready(Err(error)), |()| work.as_mut().poll(context))
+        });
+        poll.await
     }
 }

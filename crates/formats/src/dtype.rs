@@ -19,6 +19,11 @@ impl Dtype {
         if self == Self::F32 { 4 } else { 2 }
     }
 
+    /// The size of so many values.
+    pub fn bytes(self, count: u64) -> u64 {
+        count * self.size()
+    }
+
     /// Appends the values in `bytes` to `values`.
     pub fn decode(self, bytes: &[u8], values: &mut Vec<f32>) {
         let halves = bytes.as_chunks().0.iter().map(|&pair| u16::from_le_bytes(pair));

@@ -1,51 +1,78 @@
 //! `fetch` and timers in a worker.
 
+use std::pin::pin;
+
 use async_trait::async_trait;
+use futures_util::TryFutureExt;
+use futures_util::future::{Either, select};
 use gloo::net::http::{Method, RequestBuilder};
+use gloo::timers::future::TimeoutFuture;
 use js_sys::Uint8Array;
 use ocellus_engine::{Clock, Http, HttpRequest, HttpResponse};
 use wasm_bindgen::prelude::*;
 use wasm_bindgen_futures::JsFuture;
 use web_sys::{
-    Performance, ReadableStream, ReadableStreamDefaultReader, ReadableStreamReadResult, RequestCache, WorkerGlobalScope,
+    AbortController, Performance, ReadableStream, ReadableStreamDefaultReader, ReadableStreamReadResult, RequestCache,
+    WorkerGlobalScope,
 };
 
+/// Milliseconds of silence after which a connection counts as dead: before a response, and within one.
+const PATIENCE: [u32; 2] = [120_000, 30_000];
+
 pub struct Fetch;
+
+/// Ends its request when dropped.
+struct Abort(AbortController);
+
+impl Drop for Abort {
+    fn drop(&mut self) {
+        self.0.abort();
+    }
+}
+
+async fn within<T>(milliseconds: u32, work: impl Future<Output = Result<T, String>>) -> Result<T, String> {
+    match select(pin!(work), TimeoutFuture::new(milliseconds)).await {
+        Either::Left((outcome, _)) => outcome,
+        Either::Right(_) => Err(format!("the server sent nothing for {} seconds", milliseconds / 1000)),
+    }
+}
 
 #[async_trait(?Send)]
 impl Http for Fetch {
     async fn fetch(&self, request: HttpRequest) -> Result<HttpResponse, String> {
+        let abort = Abort(AbortController::new().map_err(|_| "this runtime has no AbortController")?);
         // The browser's own cache would keep a second copy, and makes ranges of one file wait for each other.
-        let mut builder = RequestBuilder::new(&request.url).cache(RequestCache::NoStore);
+        let mut builder =
+            RequestBuilder::new(&request.url).cache(RequestCache::NoStore).abort_signal(Some(&abort.0.signal()));
         builder = builder.method(if request.method == "HEAD" { Method::HEAD } else { Method::GET });
         for (name, value) in &request.headers {
             builder = builder.header(name, value);
         }
-        let response = builder
-            .send()
-            .await
-            .map_err(|error| format!("{error} (the server is unreachable, or sends no CORS headers)"))?;
-        let body = match response.body() {
-            Some(stream) => read(&stream, request.limit).await.map_err(|_| "the connection was cut".to_owned())?,
-            None => Vec::new(),
+        let sent =
+            builder.send().map_err(|error| format!("{error} (the server is unreachable, or sends no CORS headers)"));
+        let (response, mut body) = (within(PATIENCE[0], sent).await?, Vec::new());
+        let cut = match response.body() {
+            Some(stream) => read(&stream, request.limit, &mut body).await.err(),
+            None => None,
         };
-        Ok(HttpResponse { status: response.status(), headers: response.headers().entries().collect(), body })
+        Ok(HttpResponse { status: response.status(), headers: response.headers().entries().collect(), body, cut })
     }
 }
 
-async fn read(stream: &ReadableStream, limit: u64) -> Result<Vec<u8>, JsValue> {
-    let (reader, mut body) = (ReadableStreamDefaultReader::new(stream)?, Vec::new());
+async fn read(stream: &ReadableStream, limit: u64, body: &mut Vec<u8>) -> Result<(), String> {
+    let cut = |_| "the connection was cut".to_owned();
+    let reader = ReadableStreamDefaultReader::new(stream).map_err(cut)?;
     while body.len() as u64 <= limit {
-        let next: ReadableStreamReadResult = JsFuture::from(reader.read()).await?.unchecked_into();
+        let next: ReadableStreamReadResult =
+            within(PATIENCE[1], JsFuture::from(reader.read()).map_err(cut)).await?.unchecked_into();
         if next.get_done() == Some(true) {
-            return Ok(body);
+            break;
         }
         let (piece, start) = (next.get_value().unchecked_into::<Uint8Array>(), body.len());
         body.resize(start + piece.length() as usize, 0);
         piece.copy_to(&mut body[start..]);
     }
-    _ = JsFuture::from(reader.cancel()).await;
-    Ok(body)
+    Ok(())
 }
 
 pub struct WorkerClock(Option<Performance>);
@@ -63,6 +90,6 @@ impl Clock for WorkerClock {
     }
 
     async fn sleep(&self, milliseconds: u32) {
-        gloo::timers::future::TimeoutFuture::new(milliseconds).await;
+        TimeoutFuture::new(milliseconds).await;
     }
 }

@@ -24,7 +24,7 @@ pub fn succeeds(command: &mut Command) -> String {
 }
 
 #[track_caller]
-fn fails(command: &mut Command) -> String {
+pub fn fails(command: &mut Command) -> String {
     let output = command.output().unwrap();
     assert_eq!((output.status.code(), output.stdout.len()), (Some(1), 0));
     String::from_utf8(output.stderr).unwrap()
@@ -109,9 +109,8 @@ fn a_hub_model_is_cached_listed_and_removed_and_only_the_hub_gets_the_token() {
         succeeds(ocellus(cache.path(), arguments).env("HF_ENDPOINT", &host.url).env("HF_TOKEN", "secret"))
     };
     run(&["run", "owner/tiny@v2", "--max-tokens", "1", "Hi"]);
-    assert!(
-        host.behaviour().log.drain(..).all(|entry| entry.authorized && entry.path.contains("/owner/tiny/resolve/v2/"))
-    );
+    let log = std::mem::take(&mut host.behaviour().log);
+    assert!(log.iter().all(|entry| entry.authorized) && log[0].path.contains("/owner/tiny/resolve/v2/"));
     assert!(run(&["cache", "list"]).ends_with("B  owner/tiny@v2\n"));
     run(&["cache", "remove", "owner/tiny@v2"]);
     assert_eq!(run(&["cache", "list"]), "");

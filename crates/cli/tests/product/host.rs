@@ -6,6 +6,9 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use axum::extract::{Request, State};
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
+use sha2::{Digest, Sha256};
+
+pub const COMMIT: &str = "0123456789abcdef0123456789abcdef01234567";
 
 #[derive(Default)]
 pub struct Behaviour {
@@ -15,6 +18,8 @@ pub struct Behaviour {
     pub outages: u32,
     pub ignores_ranges: bool,
     pub hides_versions: bool,
+    /// Requests for weights are sent on to this address, with their hash, as the hub does.
+    pub redirects_to: Option<String>,
     pub log: Vec<Served>,
     folder: PathBuf,
 }
@@ -72,7 +77,12 @@ async fn serve(State(behaviour): State<Arc<Mutex<Behaviour>>>, request: Request)
     }
     let file = behaviour.folder.join(path.rsplit('/').next().unwrap());
     let Ok(mut body) = std::fs::read(&file) else { return StatusCode::NOT_FOUND.into_response() };
-    let mut response = Response::builder();
+    let mut response = Response::builder().header("x-repo-commit", COMMIT);
+    if let Some(other) = behaviour.redirects_to.as_ref().filter(|_| path.ends_with(".safetensors")) {
+        let hash: String = Sha256::digest(&body).iter().map(|byte| format!("{byte:02x}")).collect();
+        let response = response.status(302).header(header::LOCATION, format!("{other}{path}"));
+        return response.header("x-linked-etag", format!("\"{hash}\"")).body(Default::default()).unwrap();
+    }
     if !behaviour.hides_versions {
         response = response.header(header::ETAG, format!("\"{:?}\"", file.metadata().unwrap().modified().unwrap()));
     }

@@ -69,22 +69,36 @@ fn a_damaged_entry_or_a_changed_file_is_fetched_again() {
     host.weights_served();
 
     let folder = cache.path().join("v1").read_dir().unwrap().next().unwrap().unwrap().path();
-    let largest = folder
-        .read_dir()
-        .unwrap()
-        .map(|entry| entry.unwrap().path())
-        .max_by_key(|path| path.metadata().unwrap().len())
-        .unwrap();
-    let mut bytes = fs::read(&largest).unwrap();
+    let mut entries = folder.read_dir().unwrap().map(|entry| entry.unwrap().path());
+    let chunk = entries.find(|path| (8000..10_000).contains(&path.metadata().unwrap().len())).unwrap();
+    let mut bytes = fs::read(&chunk).unwrap();
     bytes[100] ^= 1;
-    fs::write(&largest, bytes).unwrap();
+    fs::write(&chunk, bytes).unwrap();
     assert_eq!(load_from(&host, cache.path()).unwrap().fingerprint, first.fingerprint);
-    assert_eq!(host.weights_served().len(), 1);
+    assert_eq!(host.weights_served().iter().sum::<usize>(), 16_384, "one chunk");
 
     let mut bytes = fs::read(model.path().join(SHARD)).unwrap();
     bytes[400_000..500_000].fill(0);
     fs::write(model.path().join(SHARD), bytes).unwrap();
     assert_ne!(load_from(&host, cache.path()).unwrap().fingerprint, first.fingerprint);
+}
+
+#[test]
+fn a_load_stops_when_it_is_cancelled_while_it_waits() {
+    let (host, options) = (Host::start(&fixture("models/llama2")), options(Quant::Q8));
+    let platform = Platform { store: None, ..ocellus::platform(&host.url).unwrap() };
+    let notify = |event| {
+        if matches!(event, Event::Progress(Progress { loaded: 1.., .. }))
+            && host.behaviour().status.replace(503).is_none()
+        {
+            let cancel = options.cancel.clone();
+            std::thread::spawn(move || {
+                std::thread::sleep(std::time::Duration::from_millis(100));
+                cancel.cancel();
+            });
+        }
+    };
+    assert_refused(block_on(Engine::load(&platform, &options, &notify)), "aborted", "cancelled");
 }
 
 #[test]

@@ -5,6 +5,7 @@ mod command;
 mod conformance;
 mod families;
 mod host;
+mod hub;
 mod loading;
 mod real_models;
 mod server;

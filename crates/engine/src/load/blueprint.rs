@@ -2,7 +2,7 @@
 
 use ocellus_gpu::{Gpu, Memory, Plan, Role, Tuning};
 
-use super::upload::Chunk;
+use super::chunk::Chunk;
 use super::{Builder, Checkpoint};
 use crate::model::{DecoderPlan, Model};
 use crate::options::show_size;

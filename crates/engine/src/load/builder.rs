@@ -4,8 +4,8 @@ use ocellus_formats::{Dtype, Encoding};
 use ocellus_gpu::{BufferId, Format, Linear, Matrix, Norm, Plan, Role, Segment, Tuning};
 
 use super::Checkpoint;
+use super::chunk::{Chunk, chunk_bytes, chunks};
 use super::rows::{Place, Rows};
-use super::upload::{Chunk, chunks};
 use crate::{ErrorCode, Limits, Quant, Result};
 
 /// How much quantizing a matrix stands.
@@ -56,7 +56,12 @@ impl<'a> Builder<'a> {
 
     /// The weights declared so far, in the pieces that they are loaded in.
     pub fn chunks(&self) -> Vec<Chunk> {
-        self.uploads.iter().flat_map(|(rows, target)| chunks(rows, *target)).collect()
+        let sizes = self.uploads.iter().map(|(rows, target)| match target {
+            Target::Segment(segment, _) if segment.first_row > 0 => 0,
+            _ => rows.dtype.bytes(u64::from(rows.count) * u64::from(rows.width)),
+        });
+        let bytes = chunk_bytes(sizes.sum());
+        self.uploads.iter().flat_map(|(rows, target)| chunks(rows, *target, bytes)).collect()
     }
 
     pub fn has(&self, tensor: &str) -> bool {

@@ -27,9 +27,10 @@ pub(crate) struct Checkpoint {
     pub synthetic: bool,
 }
 
-#[derive(Default)]
+#[cfg_attr(test, derive(Default))]
 pub(crate) struct Shard {
     pub file: String,
+    pub info: FileInfo,
     /// Changes when the file does.
     pub stamp: Stamp,
     pub tensors: BTreeMap<String, Tensor>,
@@ -68,7 +69,7 @@ impl Checkpoint {
     pub async fn config(files: &Files<'_>) -> Result<Value> {
         match files.json("config.json").await? {
             Value::Null => {
-                let message = format!("{} has no config.json; check the model's name or address", files.model());
+                let message = format!("{} has no config.json; check its name, revision or address", files.model());
                 Err(ErrorCode::NotFound.with(message))
             }
             config => Ok(config),
@@ -139,9 +140,12 @@ async fn shards(files: &Files<'_>) -> Result<Vec<Shard>> {
 }
 
 async fn shard(files: &Files<'_>, file: &str, info: FileInfo) -> Result<Shard> {
-    let header = files.header(file, &info).await?;
-    let tensors = safetensors::parse_header(&header, info.size).map_err(|fault| Error::in_file(file, fault))?;
-    Ok(Shard { file: file.to_owned(), stamp: info.stamp().with(header), tensors })
+    let parse = |header: &[u8]| {
+        let tensors = safetensors::parse_header(header, info.size).map_err(|fault| Error::in_file(file, fault))?;
+        Ok((info.stamp().with(header), tensors))
+    };
+    let (stamp, tensors) = files.header(file, &info, parse).await?;
+    Ok(Shard { file: file.to_owned(), info, stamp, tensors })
 }
 
 async fn no_safetensors(files: &Files<'_>) -> Error {

@@ -7,6 +7,8 @@
 mod blueprint;
 mod builder;
 mod checkpoint;
+mod chunk;
+mod fetch;
 mod rows;
 mod text;
 mod upload;
@@ -14,6 +16,7 @@ mod upload;
 pub(crate) use blueprint::Blueprint;
 pub(crate) use builder::{Builder, Precision};
 pub(crate) use checkpoint::{Checkpoint, overlay, read_config};
+pub(crate) use chunk::randomize;
 pub(crate) use rows::Rows;
 pub(crate) use text::TextFiles;
-pub(crate) use upload::{randomize, upload};
+pub(crate) use upload::upload;

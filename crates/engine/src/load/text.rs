@@ -1,6 +1,6 @@
 //! A checkpoint's tokenizer and chat template.
 
-use futures_util::future::{try_join4, try_join5};
+use futures_util::future::try_join4;
 use ocellus_chat::{Template, Tokenizer};
 use ocellus_formats::{json, sentencepiece};
 use serde_json::{Map, Value, json};
@@ -18,16 +18,16 @@ pub(crate) struct TextFiles {
 
 impl TextFiles {
     pub async fn open(files: &Files<'_>) -> Result<Self> {
-        let (vocabulary, mut config, names, jinja, processor) = try_join5(
-            files.read("tokenizer.json"),
+        let (mut config, names, jinja, processor) = try_join4(
             files.json("tokenizer_config.json"),
             files.json("special_tokens_map.json"),
             files.read("chat_template.jinja"),
             files.json("chat_template.json"),
         )
         .await?;
-        let tokenizer = match vocabulary {
-            Some(vocabulary) => Tokenizer::from_json(json::without_mark(&vocabulary), &config)?,
+        let parse = |bytes: &[u8]| Ok(Tokenizer::from_json(json::without_mark(bytes), &config)?);
+        let tokenizer = match files.parsed("tokenizer.json", parse).await? {
+            Some(tokenizer) => tokenizer,
             None => older_tokenizer(files, &mut config).await?,
         };
 

@@ -15,7 +15,7 @@ use super::{Block, BlockSpec, OutputGains, Qkv, Rope, Scratch, rotation};
 use crate::families::published;
 use crate::load::{Builder, Checkpoint, upload};
 use crate::storage::Files;
-use crate::{Cancel, Clock, FileInfo, Limits, Platform, Quant, Result, Source};
+use crate::{Clock, FileInfo, Limits, Platform, Quant, Result, Source};
 
 const ROWS: usize = 5;
 type Rows = Vec<Vec<f64>>;
@@ -204,15 +204,7 @@ async fn check(gpu: &Gpu, name: &str, spec: BlockSpec) {
     let memory = Memory::allocate(gpu, plan).await.unwrap();
     let platform =
         Platform { source: Box::new(InMemory(weights.bytes)), store: None, clock: Rc::new(InMemory(Vec::new())) };
-    upload(
-        &Files::new(&platform, 0, &|_| {}),
-        &checkpoint.shards,
-        &builder.chunks(),
-        (gpu, &memory),
-        &Cancel::default(),
-    )
-    .await
-    .unwrap();
+    upload(&Files::new(&platform, 0, &|_| {}), &checkpoint.shards, &builder.chunks(), (gpu, &memory)).await.unwrap();
     gpu.write(&memory[rotations], 0, &table);
 
     let step = (spec.mask == Mask::Causal).then(|| (Program::for_one_row(tuning, state), ROWS - 1));

@@ -69,16 +69,27 @@ impl Cache {
     }
 
     /// Stores an entry. The first failure is returned, and after it nothing more is stored.
-    pub async fn put(&self, entry: &str, stamp: Stamp, payload: &[u8]) -> std::result::Result<(), String> {
+    pub async fn put(&self, entry: &str, stamp: Stamp, parts: &[&[u8]]) -> std::result::Result<(), String> {
         let Some(store) = self.store.as_ref().filter(|_| self.writable.get()) else { return Ok(()) };
         let folder = folder(&self.model);
         let write = async {
             if !self.named.replace(true) {
                 store.put(&format!("{folder}{NAME}"), self.model.as_bytes()).await?;
             }
-            store.put(&format!("{folder}{}", hex(entry)), &[payload, &stamp.seal(payload)].concat()).await
+            let mut value = [parts, &[&[0; 8]]].concat().concat();
+            if let Some((payload, seal)) = value.split_last_chunk_mut() {
+                *seal = stamp.seal(payload);
+            }
+            store.put(&format!("{folder}{}", hex(entry)), &value).await
         };
         write.await.or_else(|error| if self.writable.replace(false) { Err(error) } else { Ok(()) })
+    }
+
+    pub async fn clear(&self) {
+        if let Some(store) = &self.store {
+            // A store that cannot remove could not have stored either.
+            _ = store.remove(&folder(&self.model)).await;
+        }
     }
 }
 

@@ -1,11 +1,16 @@
 //! Getting at a model's files: over HTTP, and through the cache.
 
+mod audit;
 mod cache;
 mod files;
+mod hub;
 mod remote;
+mod transfer;
 
+pub(crate) use audit::{Audit, Cuts, mismatch, print};
 pub(crate) use cache::Stamp;
 pub use cache::{CachedModel, cached_models, remove_cached_model};
 pub(crate) use files::Files;
-pub(crate) use remote::is_plain_name;
-pub use remote::{Hub, Remote};
+pub use hub::Hub;
+pub use remote::Remote;
+pub(crate) use remote::{changed, is_plain_name};

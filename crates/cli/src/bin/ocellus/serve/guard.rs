@@ -14,7 +14,7 @@ pub struct Guard {
 }
 
 impl Guard {
-    pub fn check(&self, headers: &HeaderMap) -> Result<()> {
+    pub fn check_site(&self, headers: &HeaderMap) -> Result<()> {
         let text = |name| headers.get(name).map(|value| value.to_str().unwrap_or_default());
         let host = text(header::HOST).unwrap_or_default();
         // A web page could point its own domain at 127.0.0.1 and so count as the same origin.
@@ -24,7 +24,11 @@ impl Guard {
         if text(header::ORIGIN).is_some_and(|origin| origin.split_once("://").is_none_or(|(_, rest)| rest != host)) {
             return Err(ErrorCode::AccessDenied.with("requests from web pages of other origins are refused"));
         }
-        let given = text(header::AUTHORIZATION).and_then(|value| value.split_once(' '));
+        Ok(())
+    }
+
+    pub fn check_key(&self, headers: &HeaderMap) -> Result<()> {
+        let given = headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
         let given = given.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).map(|(_, key)| key.as_bytes());
         match &self.api_key {
             Some(key) if !given.is_some_and(|given| given.ct_eq(key.as_bytes()).into()) => {
@@ -49,7 +53,8 @@ mod tests {
 
     fn check(headers: &[(&'static str, &str)]) -> Result<()> {
         let headers = headers.iter().map(|&(name, value)| (name.parse().unwrap(), value.parse().unwrap())).collect();
-        Guard { loopback: true, api_key: Some("key".to_owned()) }.check(&headers)
+        let guard = Guard { loopback: true, api_key: Some("key".to_owned()) };
+        guard.check_site(&headers).and(guard.check_key(&headers))
     }
 
     #[test]

@@ -1,14 +1,15 @@
 //! `ocellus serve`. The engine stays on the main thread and takes jobs from the HTTP thread in order.
 
 mod guard;
+mod page;
 mod routes;
 
 use std::net::TcpListener;
 use std::sync::Arc;
 
 use ocellus::chat::{ChatChunk, ChatCompletion, ChatRequest};
-use ocellus::{Cancel, ErrorCode, Result};
-use tokio::sync::mpsc;
+use ocellus::{Cancel, ErrorCode, Inspection, PromptReport, Result};
+use tokio::sync::{mpsc, oneshot};
 
 use crate::{model, terminal};
 
@@ -30,10 +31,9 @@ pub struct Arguments {
     api_key: Option<String>,
 }
 
-struct Job {
-    request: ChatRequest,
-    cancel: Cancel,
-    updates: mpsc::UnboundedSender<Update>,
+enum Job {
+    Chat(ChatRequest, Cancel, mpsc::UnboundedSender<Update>),
+    Prompt(ChatRequest, oneshot::Sender<Result<PromptReport>>),
 }
 
 enum Update {
@@ -42,10 +42,17 @@ enum Update {
 }
 
 struct Server {
-    model: String,
+    info: Inspection,
     jobs: mpsc::Sender<Job>,
     request_limit: usize,
     guard: guard::Guard,
+}
+
+impl Server {
+    /// A place in the queue. It is taken before a body is read, so that the queue also bounds the bodies in memory.
+    fn reserve(&self) -> Result<mpsc::Permit<'_, Job>> {
+        self.jobs.try_reserve().map_err(|_| ErrorCode::Busy.with("too many requests are waiting; try again later"))
+    }
 }
 
 pub async fn serve(arguments: Arguments) -> Result<()> {
@@ -60,7 +67,7 @@ pub async fn serve(arguments: Arguments) -> Result<()> {
 
     let (jobs, mut queue) = mpsc::channel(QUEUE_LENGTH);
     let server = Arc::new(Server {
-        model: engine.info().model.clone(),
+        info: engine.info().clone(),
         jobs,
         request_limit: model.options().limits.request_bytes.try_into().unwrap_or(usize::MAX),
         guard: guard::Guard { loopback: address.ip().is_loopback(), api_key },
@@ -72,11 +79,17 @@ pub async fn serve(arguments: Arguments) -> Result<()> {
             .block_on(async { axum::serve(tokio::net::TcpListener::from_std(listener)?, routes::router(server)).await })
     });
     terminal::note(&format!("Listening on http://{address}/v1"));
+    terminal::note(&format!("A page to chat in is at http://{address}/"));
 
-    while let Some(Job { request, cancel, updates }) = queue.recv().await {
-        let stream = request.stream == Some(true);
-        let on_chunk = |chunk| _ = stream && updates.send(Update::Chunk(chunk)).is_ok();
-        _ = updates.send(Update::Done(engine.chat(&request, &cancel, on_chunk).await));
+    while let Some(job) = queue.recv().await {
+        match job {
+            Job::Chat(request, cancel, updates) => {
+                let stream = request.stream == Some(true);
+                let on_chunk = |chunk| _ = stream && updates.send(Update::Chunk(chunk)).is_ok();
+                _ = updates.send(Update::Done(engine.chat(&request, &cancel, on_chunk).await));
+            }
+            Job::Prompt(request, reply) => _ = reply.send(engine.preview(&request, true).await),
+        }
     }
     http.join().unwrap_or_else(|_| Err(std::io::Error::other("the HTTP thread stopped"))).map_err(failed)
 }

@@ -3,7 +3,7 @@
 use std::convert::Infallible;
 use std::sync::Arc;
 
-use axum::body::Body;
+use axum::body::{Body, Bytes};
 use axum::extract::{Request, State};
 use axum::http::StatusCode;
 use axum::middleware::{self, Next};
@@ -17,12 +17,12 @@ use ocellus::{Cancel, Error, ErrorCode, Result};
 use serde_json::json;
 use tokio::sync::mpsc;
 
-use super::{Job, Server, Update};
+use super::{Job, Server, Update, page};
 
 pub fn router(server: Arc<Server>) -> Router {
     let unknown =
         async || refusal(ErrorCode::NotFound.with("no such route; use POST /v1/chat/completions or GET /v1/models"));
-    Router::new()
+    page::routes()
         .route("/v1/models", get(models))
         .route(
             "/v1/chat/completions",
@@ -34,20 +34,38 @@ pub fn router(server: Arc<Server>) -> Router {
         .with_state(server)
 }
 
-fn refusal(error: Error) -> Response {
+pub fn refusal(error: Error) -> Response {
     let status = StatusCode::from_u16(error.code.status()).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
     (status, Json(error.body())).into_response()
 }
 
 async fn admit(State(server): State<Arc<Server>>, request: Request, next: Next) -> Response {
-    match server.guard.check(request.headers()) {
+    if let Err(error) = server.guard.check_site(request.headers()) {
+        return refusal(error);
+    }
+    // The page holds no secret, and asks for the key itself.
+    if let Some(file) = request.method().is_safe().then(|| page::file(request.uri())).flatten() {
+        return file;
+    }
+    match server.guard.check_key(request.headers()) {
         Ok(()) => next.run(request).await,
         Err(error) => refusal(error),
     }
 }
 
+pub fn shutting_down() -> Error {
+    ErrorCode::Io.with("the server is shutting down")
+}
+
+pub async fn read_body(server: &Server, body: Body) -> Result<Bytes> {
+    let limit = server.request_limit;
+    axum::body::to_bytes(body, limit).await.map_err(|_| {
+        ErrorCode::TooLarge.with(format!("the request is larger than the limit of {limit} bytes, or was cut short"))
+    })
+}
+
 async fn models(State(server): State<Arc<Server>>) -> Response {
-    let model = json!({"id": server.model, "object": "model", "created": 0, "owned_by": "ocellus"});
+    let model = json!({"id": server.info.model, "object": "model", "created": 0, "owned_by": "ocellus"});
     Json(json!({"object": "list", "data": [model]})).into_response()
 }
 
@@ -64,26 +82,19 @@ impl Drop for Updates {
 }
 
 async fn chat(server: Arc<Server>, body: Body) -> Result<Response> {
-    // A place in the queue is taken first, so that the queue also bounds the bodies held in memory.
-    let place = server
-        .jobs
-        .try_reserve()
-        .map_err(|_| ErrorCode::Busy.with("too many requests are waiting; try again later"))?;
-    let limit = server.request_limit;
-    let body = axum::body::to_bytes(body, limit).await.map_err(|_| {
-        ErrorCode::TooLarge.with(format!("the request is larger than the limit of {limit} bytes, or was cut short"))
-    })?;
+    let place = server.reserve()?;
+    let body = read_body(&server, body).await?;
     let (request, cancel, (sender, receiver)) =
         (ChatRequest::from_json(&body)?, Cancel::default(), mpsc::unbounded_channel());
     drop(body);
-    place.send(Job { request, cancel: cancel.clone(), updates: sender });
+    place.send(Job::Chat(request, cancel.clone(), sender));
     let mut updates = Updates { receiver, cancel };
 
     // The status waits for the first update, so that a refusal has its own even when streaming.
     let first = match updates.receiver.recv().await {
         Some(Update::Done(outcome)) => return Ok(Json(outcome?).into_response()),
         Some(chunk) => chunk,
-        None => return Err(ErrorCode::Io.with("the server is shutting down")),
+        None => return Err(shutting_down()),
     };
     let rest = stream::unfold(updates, async |mut updates| Some((updates.receiver.recv().await?, updates)));
     let events = stream::iter([first]).chain(rest).map(|update| {

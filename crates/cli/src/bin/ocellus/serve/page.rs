@@ -1,0 +1,101 @@
+//! The demo page, and the routes that only it needs.
+
+use std::sync::Arc;
+
+use axum::body::Body;
+use axum::extract::{Query, State};
+use axum::http::{Uri, header};
+use axum::response::{IntoResponse, Response};
+use axum::routing::{get, post};
+use axum::{Json, Router};
+use base64::prelude::{BASE64_STANDARD, Engine as _};
+use include_dir::{Dir, include_dir};
+use ocellus::chat::{ChatRequest, parse_boxes};
+use ocellus::{DiskStore, ErrorCode, Result, cached_models, remove_cached_model};
+use serde::Deserialize;
+use serde_json::{Value, json};
+use tokio::sync::oneshot;
+
+use super::routes::{read_body, refusal, shutting_down};
+use super::{Job, Server};
+
+static FILES: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/../../web/src");
+
+/// The page's file at this address, if there is one.
+pub fn file(uri: &Uri) -> Option<Response> {
+    let name = match uri.path() {
+        "/" => "index.html",
+        "/backend.js" => "backend-native.js",
+        path => path.strip_prefix('/')?,
+    };
+    let kind = match name.rsplit_once('.').unwrap_or_default().1 {
+        "html" => "text/html; charset=utf-8",
+        "js" => "text/javascript",
+        "css" => "text/css",
+        "svg" => "image/svg+xml",
+        "png" => "image/png",
+        "jpg" => "image/jpeg",
+        "webp" => "image/webp",
+        _ => "text/plain; charset=utf-8",
+    };
+    let headers =
+        [(header::CONTENT_TYPE, kind), (header::CACHE_CONTROL, "no-cache"), (header::X_FRAME_OPTIONS, "DENY")];
+    Some((headers, FILES.get_file(name)?.contents()).into_response())
+}
+
+pub fn routes() -> Router<Arc<Server>> {
+    let reply = |outcome: Result<Value>| outcome.map_or_else(refusal, |value| Json(value).into_response());
+    Router::new()
+        .route("/api/info", get(async |State(server): State<Arc<Server>>| Json(json!(server.info))))
+        .route("/api/prompt", post(async move |State(server), body| reply(prompt(server, body).await)))
+        .route("/api/boxes", post(async move |State(server), body| reply(boxes(server, body).await)))
+        .route(
+            "/api/cache",
+            get(async move || reply(cache(None).await)).delete(async move |uri| reply(forget(uri).await)),
+        )
+}
+
+async fn prompt(server: Arc<Server>, body: Body) -> Result<Value> {
+    let (place, (sender, receiver)) = (server.reserve()?, oneshot::channel());
+    place.send(Job::Prompt(ChatRequest::from_json(&read_body(&server, body).await?)?, sender));
+    let mut report = receiver.await.map_err(|_| shutting_down())??;
+    let tiles = report.pictures.iter_mut().flat_map(|picture| &mut picture.tiles);
+    let pngs: Vec<_> = tiles.map(|tile| BASE64_STANDARD.encode(tile.png.take().unwrap_or_default())).collect();
+    let mut report = json!(report);
+    let pictures = report["pictures"].as_array_mut().into_iter().flatten();
+    for (tile, png) in pictures.filter_map(|picture| picture["tiles"].as_array_mut()).flatten().zip(pngs) {
+        tile["png"] = png.into();
+    }
+    Ok(report)
+}
+
+async fn boxes(server: Arc<Server>, body: Body) -> Result<Value> {
+    #[derive(Deserialize)]
+    struct Question {
+        answer: String,
+        width: u32,
+        height: u32,
+    }
+    let Question { answer, width, height } = serde_json::from_slice(&read_body(&server, body).await?)
+        .map_err(|error| ErrorCode::InvalidRequest.with(format!("the request cannot be read: {error}")))?;
+    Ok(json!(parse_boxes(&answer, width, height)))
+}
+
+async fn forget(uri: Uri) -> Result<Value> {
+    #[derive(Deserialize)]
+    struct Which {
+        model: String,
+    }
+    let Query(Which { model }) = Query::try_from_uri(&uri)
+        .map_err(|_| ErrorCode::InvalidRequest.with("name the model to remove, as /api/cache?model=NAME"))?;
+    cache(Some(model)).await
+}
+
+/// Lists the cache, or removes a model from it. The store's futures are not `Send`, so they get a thread.
+async fn cache(remove: Option<String>) -> Result<Value> {
+    let work = async |store: DiskStore| match remove {
+        Some(model) => Ok(json!(remove_cached_model(&store, &model).await?)),
+        None => Ok(json!(cached_models(&store).await?)),
+    };
+    blocking::unblock(move || pollster::block_on(work(DiskStore::for_user()))).await
+}

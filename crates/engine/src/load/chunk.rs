@@ -1,0 +1,151 @@
+//! Some rows of a weight buffer: where they come from, how they are packed, and where they go.
+
+use std::borrow::Cow;
+use std::ops::Range;
+
+use ocellus_formats::{Dtype, Encoding, Packer};
+use ocellus_gpu::{Gpu, Memory};
+
+use super::builder::Target;
+use super::checkpoint::Shard;
+use super::rows::{Place, Rows};
+use crate::Result;
+use crate::storage::Stamp;
+
+/// The most of the checkpoint that a chunk covers, unless four rows are more.
+const LARGEST_BYTES: u64 = 8 << 20;
+
+/// A range of a shard.
+pub(crate) type Extent = (usize, Range<u64>);
+
+pub(crate) struct Chunk {
+    rows: Rows,
+    range: Range<u32>,
+    target: Target,
+    /// The fewest ranges that cover the rows, in order.
+    pub extents: Vec<Extent>,
+}
+
+/// How much of a checkpoint of this size a chunk covers. A cut loses the chunks in flight, so they are a small part.
+pub(super) fn chunk_bytes(checkpoint_bytes: u64) -> u64 {
+    (checkpoint_bytes / 128).clamp(16 << 10, LARGEST_BYTES)
+}
+
+/// Cuts a target's rows into chunks that cover about `bytes` each.
+pub(super) fn chunks(rows: &Rows, target: Target, bytes: u64) -> impl Iterator<Item = Chunk> {
+    let all = match target {
+        Target::Segment(segment, _) => segment.first_row..segment.first_row + segment.rows,
+        Target::Vector(_) => 0..rows.count,
+    };
+    // Whole quads; where it can be, also whole heads, whose reordered rows are then one range.
+    let step = match (bytes / rows.dtype.bytes(u64::from(rows.width) * u64::from(rows.stride))) as u32 {
+        // Every row of a transposed tensor spans all of it, so it is read once, whole.
+        _ if rows.stride >= rows.count => rows.count.next_multiple_of(4),
+        fitting @ 256.. => fitting / 256 * 256,
+        fitting => 1 << fitting.max(4).ilog2(),
+    };
+    all.clone().step_by(step as usize).map(move |first| {
+        let mut chunk = Chunk { rows: rows.clone(), range: first..all.end.min(first + step), target, extents: vec![] };
+        chunk.extents = chunk.cover();
+        chunk
+    })
+}
+
+impl Chunk {
+    /// How much of the checkpoint it covers.
+    pub fn source_bytes(&self) -> u64 {
+        self.extents.iter().map(|(_, range)| range.end - range.start).sum()
+    }
+
+    fn places(&self) -> impl Iterator<Item = Place> {
+        self.range.clone().map(|row| self.rows.place(row))
+    }
+
+    fn cover(&self) -> Vec<Extent> {
+        let mut sorted: Vec<Place> = self.places().collect();
+        sorted.sort_unstable_by_key(|place| (place.shard, place.offset));
+        // Between the rows of a view of columns lie the other columns, which are not worth a request for each row.
+        let bridged = if self.rows.whole_rows { 0 } else { LARGEST_BYTES };
+        let mut extents: Vec<Extent> = Vec::new();
+        for place in sorted {
+            let end = place.offset + row_bytes(place.dtype, self.rows.width, self.rows.stride);
+            match extents.last_mut() {
+                Some((shard, range)) if *shard == place.shard && place.offset <= range.end + bridged => {
+                    range.end = range.end.max(end)
+                }
+                _ => extents.push((place.shard, place.offset..end)),
+            }
+        }
+        extents
+    }
+
+    /// Whether packing it costs more than reading it.
+    pub fn is_quantized_here(&self) -> bool {
+        matches!(self.target, Target::Segment(_, Encoding::Q4 | Encoding::Q8))
+    }
+
+    /// Its name and stamp in the cache. The stamp covers where each row comes from, so an entry cannot outlive a
+    /// change of layout.
+    pub fn entry(&self, shards: &[Shard]) -> (String, Stamp) {
+        let format = if let Target::Segment(segment, _) = self.target { segment.format.name() } else { "vector" };
+        let sources = self.places().flat_map(|place| [shards[place.shard].stamp.value(), place.offset]);
+        let stamp = Stamp::default().with_numbers(sources.chain([self.rows.width.into(), self.rows.stride.into()]));
+        (format!("{format} {} {}", self.range.start, self.rows.label), stamp)
+    }
+
+    /// The work of packing it from the contents of its extents, which any thread can do.
+    pub fn packing(&self) -> impl FnOnce(&[Vec<u8>]) -> Vec<u8> + Send + use<> {
+        let (places, extents): (Vec<Place>, _) = (self.places().collect(), self.extents.clone());
+        let (Rows { width, stride, map, .. }, target) = (&self.rows, self.target);
+        let (width, stride, map) = (*width, *stride, *map);
+        move |contents| {
+            let rows = places.iter().map(|&Place { shard, offset, dtype }| {
+                let index = extents.partition_point(|(other, range)| (*other, range.start) <= (shard, offset)) - 1;
+                let row = &contents[index][(offset - extents[index].1.start) as usize..];
+                let row = &row[..row_bytes(dtype, width, stride) as usize];
+                let row: Cow<'_, [u8]> = match stride {
+                    1 => row.into(),
+                    _ => row.chunks(dtype.bytes(1) as usize).step_by(stride as usize).flatten().copied().collect(),
+                };
+                (dtype, row)
+            });
+            let Target::Segment(_, encoding) = target else {
+                let mut values = Vec::new();
+                rows.for_each(|(dtype, row)| dtype.decode(&row, &mut values));
+                return values
+                    .into_iter()
+                    .flat_map(|value| map.map_or(value, |map| map(value)).to_le_bytes())
+                    .collect();
+            };
+            let mut packer = Packer::new(encoding, width as usize);
+            rows.for_each(|(dtype, row)| packer.push(dtype, &row));
+            packer.finish()
+        }
+    }
+
+    pub fn write(&self, gpu: &Gpu, memory: &Memory, packed: &[u8]) {
+        match self.target {
+            Target::Segment(segment, _) => segment.write(gpu, memory, self.range.start - segment.first_row, packed),
+            Target::Vector(buffer) => {
+                gpu.write(&memory[buffer], 4 * u64::from(self.range.start) * u64::from(self.rows.width), packed);
+            }
+        }
+    }
+}
+
+/// From a row's first byte to its last.
+fn row_bytes(dtype: Dtype, width: u32, stride: u32) -> u64 {
+    dtype.bytes(u64::from(width - 1) * u64::from(stride) + 1)
+}
+
+/// Fills the weight buffers with random values.
+pub(crate) fn randomize(chunks: &[Chunk], gpu: &Gpu, memory: &Memory) -> Result<()> {
+    for chunk in chunks {
+        match chunk.target {
+            Target::Segment(segment, _) if chunk.range.start == segment.first_row => segment.randomize(gpu, memory)?,
+            Target::Vector(buffer) if chunk.range.start == 0 => memory.randomize(gpu, buffer)?,
+            _ => {}
+        }
+    }
+    Ok(())
+}

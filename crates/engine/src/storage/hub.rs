@@ -1,0 +1,64 @@
+//! What the Hugging Face hub's API says of a revision.
+
+use std::collections::HashMap;
+
+use serde_json::Value;
+
+use super::transfer::Transfer;
+use crate::{FileInfo, HttpResponse, Result};
+
+const LONGEST_ANSWER: u64 = 16 << 20;
+
+/// Where hub ids are looked up.
+#[derive(Clone, Default)]
+pub struct Hub {
+    /// Its address, if it is not `https://huggingface.co`.
+    pub url: Option<String>,
+    /// An access token. It is sent to the hub alone.
+    pub token: Option<String>,
+}
+
+/// The commit that a load reads all of its files from.
+#[derive(Default)]
+pub(super) struct Pin {
+    pub commit: Option<String>,
+    /// The files at the top of the repository, if the hub lists them.
+    pub files: Option<HashMap<String, FileInfo>>,
+}
+
+/// `text` if it is a hash of so many hexadecimal digits. The hub masks those of gated files.
+pub(super) fn hash(text: Option<&str>, digits: usize) -> Option<String> {
+    let is_hash = |text: &&str| text.len() == digits && text.bytes().all(|byte| byte.is_ascii_hexdigit());
+    text.filter(is_hash).map(str::to_ascii_lowercase)
+}
+
+fn json(response: &HttpResponse) -> Value {
+    serde_json::from_slice(&response.body).ok().filter(|_| response.status == 200).unwrap_or_default()
+}
+
+/// Asks the API at `api`, which ends in the model's id. A mirror may have none, which gives an empty pin.
+pub(super) async fn pin(transfer: &Transfer, api: &str, revision: &str) -> Result<Pin> {
+    let url = format!("{api}/revision/{revision}");
+    let response = match transfer.once("GET", &url, None, LONGEST_ANSWER).await {
+        // In a browser, this is also how a route without CORS headers fails.
+        Err(_) => return Ok(Pin::default()),
+        Ok(response) if matches!(response.status, 200..408) && response.cut.is_none() => response,
+        Ok(response) => {
+            transfer.wait_as_told(&response).await;
+            transfer.look_up("GET", &url, None, LONGEST_ANSWER).await?
+        }
+    };
+    let Some(commit) = hash(json(&response)["sha"].as_str(), 40) else { return Ok(Pin::default()) };
+    let response = transfer.look_up("GET", &format!("{api}/tree/{commit}"), None, LONGEST_ANSWER).await?;
+    let listing = json(&response);
+    let whole = response.header("link").is_none_or(|link| !link.contains("next"));
+    let files = listing.as_array().filter(|_| whole).map(|entries| entries.iter().filter_map(file).collect());
+    Ok(Pin { commit: Some(commit), files })
+}
+
+fn file(entry: &Value) -> Option<(String, FileInfo)> {
+    let name = entry["path"].as_str().filter(|_| entry["type"] == "file")?;
+    let sha256 = hash(entry["lfs"]["oid"].as_str(), 64);
+    let version = sha256.clone().or_else(|| hash(entry["oid"].as_str(), 40));
+    Some((name.to_owned(), FileInfo { size: entry["size"].as_u64(), version, sha256 }))
+}
