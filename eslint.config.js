@@ -6,7 +6,13 @@ import typescript from "typescript-eslint";
 export default defineConfig(
   { ignores: ["**/dist", "npm/src/generated", "npm/src/wasm", "target"] },
   js.configs.recommended,
-  { files: ["**/*.js"], languageOptions: { globals: { ...globals.node, ...globals.browser } } },
+  {
+    files: ["**/*.{js,jsx}"],
+    languageOptions: {
+      globals: { ...globals.node, ...globals.browser },
+      parserOptions: { ecmaFeatures: { jsx: true } },
+    },
+  },
   {
     files: ["**/*.ts"],
     extends: [typescript.configs.strictTypeChecked],

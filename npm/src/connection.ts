@@ -17,26 +17,11 @@ function workerFailed(reason: string): OcellusError {
 }
 
 export class Connection {
-  readonly #worker: Worker;
   readonly #pending = new Map<number, Pending>();
+  readonly #started = this.#start();
+  #worker: Worker | undefined;
   #nextId = 0;
   #closed: OcellusError | undefined;
-
-  constructor() {
-    try {
-      this.#worker = spawnWorker();
-    } catch (error) {
-      const remedy = "Ocellus runs in a browser, and its files must come from the page's own origin";
-      throw new OcellusError("worker_failed", 500, `the worker cannot start (${describe(error)}). ${remedy}`);
-    }
-    this.#worker.onmessage = ({ data }: MessageEvent<FromWorker>) => this.#receive(data);
-    this.#worker.onmessageerror = () => this.close(workerFailed("a message from it could not be read"));
-    this.#worker.onerror = (event) => {
-      // Otherwise Deno would end the whole program.
-      event.preventDefault();
-      this.close(workerFailed(event.message || "its script did not load"));
-    };
-  }
 
   /**
    * Calls a method of the worker with what `prepare` gives. An abort rejects at once, in either step, and the work
@@ -53,7 +38,12 @@ export class Connection {
     const id = this.#nextId++;
     const over = new AbortController();
     signal?.addEventListener("abort", () => this.#cancel(id, aborted()), { signal: over.signal });
-    const send = async (): Promise<void> => this.#send(id, method, await prepare(over.signal));
+    const send = async (): Promise<void> => {
+      const input = prepare(over.signal);
+      // A worker that cannot start is the first thing to report.
+      await Promise.allSettled([this.#started, input]);
+      this.#send(id, method, await input);
+    };
     return new Promise<ReturnType<Methods[M]>>((resolve, reject) => {
       this.#pending.set(id, { listeners, resolve, reject });
       send().catch(reject);
@@ -76,9 +66,27 @@ export class Connection {
   /** Ends the worker now. Pending and later calls reject with `reason`. */
   close(reason = aborted()): void {
     this.#closed ??= reason;
-    this.#worker.terminate();
+    this.#worker?.terminate();
     for (const call of this.#pending.values()) call.reject(reason);
     this.#pending.clear();
+  }
+
+  async #start(): Promise<void> {
+    try {
+      this.#worker = await spawnWorker();
+    } catch (error) {
+      const remedy = "Ocellus runs in a browser, and its files must come from the page's own origin";
+      this.close(new OcellusError("worker_failed", 500, `the worker cannot start (${describe(error)}). ${remedy}`));
+      return;
+    }
+    if (this.#closed) this.#worker.terminate();
+    this.#worker.onmessage = ({ data }: MessageEvent<FromWorker>) => this.#receive(data);
+    this.#worker.onmessageerror = () => this.close(workerFailed("a message from it could not be read"));
+    this.#worker.onerror = (event) => {
+      // Otherwise Deno would end the whole program.
+      event.preventDefault();
+      this.close(workerFailed(event.message || "its script did not load"));
+    };
   }
 
   #send(id: number, method: keyof Methods, input: object): void {
@@ -86,14 +94,14 @@ export class Connection {
     const pictures = (input as { request?: PackedRequest }).request?.pictures ?? [];
     const buffers = pictures.flatMap((picture) => picture?.bytes.buffer ?? []);
     try {
-      this.#worker.postMessage({ id, method, ...input }, buffers);
+      this.#worker?.postMessage({ id, method, ...input }, buffers);
     } catch (error) {
       throw invalidRequest(`the options cannot be sent to the worker: ${describe(error)}`);
     }
   }
 
   #cancel(id: number, reason: OcellusError): void {
-    this.#worker.postMessage({ id, method: "cancel" });
+    this.#worker?.postMessage({ id, method: "cancel" });
     this.#pending.get(id)?.reject(reason);
     this.#pending.delete(id);
   }
