@@ -5,7 +5,7 @@ import { OcellusError } from "./error.js";
 /** From MDN's browser-compat-data 8.1.9. */
 const BROWSERS =
   "WebGPU is in Chrome and Edge from 113 (on Android from 121; on Linux from 144, with some GPUs), Safari from 26, " +
-  "Firefox from 141 on Windows and 147 on Apple silicon, and Deno with --unstable-webgpu";
+  "Firefox from 141 on Windows and 147 on Apple silicon, and Deno";
 
 async function obstacle(): Promise<string | undefined> {
   const { isSecureContext, navigator } = globalThis as {

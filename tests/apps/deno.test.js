@@ -6,7 +6,7 @@ import { checkAnswer, install, start } from "./support.js";
 
 test("Deno answers, and ends by itself once the engine is disposed", { timeout: 600_000 }, async (context) => {
   const app = install(context, "deno", ["deno@2"]);
-  const options = ["--unstable-webgpu", "--allow-read=.", "--allow-net=127.0.0.1"];
+  const options = ["--allow-read=.", "--allow-net=127.0.0.1"];
   process.env.DENO_DIR = `${app}/.deno`;
   const launch = (host) => start(context, app, "npx", "deno", "run", ...options, "main.js", host);
   const deno = await checkAnswer(context, launch);

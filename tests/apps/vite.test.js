@@ -3,7 +3,7 @@ import { test } from "node:test";
 import { checkInChromium, install, run, serveFolder, serveWith } from "./support.js";
 
 // Their dev servers pre-bundle a dependency in different ways.
-for (const version of [7, 8]) {
+for (const version of [5, 7, 8]) {
   test(`Vite ${version}`, async (context) => {
     const app = install(context, "vite", [`vite@${version}`]);
     await context.test("its production build", async (context) => {

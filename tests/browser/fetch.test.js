@@ -59,14 +59,16 @@ test("OpenAI's client gets refusals as its own errors, and can abort", async () 
 test("the Vercel AI SDK gets the reference's answer whole and streamed", async () => {
   const answers = await page.evaluate(async ([{ image_url }, text]) => {
     const baseURL = `${location.origin}/v1`;
-    const provider = clients.createOpenAICompatible({ name: "ocellus", baseURL, fetch: engine.fetch, includeUsage: true });
+    const settings = { name: "ocellus", baseURL, fetch: engine.fetch, includeUsage: true };
+    const provider = clients.createOpenAICompatible(settings);
     const file = { type: "file", mediaType: "image/png", data: await (await fetch(image_url.url)).bytes() };
     const messages = [{ role: "user", content: [file, text] }];
     const call = { model: provider("any"), messages, temperature: 0, maxOutputTokens: 6 };
     const [whole, stream] = [await clients.generateText(call), clients.streamText(call)];
+    const pieces = await Array.fromAsync(stream.textStream);
     return [
       [whole.text, whole.usage.inputTokens, whole.finishReason],
-      [(await Array.fromAsync(stream.textStream)).join(""), (await stream.usage).inputTokens, await stream.finishReason],
+      [pieces.join(""), (await stream.usage).inputTokens, await stream.finishReason],
     ];
   }, request.messages[0].content);
   assert.deepEqual(answers, Array(2).fill([expect.text, expect.prompt_tokens, expect.finish_reason]));

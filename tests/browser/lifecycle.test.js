@@ -102,15 +102,17 @@ for (const [way, submits, outcome] of [
 
 test("an abort ends the download of a picture, and of a model with its worker", async () => {
   for (const [pattern, start] of [
-    ["**/slow.png", (signal) => engine.chat.completions.create(about("/slow.png"), { signal })],
-    ["**/qwen2/*.safetensors", (signal) => ocellus.createEngine("/models/qwen2", { signal })],
+    ["**/slow.png", ({ signal }) => failure(engine.chat.completions.create(about("/slow.png"), { signal }))],
+    ["**/qwen2/*.safetensors", ({ signal }) => failure(ocellus.createEngine("/models/qwen2", { signal }))],
   ]) {
     const stalled = new Promise((resolve) => page.route(pattern, resolve));
-    await page.evaluate(`globalThis.stopper = new AbortController(); globalThis.call = failure((${start})(stopper.signal)); 0`);
+    const stop = await page.evaluateHandle(() => new AbortController());
+    const outcome = stop.evaluate(start);
     await stalled;
     const loader = page.workers()[1];
     const ended = loader ? loader.waitForEvent("close") : page.waitForEvent("requestfailed");
-    assert.equal(await page.evaluate(async () => (globalThis.stopper.abort(), (await globalThis.call).code)), "aborted");
+    await stop.evaluate((stop) => stop.abort());
+    assert.equal((await outcome).code, "aborted");
     await ended;
   }
   assert.deepEqual(page.workers(), [worker]);

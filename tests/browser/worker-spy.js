@@ -1,6 +1,6 @@
 // Watches WebGPU inside the package's workers, from before their first line.
 
-/* global spy, GPUAdapter, GPUBuffer, GPUDevice, GPUQueue */
+/* global spy */
 
 function install() {
   const live = { buffers: new Set(), devices: new Set() };
