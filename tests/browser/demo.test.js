@@ -1,4 +1,8 @@
 import assert from "node:assert/strict";
+import { spawn } from "node:child_process";
+import { once } from "node:events";
+import { mkdtempSync, readFileSync, rmSync } from "node:fs";
+import { tmpdir } from "node:os";
 import path from "node:path";
 import { test } from "node:test";
 
@@ -307,4 +311,82 @@ test("pictures come by drop, paste and camera, and what is no picture is named",
 test("without WebGPU, the page says so", async (t) => {
   const page = await openDemo(t, { prepare: (page) => page.addInitScript(() => delete Navigator.prototype.gpu) });
   await shows(page, "#obstacle", "This browser has no WebGPU");
+});
+
+/** Starts `ocellus serve` with a cache of its own. */
+async function serve(t, ...flags) {
+  const cache = mkdtempSync(path.join(tmpdir(), "ocellus-demo-"));
+  const binary = path.join(import.meta.dirname, "../../target/release/ocellus");
+  const server = spawn(binary, ["serve", path.join(fixtures, "models/internvl2"), "--port", "0", ...flags], {
+    env: { ...process.env, OCELLUS_CACHE: cache },
+    stdio: ["ignore", "ignore", "pipe"],
+  });
+  const exited = once(server, "exit");
+  const stop = () => (server.kill(), exited);
+  t.after(() => stop().finally(() => rmSync(cache, { recursive: true })));
+  let log = "";
+  const url = await new Promise((resolve, reject) => {
+    server.stderr.on("data", (text) => {
+      const origin = /http:\/\/127\.0\.0\.1:\d+(?=\D)/.exec((log += text));
+      if (origin) resolve(`${origin[0]}/`);
+    });
+    exited.then(() => reject(new Error(`ocellus serve ended: ${log}`)), reject);
+  });
+  return { url, stop };
+}
+
+test("ocellus serve gives the same page, with its own model, tiles, boxes and cache", async (t) => {
+  const { url } = await serve(t, "--context", "320");
+  const page = await openDemo(t, { url });
+  assert.equal(await fact(page, "Family"), "InternVL2");
+  assert.equal(await page.isVisible("#picker"), false);
+
+  await page.getByLabel("Full detail").check();
+  await send(page, "Read it", "sign.png");
+  const shown = await answer(page);
+  const image = `data:image/png;base64,${readFileSync(picture("sign.png"), "base64")}`;
+  const content = [{ type: "image_url", image_url: { url: image } }, { type: "text", text: "Read it" }];
+  const data = { messages: [{ role: "user", content }] };
+  const direct = await page.request.post(`${url}v1/chat/completions`, { data });
+  assert.ok(shown.length > 10);
+  assert.equal(shown, (await direct.json()).choices[0].message.content.trimStart());
+  assert.match(await page.textContent(".statistics"), /First token in [\d.]+ s · [\d.]+ tokens\/s/);
+  await checkSight(page);
+
+  await send(page, "Too long", "sign.png");
+  await shows(page, "#chat-problem", "context");
+  assert.equal(await page.inputValue("#question"), "Too long");
+
+  await page.reload();
+  const body = `data: ${JSON.stringify({ choices: [{ delta: { content: GROUNDED } }] })}\n\ndata: [DONE]\n\n`;
+  await page.route("**/v1/chat/completions", (route) => route.fulfill({ contentType: "text/event-stream", body }));
+  await send(page, "Where is it?", "cat.png");
+  await checkGrounded(page);
+
+  await deleteCached(page, true);
+  await shows(page, "#stored-note", "None yet");
+  assert.deepEqual(await (await page.request.get(`${url}api/cache`)).json(), []);
+});
+
+test("ocellus serve's page asks for the API key, stops an answer, and tells when the server is gone", async (t) => {
+  const { url, stop } = await serve(t, "--api-key", "open-sesame");
+  const page = await openDemo(t, { url });
+  await page.getByLabel("API key").fill("wrong");
+  await button(page, "Connect").click();
+  await shows(page, "#model-problem", "refused that key");
+  await page.getByLabel("API key").fill("open-sesame");
+  await button(page, "Connect").click();
+  await shows(page, "#state", "internvl2");
+
+  await send(page, "Hi");
+  await shows(page, ".assistant .text", /\S/);
+  await button(page, "Stop").click();
+  await answer(page);
+  assert.match(await page.textContent(".statistics"), /^Stopped/);
+  assert.equal(await page.textContent("#chat-problem"), "");
+
+  await stop();
+  await send(page, "Still there?");
+  await shows(page, "#chat-problem", "The server cannot be reached");
+  assert.equal(await page.inputValue("#question"), "Still there?");
 });
