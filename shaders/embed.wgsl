@@ -14,9 +14,8 @@ fn main(@builtin(global_invocation_id) at: vec3u) {
     if four >= WIDTH / 4u || row >= SEGMENT_ROWS {
         return;
     }
-    let packet = packets[row * ROW_PACKETS + four / FOURS];
-    let scale = block_scales(row / 4u, four / 8u)[row % 4u];
-    var value = unpack(packet, four % FOURS) * scale;
+    let packet = load_packet(row / 4u, row % 4u, four / FOURS);
+    var value = row_weights(packet, block_scales(row / 4u, four / 8u), row % 4u, four % 8u);
 #if GAIN
     value *= gain[four];
 #endif

@@ -32,7 +32,12 @@ impl Expander<'_> {
     fn block(&mut self, mut lines: &[&str]) {
         while let Some((first, rest)) = lines.split_first() {
             lines = rest;
-            let line = self.words.iter().fold((*first).to_owned(), |line, (name, word)| line.replace(name, word));
+            if !first.contains(['$', '#', '@']) && first.starts_with(' ') {
+                self.emit(first);
+                continue;
+            }
+            let words = self.words.iter().filter(|(name, _)| first.contains(name));
+            let line = words.fold((*first).to_owned(), |line, (name, word)| line.replace(name, word));
             match *line.split_whitespace().collect::<Vec<_>>() {
                 ["#include", path] => self.include(path),
                 ["#if", condition] => {
@@ -53,6 +58,7 @@ impl Expander<'_> {
                 ["@bind", "var<uniform>", name, ..] => self.bind(&line, name, Access::Uniform),
                 ["@bind", "var<storage>", name, ..] => self.bind(&line, name, Access::Read),
                 ["@bind", "var<storage,", "read_write>", name, ..] => self.bind(&line, name, Access::ReadWrite),
+                ["enable" | "requires", _] => self.shader.source.insert_str(0, &format!("{line}\n")),
                 _ => self.emit(&line),
             }
         }

@@ -10,7 +10,8 @@
 //! | `$NAME` | A word parameter |
 //! | `@bind var<…> name: T;` | A buffer, bound by its name |
 //!
-//! Number parameters become WGSL constants.
+//! Number parameters become WGSL constants. `enable` and `requires` lines move to the top. The parameter
+//! `BROWSER` is always there.
 
 mod expand;
 
@@ -29,24 +30,37 @@ pub const FILES: &[(&str, &str)] = files![
     "attention/masks",
     "attention/merge",
     "attention/splits",
+    "ceiling",
     "common/activations",
     "common/halves",
+    "common/main",
+    "common/nibbles",
     "common/scramble",
     "common/span",
+    "common/sums",
     "common/weights",
     "embed",
     "formats/bf16",
     "formats/f16",
     "formats/f32",
     "formats/q4",
+    "formats/q5",
+    "formats/q6",
     "formats/q8",
     "linear/common",
+    "linear/input_f16",
+    "linear/input_f32",
+    "linear/input_int8",
     "linear/matmul",
+    "linear/matrices",
     "linear/matvec",
+    "linear/operands",
     "linear/store",
     "linear/store_cache",
     "linear/store_gated",
     "linear/store_qkv",
+    "linear/tiles_float",
+    "linear/tiles_int8",
     "noise",
     "norm",
     "picture/patches",
@@ -55,6 +69,9 @@ pub const FILES: &[(&str, &str)] = files![
     "sampling/cutoff",
     "sampling/pick",
     "sampling/scan",
+    "scales/nested",
+    "scales/none",
+    "scales/plain",
 ];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -82,6 +99,20 @@ impl Variant {
     /// The kernel's path.
     pub fn kernel(&self) -> &'static str {
         self.kernel
+    }
+
+    /// The value of a number or word parameter, for people.
+    pub fn show(&self, name: &str) -> Option<String> {
+        match self.parameters.get(name)? {
+            Value::Number(number) => Some(number.to_string()),
+            Value::Word(word) => Some((*word).to_owned()),
+            _ => None,
+        }
+    }
+
+    /// Whether a parameter for `#if` is there, and on.
+    pub fn is_on(&self, name: &str) -> bool {
+        self.parameters.get(name) == Some(&Value::Flag(true))
     }
 
     /// Sets a parameter for `#if`.
@@ -114,7 +145,7 @@ impl Variant {
     /// # Panics
     /// If the kernel uses a file or parameter that does not exist. No outside input decides that.
     pub fn expand(&self) -> Shader {
-        expand::expand(self)
+        expand::expand(&self.clone().flag("BROWSER", cfg!(target_arch = "wasm32")))
     }
 }
 

@@ -3,6 +3,7 @@
 // Each of the span's rows is PARTS rows here, so that heads can be normalized one by one.
 #include common/halves
 #include common/span
+#include common/sums
 
 @bind var<uniform> span: Span;
 @bind var<storage> input: array<vec4f>;
@@ -18,25 +19,13 @@
 #endif
 
 const WIDTH4 = WIDTH / 4u;
+const THREADS = LANES * GROUP_ROWS;
 
-var<workgroup> partials: array<f32, LANES * GROUP_ROWS>;
-
-fn row_mean(thread: u32, partial: vec4f) -> f32 {
-    var sum = dot(partial, vec4f(1.0));
-    if LANES > 1u {
-        partials[thread] = sum;
-        workgroupBarrier();
-        sum = 0.0;
-        for (var lane = 0u; lane < LANES; lane++) {
-            sum += partials[thread - thread % LANES + lane];
-        }
-        workgroupBarrier();
-    }
-    return sum / f32(WIDTH);
+fn row_mean(thread: u32, subgroup_size: u32, partial: vec4f) -> f32 {
+    return dot(sum_across(thread, LANES, subgroup_size, partial), vec4f(1.0)) / f32(WIDTH);
 }
 
-@compute @workgroup_size(LANES * GROUP_ROWS)
-fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) thread: u32) {
+#include common/main
     let row = (group.y * PARTS + group.x) * GROUP_ROWS + thread / LANES;
     let start = min(row, span.rows * PARTS - 1u) * WIDTH4;
     let lane = thread % LANES;
@@ -47,14 +36,14 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
     for (var four = lane; four < WIDTH4; four += LANES) {
         sum += input[start + four];
     }
-    mean = row_mean(thread, sum);
+    mean = row_mean(thread, subgroup_size, sum);
 #endif
     var squares = vec4f();
     for (var four = lane; four < WIDTH4; four += LANES) {
         let x = input[start + four] - mean;
         squares = fma(x, x, squares);
     }
-    let factor = inverseSqrt(row_mean(thread, squares) + EPSILON);
+    let factor = inverseSqrt(row_mean(thread, subgroup_size, squares) + EPSILON);
 
     if row >= span.rows * PARTS {
         return;

@@ -7,6 +7,8 @@ import { askToPersist } from "./persist.js";
 import type { Input } from "./protocol.js";
 import { Packer } from "./request.js";
 import type {
+  BenchOptions,
+  BenchReport,
   CachedModel,
   ChatRequest,
   EngineOptions,
@@ -63,6 +65,16 @@ export function prompt(
   return withConnection((connection) => connection.call("preview", prepare, listen(options), options.signal));
 }
 
+/** Loads a model and times it, as `ocellus bench` does. */
+export function bench(model: ModelSource, options: EngineOptions & Partial<BenchOptions> = {}): Promise<BenchReport> {
+  const prepare = async (stop: AbortSignal): Promise<Input<"bench">> => {
+    const [load] = await Promise.all([forWorker(model, options, stop), requireWebGpu()]);
+    // Each side reads its own keys.
+    return { ...load, what: load.options as Partial<BenchOptions> };
+  };
+  return withConnection((connection) => connection.call("bench", prepare, listen(options), options.signal));
+}
+
 /** The models that this site keeps in IndexedDB. */
 export const cache = {
   list: (): Promise<CachedModel[]> => withConnection((connection) => connection.call("listCache", () => ({}))),
@@ -78,6 +90,7 @@ async function forWorker(source: ModelSource, given: EngineOptions, stop: AbortS
     // A framework's reactive proxy cannot be posted.
     limits: given.limits && { ...given.limits },
     hubUrl: given.hubUrl && resolve(given.hubUrl),
+    mmproj: given.mmproj && resolve(given.mmproj),
   };
   return { model: await modelFrom(source, stop), options };
 }

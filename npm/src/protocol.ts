@@ -1,6 +1,8 @@
 /** The messages between the page and the worker. */
 
 import type {
+  BenchOptions,
+  BenchReport,
   CachedModel,
   ChatChunk,
   ChatCompletion,
@@ -32,6 +34,7 @@ export interface Methods {
   chat(input: { request: PackedRequest }): ChatCompletion;
   preview(input: { model: Model; options: ModelOptions; request: PackedRequest; tiles: boolean }): PromptReport;
   prompt(input: { request: PackedRequest; tiles: boolean }): PromptReport;
+  bench(input: { model: Model; options: ModelOptions; what: Partial<BenchOptions> }): BenchReport;
   listCache(input: object): CachedModel[];
   removeFromCache(input: { model: string }): boolean;
   dispose(input: object): undefined;

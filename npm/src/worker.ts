@@ -2,7 +2,7 @@
 
 import { describe } from "./error.js";
 import type { Call, Events, FromWorker, ToWorker } from "./protocol.js";
-import start, { Cancellation, Engine, inspect, listCache, preview, removeFromCache } from "./wasm/ocellus.js";
+import start, { bench, Cancellation, Engine, inspect, listCache, preview, removeFromCache } from "./wasm/ocellus.js";
 
 const started = start();
 /** The calls that wait their turn. One that is cancelled leaves, and its pictures with it. */
@@ -29,6 +29,8 @@ async function perform(call: Call, cancellation: Cancellation): Promise<unknown>
       return preview(call.model, call.options, call.request, call.tiles, listener);
     case "prompt":
       return engine?.prompt(call.request, call.tiles);
+    case "bench":
+      return bench(call.model, call.options, call.what, listener);
     case "listCache":
       return listCache();
     case "removeFromCache":

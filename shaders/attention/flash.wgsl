@@ -3,6 +3,8 @@
 // A workgroup takes one head. LANES threads split the head's dimensions, LANE_OCTETS each, and
 // hold them in registers for THREAD_ROWS rows. STAGED passes each tile through workgroup memory,
 // where the lanes also add their partial scores. Without it there is one lane and no barrier.
+//
+// With BATCHED, each run of STRIDE rows is a picture's tile, which sees only its own keys.
 #include attention/cache
 
 const THREADS = LANES * ROW_THREADS;
@@ -27,12 +29,22 @@ fn fence(length: u32, index: u32) -> bool {
 @compute @workgroup_size(THREADS)
 fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) thread: u32) {
     let head = group.x;
-    let cache = head / SHARING * CAPACITY;
+#if BATCHED
+    const GROUPS = (STRIDE + GROUP_ROWS - 1u) / GROUP_ROWS;
+    let start = group.y / GROUPS * STRIDE;
+    let end = start + STRIDE;
+    let group_row = start + group.y % GROUPS * GROUP_ROWS;
+#else
+    let start = 0u;
+    let end = span.rows;
+    let group_row = group.y * GROUP_ROWS;
+#endif
+    let cache = head / SHARING * CAPACITY + start;
     // Neighbouring threads have the same lane, so that they read the same entry of a tile.
     let first_octet = select(thread / ROW_THREADS, 0u, LANES == 1u) * LANE_OCTETS;
-    let first_row = group.y * GROUP_ROWS + thread % ROW_THREADS * THREAD_ROWS;
+    let first_row = group_row + thread % ROW_THREADS * THREAD_ROWS;
     // Under every mask, the first or the last row of the workgroup sees the most keys.
-    let length = max($MASK(group.y * GROUP_ROWS), $MASK((group.y + 1u) * GROUP_ROWS - 1u));
+    let length = max($MASK(group_row), $MASK(group_row + GROUP_ROWS - 1u));
 
     var query: array<array<mat2x4f, LANE_OCTETS>, THREAD_ROWS>;
     var sum: array<array<mat2x4f, LANE_OCTETS>, THREAD_ROWS>;
@@ -40,7 +52,7 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
     var total: array<f32, THREAD_ROWS>;
 #for m in THREAD_ROWS
     {
-        let at = (min(first_row + $m, span.rows - 1u) * HEADS + head) * HEAD_FOURS + first_octet * 2u;
+        let at = (min(first_row + $m, end - 1u) * HEADS + head) * HEAD_FOURS + first_octet * 2u;
 #for o in LANE_OCTETS
         query[$m][$o] = mat2x4f(queries[at + 2u * $o], queries[at + 2u * $o + 1u]) * SCALE;
 #endfor
@@ -133,7 +145,7 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
     }
 
 #for m in THREAD_ROWS
-    if first_row + $m < span.rows {
+    if first_row + $m < end {
         let at = ((first_row + $m) * HEADS + head) * HEAD_FOURS + first_octet * 2u;
 #for o in LANE_OCTETS
         output[at + 2u * $o] = sum[$m][$o][0] / total[$m];

@@ -1,3 +1,3 @@
-fn unpack(packet: vec4u, i: u32) -> vec4f {
-    return bitcast<vec4f>(packet);
+fn unpack(packet: Packet, i: u32) -> vec4f {
+    return bitcast<vec4f>(packet.bits);
 }

@@ -4,32 +4,20 @@
 #include common/activations
 
 @bind var<uniform> span: Span;
-@bind var<storage> input: array<vec4f>;
+#include linear/input_$INPUT
 #if BIAS
 @bind var<storage> bias: array<vec4f>;
 #endif
 
 #include linear/$STORE
 
-const WIDTH4 = WIDTH / 4u;
-
-// The last block may reach past the end of a row. Its weights are zero there, so any finite value
-// will do: the row's last is read again.
-fn within_row(four: u32) -> u32 {
-    if WIDTH % 32u == 0u {
-        return four;
-    }
-    return min(four, WIDTH4 - 1u);
-}
-
 // The same packet of each of a quad's rows.
-fn load_quad(quad: u32, packet: u32) -> array<vec4u, 4> {
-    let at = quad * 4u * ROW_PACKETS + packet;
-    return array(packets[at], packets[at + ROW_PACKETS], packets[at + 2u * ROW_PACKETS], packets[at + 3u * ROW_PACKETS]);
+fn load_quad(quad: u32, index: u32) -> array<Packet, 4> {
+    return array(load_packet(quad, 0u, index), load_packet(quad, 1u, index), load_packet(quad, 2u, index), load_packet(quad, 3u, index));
 }
 
-// Column k holds the quad's four weights for input k.
-fn unpack_quad(rows: array<vec4u, 4>, i: u32) -> mat4x4f {
+// Column k holds the quad's four levels for input k.
+fn unpack_quad(rows: array<Packet, 4>, i: u32) -> mat4x4f {
     return transpose(mat4x4f(unpack(rows[0], i), unpack(rows[1], i), unpack(rows[2], i), unpack(rows[3], i)));
 }
 
@@ -40,8 +28,8 @@ fn multiply_add(w: mat4x4f, x: vec4f, sum: vec4f) -> vec4f {
 fn finish(row: u32, quad: u32, sum: vec4f) {
     let column = FIRST_ROW / 4u + quad;
 #if BIAS
-    store(row, column, sum + bias[column]);
+    store(row, column, sum * row_scale(row) + bias[column]);
 #else
-    store(row, column, sum);
+    store(row, column, sum * row_scale(row));
 #endif
 }

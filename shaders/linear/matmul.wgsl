@@ -10,36 +10,17 @@ const GROUP_QUADS = QUAD_THREADS * THREAD_QUADS;
 const GROUP_ROWS = ROW_THREADS * THREAD_ROWS;
 
 #if STAGED
-// Indexed [row][four].
-var<workgroup> input_tile: array<vec4f, GROUP_ROWS * 8u>;
-// Indexed [four][row of the quad][quad], so that neighbouring threads use neighbouring entries.
-var<workgroup> weight_tile: array<vec4f, 32u * GROUP_QUADS>;
-
-fn stage(group: vec3u, thread: u32, block: u32) {
-    for (var at = thread; at < GROUP_ROWS * 8u; at += THREADS) {
-        let row = min(group.y * GROUP_ROWS + at / 8u, span.rows - 1u);
-        input_tile[at] = input[row * WIDTH4 + within_row(block * 8u + at % 8u)];
-    }
-    for (var at = thread; at < 4u * GROUP_QUADS * PACKETS; at += THREADS) {
-        let place = at % (4u * GROUP_QUADS);
-        let part = at / (4u * GROUP_QUADS);
-        let quad = min(group.x * GROUP_QUADS + place % GROUP_QUADS, QUADS - 1u);
-        let packet = packets[(quad * 4u + place / GROUP_QUADS) * ROW_PACKETS + block * PACKETS + part];
-        let scale = block_scales(quad, block)[place / GROUP_QUADS];
-#for i in FOURS
-        weight_tile[(part * FOURS + $i) * 4u * GROUP_QUADS + place] = unpack(packet, $i) * scale;
-#endfor
-    }
-}
-
-fn staged_weights(four: u32, quad: u32) -> mat4x4f {
-    let at = four * 4u * GROUP_QUADS + quad;
-    return transpose(mat4x4f(
-        weight_tile[at],
-        weight_tile[at + GROUP_QUADS],
-        weight_tile[at + 2u * GROUP_QUADS],
-        weight_tile[at + 3u * GROUP_QUADS],
-    ));
+#include linear/tiles_$TILES
+#else
+fn quad_weights(rows: array<Packet, 4>, scales: Scales, i: u32) -> mat4x4f {
+    let levels = unpack_quad(rows, i);
+    // Only formats with one packet in a block have two scales.
+    let scale = scale_of(scales, i);
+    var weights = mat4x4f(levels[0] * scale, levels[1] * scale, levels[2] * scale, levels[3] * scale);
+#if OFFSET
+    weights += mat4x4f(scales.offset, scales.offset, scales.offset, scales.offset);
+#endif
+    return weights;
 }
 #endif
 
@@ -56,17 +37,41 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
     for (var block = 0u; block < BLOCKS; block++) {
         stage(group, thread, block);
         workgroupBarrier();
+#if INT8
+#for q in THREAD_QUADS
+#for k in 8
+        let w$q$k = weight_tile[$k * GROUP_QUADS + across + $q * QUAD_THREADS];
+#endfor
+        let scale$q = weight_scales[across + $q * QUAD_THREADS];
+#endfor
+#for m in THREAD_ROWS
+        {
+            let low = input_tile[(down + $m) * 2u];
+            let high = input_tile[(down + $m) * 2u + 1u];
+#for q in THREAD_QUADS
+            let products$q = vec4i(
+                dot_sixteen(w$q0u, low) + dot_sixteen(w$q4u, high),
+                dot_sixteen(w$q1u, low) + dot_sixteen(w$q5u, high),
+                dot_sixteen(w$q2u, low) + dot_sixteen(w$q6u, high),
+                dot_sixteen(w$q3u, low) + dot_sixteen(w$q7u, high),
+            );
+            sums[$m][$q] = fma(vec4f(products$q), scale$q * input_scales[down + $m], sums[$m][$q]);
+#endfor
+        }
+#endfor
+#else
         for (var four = 0u; four < 8u; four++) {
 #for q in THREAD_QUADS
             let w$q = staged_weights(four, across + $q * QUAD_THREADS);
 #endfor
 #for m in THREAD_ROWS
-            let x$m = input_tile[(down + $m) * 8u + four];
+            let x$m = vec4f(input_tile[(down + $m) * 8u + four]);
 #for q in THREAD_QUADS
             sums[$m][$q] = multiply_add(w$q, x$m, sums[$m][$q]);
 #endfor
 #endfor
         }
+#endif
         workgroupBarrier();
     }
 #else
@@ -74,20 +79,19 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
 #for q in THREAD_QUADS
         let quad$q = min(first_quad + $q * QUAD_THREADS, QUADS - 1u);
         let rows$q = load_quad(quad$q, packet);
-        let scale$q = block_scales(quad$q, packet / PACKETS);
+        let scales$q = block_scales(quad$q, packet / PACKETS);
 #endfor
         for (var first = 0u; first < FOURS; first += STEP) {
 #for i in STEP
 #for q in THREAD_QUADS
-            let raw$i$q = unpack_quad(rows$q, first + $i);
-            let w$i$q = mat4x4f(raw$i$q[0] * scale$q, raw$i$q[1] * scale$q, raw$i$q[2] * scale$q, raw$i$q[3] * scale$q);
+            let w$i$q = quad_weights(rows$q, scales$q, first + $i);
 #endfor
 #endfor
             // A branch for each row also keeps a CPU's compiler from interleaving all rows and spilling.
 #for m in THREAD_ROWS
             if first_row + $m < span.rows {
 #for i in STEP
-                let x$i = input[(first_row + $m) * WIDTH4 + within_row(packet * FOURS + first + $i)];
+                let x$i = input_four(first_row + $m, packet * FOURS + first + $i);
 #for q in THREAD_QUADS
                 sums[$m][$q] = multiply_add(w$i$q, x$i, sums[$m][$q]);
 #endfor

@@ -4,6 +4,7 @@
 // With NORM the input is RMS-normalized on the way: the gain is applied as it is read, and the
 // factor 1 / rms, which is the same for every term, is applied to the sum.
 #include linear/common
+#include common/sums
 #if NORM
 @bind var<storage> gain: array<vec4f>;
 #endif
@@ -13,8 +14,6 @@ const THREADS = LANES * GROUP_QUADS;
 #if STAGED
 // A block of input for each lane. Nine entries a block put the lanes on different memory banks.
 var<workgroup> staged: array<vec4f, LANES * 9u>;
-var<workgroup> sums: array<vec4f, THREADS>;
-var<workgroup> all_squares: array<f32, THREADS>;
 #endif
 
 var<private> squares: vec4f;
@@ -30,24 +29,41 @@ fn read_input(four: u32) -> vec4f {
 }
 
 fn block_product(quad: u32, block: u32, lane: u32) -> vec4f {
-    var sum = vec4f();
+    // For the block's two halves, where those have a scale each.
+    var sums: array<vec4f, 2>;
+    var inputs = vec4f();
 #for p in PACKETS
-    {
-        let rows = load_quad(quad, block * PACKETS + $p);
+    let rows$p = load_quad(quad, block * PACKETS + $p);
 #for i in FOURS
+    {
 #if STAGED
-        sum = multiply_add(unpack_quad(rows, $i), staged[lane * 9u + $p * FOURS + $i], sum);
+        let x = staged[lane * 9u + $p * FOURS + $i];
 #else
-        sum = multiply_add(unpack_quad(rows, $i), read_input(block * 8u + $p * FOURS + $i), sum);
+        let x = read_input(block * 8u + $p * FOURS + $i);
 #endif
-#endfor
+#if TWO_SCALES
+        sums[$i / 4u] = multiply_add(unpack_quad(rows$p, $i), x, sums[$i / 4u]);
+#else
+        sums[0] = multiply_add(unpack_quad(rows$p, $i), x, sums[0]);
+#endif
+#if OFFSET
+        inputs += x;
+#endif
     }
 #endfor
-    return sum * block_scales(quad, block);
+#endfor
+    let scales = block_scales(quad, block);
+    var sum = sums[0] * scales.first;
+#if TWO_SCALES
+    sum += sums[1] * scales.second;
+#endif
+#if OFFSET
+    sum += dot(inputs, vec4f(1.0)) * scales.offset;
+#endif
+    return sum;
 }
 
-@compute @workgroup_size(THREADS)
-fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) thread: u32) {
+#include common/main
     let lane = thread % LANES;
     let wanted = group.x * GROUP_QUADS + thread / LANES;
     let quad = min(wanted, QUADS - 1u);
@@ -64,39 +80,27 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
         }
         workgroupBarrier();
     }
-    sums[thread] = sum;
-    all_squares[thread] = dot(squares, vec4f(1.0));
-    workgroupBarrier();
-    // Each lane adds a column of the squares; the first then adds the lanes.
-    var square_sum = 0.0;
+    sum = sum_across(thread, LANES, subgroup_size, sum);
 #if NORM
-    for (var other = lane; other < THREADS; other += LANES) {
-        square_sum += all_squares[other];
-    }
+    // Each input was read by one thread of the workgroup. Adding the runs of lanes first keeps both loops short.
+    squares = sum_across(thread, LANES, subgroup_size, squares);
+    terms[thread] = squares;
     workgroupBarrier();
-    all_squares[thread] = square_sum;
-    workgroupBarrier();
-#endif
-    if lane != 0u {
-        return;
+    squares = vec4f();
+    for (var other = 0u; other < THREADS; other += LANES) {
+        squares += terms[other];
     }
-    for (var other = 1u; other < LANES; other++) {
-        sum += sums[thread + other];
-#if NORM
-        square_sum += all_squares[thread + other];
 #endif
-    }
 #else
     for (var block = 0u; block < BLOCKS; block++) {
         sum += block_product(quad, block, 0u);
     }
-    let square_sum = dot(squares, vec4f(1.0));
 #endif
 
 #if NORM
-    sum *= inverseSqrt(square_sum / f32(WIDTH) + EPSILON);
+    sum *= inverseSqrt(dot(squares, vec4f(1.0)) / f32(WIDTH) + EPSILON);
 #endif
-    if wanted < QUADS {
+    if wanted < QUADS && lane == 0u {
         finish(0u, quad, sum);
     }
 }

@@ -7,6 +7,18 @@ struct Settings {
     top_p: f32,
     min_p: f32,
     seed: vec2u,
+    presence_penalty: f32,
+    frequency_penalty: f32,
+    repetition_penalty: f32,
+    // Whether `history` counts, and whether `allowed` does.
+    flags: u32,
+}
+
+// Mirrors `History`.
+struct History {
+    bias: f32,
+    // Twice the times that the token was picked, plus 1 if it is in the prompt.
+    seen: u32,
 }
 
 // The best of some tokens.
@@ -18,7 +30,6 @@ struct Best {
 const NONE = Best(-3e38, 0xffffffffu);
 
 @bind var<uniform> settings: Settings;
-@bind var<storage> logits: array<f32>;
 
 var<workgroup> bests: array<Best, THREADS>;
 

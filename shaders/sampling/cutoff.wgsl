@@ -1,6 +1,6 @@
 // Top-k and top-p without sorting: a radix search for the worst token that is kept.
 //
-// A token's gap is (best logit - its logit) / temperature, so its weight is exp(-gap). Gaps are
+// A token's gap is (best score - its score) / temperature, so its weight is exp(-gap). Gaps are
 // compared as 24-bit fixed-point numbers, a byte at a time. Tokens with equal gaps stand or fall
 // together, and those past GAP_LIMIT (weight 1e-14) are never drawn.
 const GAP_LIMIT = 32.0;
@@ -23,8 +23,8 @@ struct Cutoff {
     weight: f32,
 }
 
-fn gap_of(logit: f32, top: f32) -> f32 {
-    return min((top - logit) / settings.temperature, GAP_LIMIT);
+fn gap_of(score: f32, top: f32) -> f32 {
+    return min((top - score) / settings.temperature, GAP_LIMIT);
 }
 
 fn fixed_gap(gap: f32) -> u32 {
@@ -44,7 +44,7 @@ fn find_cutoff(thread: u32, top: f32, count: u32, weight: f32) -> Cutoff {
         }
         workgroupBarrier();
         for (var token = thread; token < VOCABULARY; token += THREADS) {
-            let gap = gap_of(logits[token], top);
+            let gap = gap_of(scores[token], top);
             let digits = fixed_gap(gap) >> shift;
             if digits >> 8u == before.gap {
                 let units = u32(exp(-gap) * WEIGHT_UNITS + 0.5);

@@ -5,6 +5,8 @@
 #include sampling/common
 #include sampling/cutoff
 
+@bind var<storage> scores: array<f32>;
+@bind var<storage, read_write> history: array<History>;
 @bind var<storage> parts: array<Best>;
 @bind var<storage, read_write> span: Span;
 @bind var<storage, read_write> ids: array<u32>;
@@ -30,7 +32,7 @@ fn draw(thread: u32, top: f32, position: u32) -> Best {
     let stream = scramble(scramble(scramble(settings.seed.x) ^ settings.seed.y) + position);
     var best = NONE;
     for (var token = thread; token < VOCABULARY; token += THREADS) {
-        let gap = gap_of(logits[token], top);
+        let gap = gap_of(scores[token], top);
         if fixed_gap(gap) <= widest && (gap == 0.0 || exp(-gap) >= settings.min_p) {
             best = better(best, Best(gumbel(stream, token) - gap, token));
         }
@@ -54,6 +56,9 @@ fn main(@builtin(local_invocation_index) thread: u32) {
     if thread == 0u {
         ids[0] = token;
         span.rows = 1u;
+        if token < VOCABULARY {
+            history[token].seen += 2u;
+        }
         span.position = position;
     }
 }

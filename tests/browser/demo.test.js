@@ -234,7 +234,7 @@ test("the keyboard alone loads a model, asks, stops the answer and asks again", 
 });
 
 test("markup stays text, boxes lie on the picture, and a lost device loses no turn", async (t) => {
-  const lost = { code: "device_lost", message: `the GPU was reset ${MARKUP}` };
+  const lost = { code: "worker_failed", message: `the GPU was reset ${MARKUP}` };
   const page = await openDemo(t, { prepare: scripted([GROUNDED, lost, "Fine.", "New."]) });
   const roles = () => page.evaluate(() => globalThis.messages.map(({ role }) => role));
   await choose(page, "internvl2");

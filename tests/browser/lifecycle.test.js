@@ -86,8 +86,7 @@ for (const [way, submits, outcome] of [
   ["an abort of fetch", 20, "RangeError"],
   ["cancelling the body of fetch", 20, "text/event-stream"],
 ]) {
-  const todo = way === "an abort in vision" && "the engine still submits a copy and the next tile's patches";
-  test(`${way} stops the work within one submission`, { todo }, async () => {
+  test(`${way} stops the work within one submission`, async () => {
     const held = await holdAfter(worker, submits);
     const stop = await page.evaluateHandle(ways[way]);
     await held();
@@ -164,19 +163,6 @@ for (const [death, [kill, reason]] of Object.entries(deaths)) {
     assert.match(failures[0].message, reason);
   });
 }
-
-test("a lost device is named, and a new engine in the same page answers", async () => {
-  const page = await watchedPage();
-  await page.workers()[0].evaluate(() => (spy.device.destroy(), spy.device.lost.then(() => undefined)));
-  const { code } = await page.evaluate(async () => {
-    const outcome = await failure(engine.chat.completions.create(question("Hi")));
-    await engine.dispose();
-    globalThis.engine = await ocellus.createEngine("/models/smolvlm");
-    return outcome;
-  });
-  assert.equal(code, "device_lost");
-  assert.deepEqual(await answer(page), usual);
-});
 
 test("a worker or WASM file that is not served is named", async () => {
   const page = await site.open();

@@ -65,7 +65,8 @@ test("a stream adds up to the whole answer, and ends with the usage", async () =
     const stream = await engine.chat.completions.create({ ...request, stream: true, stream_options: { include_usage: true } });
     return { chunks: await Array.fromAsync(stream), whole: await engine.chat.completions.create(request) };
   });
-  assert.deepEqual(chunks.pop().usage, whole.usage);
+  const cached = { prompt_tokens_details: { cached_tokens: whole.usage.prompt_tokens - 1 } };
+  assert.deepEqual({ ...chunks.pop().usage, ...cached }, whole.usage);
   assert.ok(chunks.length > 5);
   assert.equal(chunks.map((chunk) => chunk.choices[0].delta.content ?? "").join(""), whole.choices[0].message.content);
   assert.equal(chunks.at(-1).choices[0].finish_reason, whole.choices[0].finish_reason);
@@ -95,6 +96,8 @@ test("a decode step is one submit, creates nothing and reads four bytes, as WebG
     await page.evaluate((max_tokens) => engine.chat.completions.create(question("Hi", { max_tokens })), max_tokens);
     return worker.evaluate(() => globalThis.calls);
   };
+  // After this, both runs find the prompt in the cache.
+  await cost(1);
   const [short, long] = [await cost(1), await cost(6)];
   const each = Object.fromEntries(Object.keys(long).map((name) => [name, (long[name] - short[name]) / 5]));
   assert.deepEqual(each, { submit: 1, dispatchWorkgroups: 3 * 5 + 4, createBuffer: 0, createBindGroup: 0, mapAsync: 4 });
@@ -141,4 +144,31 @@ test("inspect plans a load, and a load that fails says why", async () => {
   );
   assert.ok(plan.family === "Llama" && plan.fits && plan.context < 4096 && plan.memory.total <= 5e6);
   assert.deepEqual(failures.map(({ code }) => code), ["not_found", "invalid_request", "out_of_memory", "aborted"]);
+});
+
+test("subgroups and f16 operands give the reference's answers", async () => {
+  await checkSuite(await site.open(), "qwen2", "hardware,subgroups=1,f16=1");
+});
+
+test("schemas and tools are enforced in the page too", async () => {
+  const page = await site.openWith("/models/qwen2");
+  const [structured, called, refused] = await page.evaluate(async () => {
+    const schema = { type: "object", properties: { n: { enum: [1, 2] } }, required: ["n"], additionalProperties: false };
+    const ask = (fields) => engine.chat.completions.create(question("Hi", { max_tokens: 99, ...fields }));
+    const format = (schema) => ({ response_format: { type: "json_schema", json_schema: { schema } } });
+    const tools = [{ type: "function", function: { name: "count", parameters: schema } }];
+    const refused = await failure(ask(format({ type: "string", pattern: "(" })));
+    return [await ask(format(schema)), await ask({ tools, tool_choice: "required", parallel_tool_calls: false }), refused];
+  });
+  assert.match(structured.choices[0].message.content, /^\{"n": ?[12]\}$/);
+  assert.match(called.choices[0].message.tool_calls[0].function.arguments, /^\{"n": ?[12]\}$/);
+  assert.equal(refused.code, "invalid_request");
+});
+
+test("bench measures and profiles in the page", async () => {
+  const page = await site.open();
+  const options = { synthetic: true, profile: true, runs: 1, promptTokens: [20], decodeTokens: 4 };
+  const { ceilings, picture, text, profile } = await page.evaluate((options) => ocellus.bench("/models/smolvlm", options), options);
+  assert.ok(ceilings.copyGbs > 0 && picture.tileMs > 0 && text[0].promptTokens === 20 && text[0].decodeGbs > 0);
+  assert.ok(profile.some(({ kernel, milliseconds }) => kernel.startsWith("linear/matvec") && milliseconds > 0));
 });

@@ -5,6 +5,7 @@ import { test } from "node:test";
 
 import { filesOf, isWeights, startHost } from "./faulty-host.js";
 import { fixtures, startSite } from "./support.js";
+import { prependToWorkers } from "./worker-spy.js";
 
 const site = await startSite();
 const files = filesOf(`${fixtures}/models/llama2`);
@@ -14,7 +15,7 @@ const isData = (call) => isWeights(call.file) && call.start > 0;
 
 /** Loads from the host, as a hub or under a plain URL, and gives the answer's logprobs or the failure. */
 function load(page, host, kind, options = {}) {
-  const model = kind === "hub" ? "owner/name" : `${host.origin}/plain`;
+  const model = { hub: "owner/name", plain: `${host.origin}/plain`, site: "/models/llama2" }[kind];
   const run = async ([model, options]) => {
     const warnings = [];
     try {
@@ -224,11 +225,9 @@ test("with the quota full or IndexedDB denied, the load goes on with one warning
   assert.equal(full.warnings.match(/will not be cached.*quota/gi).length, 1);
 
   const deny = `IDBFactory.prototype.open = () => { throw new DOMException("denied", "SecurityError"); };`;
-  await page.context().route("**/package/worker.js", async (route) => {
-    const response = await route.fetch();
-    await route.fulfill({ response, body: deny + (await response.text()) });
-  });
-  const denied = await assertRight(load(page, host, "hub"));
+  await prependToWorkers(page, deny);
+  // A script that the test supplies may not call other loopback ports, so this host is the site itself.
+  const denied = await assertRight(load(page, { origin: site.origin }, "site"));
   assert.equal(denied.warnings.match(/will not be cached/g).length, 1);
 });
 

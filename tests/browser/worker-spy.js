@@ -32,12 +32,17 @@ function install() {
     post({ ...message, spy: { buffers: spy.buffers, liveBuffers: live.buffers.size, liveDevices: live.devices.size } });
 }
 
-/** In each later worker, the global `spy` counts. In the page, `spy` has the counts of a worker's last message. */
-export async function watchWorkers(page) {
+/** Runs `script` first in each later worker. */
+export async function prependToWorkers(page, script) {
   await page.route("**/package/worker.js", async (route) => {
     const response = await route.fetch();
-    await route.fulfill({ contentType: "text/javascript", body: `(${install})();\n${await response.text()}` });
+    await route.fulfill({ contentType: "text/javascript", body: `${script}\n${await response.text()}` });
   });
+}
+
+/** In each later worker, the global `spy` counts. In the page, `spy` has the counts of a worker's last message. */
+export async function watchWorkers(page, script = "") {
+  await prependToWorkers(page, `(${install})();\n${script}`);
   await page.evaluate(() => {
     globalThis.Worker = class extends Worker {
       constructor(...values) {

@@ -20,7 +20,7 @@ const sendButton = find("send", HTMLButtonElement);
 const newButton = find("new-chat", HTMLButtonElement);
 
 /** After these, a model answers no more. */
-const FATAL = ["device_lost", "worker_failed", "invalid_api_key"];
+const FATAL = ["worker_failed", "invalid_api_key"];
 
 /** @type {Message[]} */
 let messages = [];

@@ -65,7 +65,7 @@ impl<'a> AnswerText<'a> {
     }
 
     /// The text that was still held back.
-    pub fn finish(self) -> String {
-        self.held + &String::from_utf8_lossy(&self.unfinished)
+    pub fn finish(&mut self) -> String {
+        std::mem::take(&mut self.held) + &String::from_utf8_lossy(&std::mem::take(&mut self.unfinished))
     }
 }

@@ -2,26 +2,36 @@
 
 mod answer;
 mod boxes;
+mod grammar;
 mod message;
+mod python_json;
+mod reply;
 mod request;
 mod response;
 mod shield;
 mod template;
 mod tokenizer;
+mod tools;
 #[cfg(test)]
 mod typescript;
 
 pub use answer::AnswerText;
 pub use boxes::{BoundingBox, parse_boxes};
+pub use grammar::{Constraint, Grammars};
 pub use message::{Detail, Image, ImageSource, Message, Part, Role};
-pub use request::{ChatRequest, StreamOptions};
+pub use reply::ReplyBuilder;
+pub use request::{ChatRequest, JsonSchema, ResponseFormat, StreamOptions};
 pub use response::{
-    ChatChunk, ChatCompletion, Choice, ChunkChoice, Delta, FinishReason, Logprob, Logprobs, Reply, Timings,
-    TokenLogprob, Usage,
+    ChatChunk, ChatCompletion, Choice, ChunkChoice, Delta, FinishReason, Logprob, Logprobs, PromptTokensDetails, Reply,
+    Timings, TokenLogprob, Usage,
 };
 pub use shield::Shield;
 pub use template::Template;
 pub use tokenizer::Tokenizer;
+pub use tools::{
+    FunctionCall, FunctionDefinition, FunctionDelta, Tool, ToolCall, ToolCallDelta, ToolChoice, ToolFormat, ToolKind,
+    Turn,
+};
 
 /// Why a request, a template or a tokenizer cannot be used.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

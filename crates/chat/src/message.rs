@@ -3,6 +3,8 @@
 use serde::Deserialize;
 use serde_json::Value;
 
+use crate::ToolCall;
+
 /// Who speaks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -15,6 +17,8 @@ pub enum Role {
     User,
     /// The model.
     Assistant,
+    /// A function, with the result of a call.
+    Tool,
 }
 
 impl Role {
@@ -24,6 +28,7 @@ impl Role {
             Self::System => "system",
             Self::User => "user",
             Self::Assistant => "assistant",
+            Self::Tool => "tool",
         }
     }
 }
@@ -34,18 +39,24 @@ impl Role {
 #[non_exhaustive]
 pub struct Message {
     /// Who speaks.
-    #[cfg_attr(test, ts(type = r#""system" | "developer" | "user" | "assistant""#))]
+    #[cfg_attr(test, ts(type = r#""system" | "developer" | "user" | "assistant" | "tool""#))]
     pub role: Role,
     /// Its text and pictures, in order. In JSON, a string stands for one text part.
-    #[serde(deserialize_with = "content")]
-    #[cfg_attr(test, ts(type = "string | ContentPart[]"))]
+    #[serde(default, deserialize_with = "content")]
+    #[cfg_attr(test, ts(type = "string | ContentPart[] | null", optional))]
     pub content: Vec<Part>,
+    /// The assistant's calls.
+    #[cfg_attr(test, ts(optional = nullable))]
+    pub tool_calls: Option<Vec<ToolCall>>,
+    /// The call that a tool's message answers.
+    #[cfg_attr(test, ts(optional = nullable))]
+    pub tool_call_id: Option<String>,
 }
 
 impl Message {
     /// A message of these parts.
     pub fn new(role: Role, content: impl IntoIterator<Item = Part>) -> Self {
-        Self { role, content: content.into_iter().collect() }
+        Self { role, content: content.into_iter().collect(), tool_calls: None, tool_call_id: None }
     }
 
     /// Its pictures.
@@ -85,7 +96,7 @@ pub struct Image {
 /// A picture's contents.
 #[derive(Clone, Debug, PartialEq)]
 pub enum ImageSource {
-    /// A data URL.
+    /// A data URL. The server and the npm package fetch other URLs first.
     Url(String),
     /// The file's contents.
     Bytes(Vec<u8>),
@@ -112,6 +123,7 @@ pub enum Detail {
 
 fn content<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Vec<Part>, D::Error> {
     match Value::deserialize(deserializer)? {
+        Value::Null => Ok(Vec::new()),
         Value::String(text) => Ok(vec![Part::Text(text)]),
         Value::Array(parts) => (0..)
             .zip(parts)

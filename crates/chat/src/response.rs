@@ -2,6 +2,8 @@
 
 use serde::Serialize;
 
+use crate::{ToolCall, ToolCallDelta};
+
 /// A whole answer.
 #[derive(Clone, Debug, Serialize)]
 #[cfg_attr(test, derive(ts_rs::TS))]
@@ -37,12 +39,23 @@ pub struct Choice {
 }
 
 /// The model's message.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Default, Serialize)]
 #[cfg_attr(test, derive(ts_rs::TS))]
 #[serde(tag = "role", rename = "assistant")]
 pub struct Reply {
-    /// Its text.
-    pub content: String,
+    /// Its text. A message of calls alone has none.
+    pub content: Option<String>,
+    /// The tools that it calls.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[cfg_attr(test, ts(optional))]
+    pub tool_calls: Option<Vec<ToolCall>>,
+}
+
+impl Reply {
+    /// Its text, which may be empty.
+    pub fn text(&self) -> &str {
+        self.content.as_deref().unwrap_or_default()
+    }
 }
 
 /// A piece of a streamed answer.
@@ -91,6 +104,9 @@ pub struct Delta {
     /// Text to append. It never ends inside a character.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub content: Option<String>,
+    /// New parts of calls.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tool_calls: Option<Vec<ToolCallDelta>>,
 }
 
 /// Why an answer ended.
@@ -103,6 +119,8 @@ pub enum FinishReason {
     Stop,
     /// `max_tokens` or the context was reached.
     Length,
+    /// The model called tools.
+    ToolCalls,
 }
 
 /// The model's own distribution, before temperature and filters.
@@ -142,10 +160,20 @@ pub struct Logprob {
 pub struct Usage {
     /// Tokens in the prompt, those of pictures included.
     pub prompt_tokens: u32,
-    /// Tokens generated, a final stop token included.
+    /// Tokens generated for all choices, a final stop token included.
     pub completion_tokens: u32,
     /// Their sum.
     pub total_tokens: u32,
+    /// What the prompt's tokens cost.
+    pub prompt_tokens_details: PromptTokensDetails,
+}
+
+/// A part of [`Usage`].
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
+pub struct PromptTokensDetails {
+    /// Tokens at the prompt's start that the previous request had left in the cache.
+    pub cached_tokens: u32,
 }
 
 /// Wall-clock milliseconds.

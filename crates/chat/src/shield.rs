@@ -2,6 +2,8 @@
 
 use std::collections::HashSet;
 
+use serde_json::Value;
+
 /// Breaks up control tokens in a user's text with a marker character.
 ///
 /// The marker goes through the chat template with the text. [`Tokenizer::encode`](crate::Tokenizer::encode)
@@ -46,6 +48,18 @@ impl<'a> Shield<'a> {
             }
         }
         protected
+    }
+
+    /// `value` with each of its strings and keys protected.
+    pub fn protect_json(&self, value: Value) -> Value {
+        match value {
+            Value::String(text) => self.protect(&text).into(),
+            Value::Array(items) => items.into_iter().map(|item| self.protect_json(item)).collect(),
+            Value::Object(keys) => {
+                keys.into_iter().map(|(key, item)| (self.protect(&key), self.protect_json(item))).collect()
+            }
+            other => other,
+        }
     }
 
     /// `text` without markers.

@@ -1,14 +1,16 @@
 //! A checkpoint's Jinja chat template, rendered as transformers renders it.
 
-use minijinja::value::Serde;
+use minijinja::value::{Kwargs, Serde};
 use minijinja::{Environment, ErrorKind};
 use serde_json::{Map, Value};
 
+use crate::python_json::python_json;
 use crate::{Error, Result};
 
 /// A compiled chat template.
 pub struct Template {
     environment: Environment<'static>,
+    needs_parts: bool,
 }
 
 const NAME: &str = "chat template";
@@ -29,18 +31,35 @@ impl Template {
         environment.add_function("raise_exception", |message: String| -> std::result::Result<(), _> {
             Err(minijinja::Error::new(ErrorKind::InvalidOperation, format!("{RAISED}{message}")))
         });
+        // The built-in filter escapes HTML, and has no spaces.
+        environment.add_filter("tojson", |value: minijinja::Value, options: Kwargs| {
+            python_json(&serde_json::to_value(value).unwrap_or_default(), options.get("indent").unwrap_or_default())
+        });
         for (name, token) in tokens {
             environment.add_global(name, Serde(token));
         }
         // Jinja reads every kind of line end as "\n".
         let source = without_generation_tags(&source.replace("\r\n", "\n"));
         environment.add_template_owned(NAME, source).map_err(broken)?;
-        Ok(Self { environment })
+        let mut template = Self { environment, needs_parts: false };
+        let shows = |content: Value| {
+            let rendered = template.render(&[serde_json::json!({"role": "user", "content": content})], &[], true);
+            rendered.is_ok_and(|text| text.contains("Sample"))
+        };
+        template.needs_parts =
+            !shows("Sample".into()) && shows(serde_json::json!([{"type": "text", "text": "Sample"}]));
+        Ok(template)
     }
 
-    /// The prompt that asks for the assistant's next turn.
-    pub fn render(&self, messages: &[Value]) -> Result<String> {
-        let context = serde_json::json!({"messages": messages, "add_generation_prompt": true, "tools": null});
+    /// Whether it loses a message whose content is a string, and not a list of parts.
+    pub fn needs_parts(&self) -> bool {
+        self.needs_parts
+    }
+
+    /// The text of a chat. With `asks`, it ends by asking for the assistant's next turn.
+    pub fn render(&self, messages: &[Value], tools: &[Value], asks: bool) -> Result<String> {
+        let tools = (!tools.is_empty()).then_some(tools);
+        let context = serde_json::json!({"messages": messages, "add_generation_prompt": asks, "tools": tools});
         self.environment.get_template(NAME).and_then(|template| template.render(Serde(context))).map_err(|error| {
             match error.detail().filter(|detail| detail.starts_with(RAISED)) {
                 Some(detail) => Error::Request(detail.to_owned()),
@@ -73,13 +92,19 @@ mod tests {
 
     fn render(source: &str) -> Result<String> {
         let tokens = Map::from_iter([("bos_token".to_owned(), json!("<s>"))]);
-        Template::new(source, tokens)?.render(&[json!({"role": "user", "content": " {{ 1 }} <b> "})])
+        Template::new(source, tokens)?.render(&[json!({"role": "user", "content": " {{ 1 }} <b> "})], &[], true)
     }
 
     #[test]
     fn python_methods_and_block_trimming_work_and_content_stays_text() {
         let source = "{{ bos_token }}\r\n  {% for m in messages %}\n{%- generation %}{{ m.content.strip() }}{% endgeneration -%} {% endfor %}\n";
         assert_eq!(render(source).unwrap(), "<s>\n{{ 1 }} <b>");
+    }
+
+    #[test]
+    fn json_is_written_as_python_writes_it() {
+        let source = "{{ {'b': ['<é>', 1], 'a': none} | tojson }} {{ {'a': [1]} | tojson(indent=2) }}";
+        assert_eq!(render(source).unwrap(), "{\"b\": [\"<é>\", 1], \"a\": null} {\n  \"a\": [\n    1\n  ]\n}");
     }
 
     #[test]

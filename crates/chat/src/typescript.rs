@@ -26,6 +26,16 @@ fn the_package_has_these_types() {
         declare::<Usage>(),
         declare::<Timings>(),
         declare::<BoundingBox>(),
+        declare::<PromptTokensDetails>(),
+        declare::<ResponseFormat>(),
+        declare::<JsonSchema>(),
+        declare::<Tool>(),
+        declare::<ToolKind>(),
+        declare::<FunctionDefinition>(),
+        declare::<ToolCall>(),
+        declare::<FunctionCall>(),
+        declare::<ToolCallDelta>(),
+        declare::<FunctionDelta>(),
     ];
     hold("chat.ts", "\nimport type { ContentPart } from \"../content.js\";\n", &declarations);
 }

@@ -7,10 +7,10 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use async_trait::async_trait;
-use ocellus_engine::{Error, ErrorCode, FileInfo, Result, Source};
+use ocellus_engine::{Choice, Error, ErrorCode, FileInfo, Result, Source};
 
 pub(crate) struct Folder {
-    /// The folder, or the config file in it.
+    /// The folder, or the config or GGUF file in it.
     path: PathBuf,
     name: String,
 }
@@ -21,19 +21,26 @@ fn unreadable(path: &Path, error: &io::Error) -> Error {
 
 impl Folder {
     pub fn open(path: &Path) -> Result<Self> {
-        if !path.is_dir() && path.extension().is_none_or(|extension| extension != "json") {
-            let message =
-                format!("{} is a file; name the folder that holds config.json and the weights", path.display());
+        if !path.is_dir() && path.extension().is_none_or(|extension| extension != "json" && extension != "gguf") {
+            let message = format!(
+                "{} is a file; name a GGUF file, or the folder that holds config.json and the weights",
+                path.display()
+            );
             return Err(ErrorCode::NotFound.with(message));
         }
-        let path = path.canonicalize().map_err(|error| unreadable(path, &error))?;
+        // A file may be a link into the Hugging Face cache, where it has no name and no neighbours.
+        let whole = match path.file_name().filter(|_| !path.is_dir()) {
+            Some(name) => path.with_file_name(".").canonicalize().map(|folder| folder.join(name)),
+            None => path.canonicalize(),
+        };
+        let path = whole.map_err(|error| unreadable(path, &error))?;
         Ok(Self { name: path.display().to_string(), path })
     }
 
     fn locate(&self, file: &str) -> PathBuf {
         match (self.path.is_dir(), file) {
             (true, _) => self.path.join(file),
-            (false, "config.json") => self.path.clone(),
+            (false, "config.json") if self.choice().model.is_none() => self.path.clone(),
             (false, _) => self.path.with_file_name(file),
         }
     }
@@ -47,6 +54,22 @@ impl Source for Folder {
 
     fn is_local(&self) -> bool {
         true
+    }
+
+    fn choice(&self) -> Choice {
+        let file = self
+            .path
+            .file_name()
+            .and_then(|name| name.to_str())
+            .filter(|name| name.ends_with(".gguf") && !self.path.is_dir());
+        Choice { model: file.map(str::to_owned), projector: None }
+    }
+
+    async fn list(&self) -> Result<Vec<String>> {
+        let entries = self.path.read_dir().into_iter().flatten().flatten();
+        let mut names: Vec<String> = entries.filter_map(|entry| entry.file_name().into_string().ok()).collect();
+        names.sort();
+        Ok(names)
     }
 
     async fn info(&self, file: &str) -> Result<Option<FileInfo>> {

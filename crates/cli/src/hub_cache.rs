@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::path::PathBuf;
 
 use async_trait::async_trait;
-use ocellus_engine::{FileInfo, Hub, Remote, Result, Source};
+use ocellus_engine::{Choice, FileInfo, Hub, Remote, Result, Source};
 
 use crate::folder;
 
@@ -56,6 +56,14 @@ impl Source for WithHubCache {
 
     fn is_local(&self) -> bool {
         false
+    }
+
+    fn choice(&self) -> Choice {
+        self.remote.choice()
+    }
+
+    async fn list(&self) -> Result<Vec<String>> {
+        self.remote.list().await
     }
 
     async fn info(&self, file: &str) -> Result<Option<FileInfo>> {

@@ -12,7 +12,7 @@
 //! let image = Image { source: ImageSource::Bytes(std::fs::read("cat.png")?), detail: Detail::Low };
 //! let question = Message::new(Role::User, [Part::Image(image), Part::Text("What is this?".into())]);
 //! let answer = engine.chat(&ChatRequest::new(vec![question]), &Cancel::default(), |_| {}).await?;
-//! println!("{}", answer.choices[0].message.content);
+//! println!("{}", answer.choices[0].message.text());
 //! # Ok::<(), Box<dyn std::error::Error>>(()) });
 //! ```
 
@@ -28,16 +28,23 @@ use std::rc::Rc;
 pub use disk::DiskStore;
 pub use ocellus_engine::*;
 
-/// The platform for `model`: a folder, a base URL, or a Hugging Face id (`owner/name[@revision]`).
+/// The platform for `model`: a folder or GGUF file, the URL of one, or a Hugging Face id (`owner/name[@revision][:TYPE]`).
 ///
 /// `HF_ENDPOINT`, `HF_TOKEN` and the Hugging Face cache apply to ids. The cache is [`DiskStore::for_user`].
 pub fn platform(model: &str) -> Result<Platform> {
     let clock = Rc::new(clock::SystemClock::new());
-    let source: Box<dyn Source> = if Path::new(model).exists() {
-        Box::new(folder::Folder::open(Path::new(model))?)
+    let source: Rc<dyn Source> = if Path::new(model).exists() {
+        Rc::new(folder::Folder::open(Path::new(model))?)
     } else {
         let remote = Remote::new(model, hub_cache::hub(), Rc::new(http::Client::new()), clock.clone())?;
-        Box::new(hub_cache::WithHubCache::new(remote))
+        Rc::new(hub_cache::WithHubCache::new(remote))
     };
     Ok(Platform { source, store: Some(Rc::new(DiskStore::for_user())), clock })
+}
+
+/// The platform for a GGUF `model` with its vision projector: a path, a URL, `owner/name:FILE`, or a file beside the model.
+pub fn platform_with_projector(model: &str, mmproj: &str) -> Result<Platform> {
+    let elsewhere = Path::new(mmproj).exists() || mmproj.contains(':');
+    platform(model)?
+        .with_projector(mmproj, elsewhere.then(|| platform(mmproj)).transpose()?.map(|platform| platform.source))
 }

@@ -1,57 +1,49 @@
-//! Loading a model.
+//! Loading a model, and loading it again when its device is lost.
 
-use std::rc::Rc;
-
-use ocellus_gpu::Gpu;
+use futures_util::future::{try_join, try_join3};
 
 use crate::answer::Defaults;
-use crate::load::{Checkpoint, TextFiles, upload};
+use crate::load::{Checkpoint, Device, TextFiles, upload};
 use crate::prompt::Prompter;
 use crate::runner::Runner;
 use crate::storage::Files;
-use crate::{Clock, Counters, Event, Inspection, LoadOptions, Platform, Progress, Result, Stage, inspect};
+use crate::{Cancel, Counters, Event, Inspection, LoadOptions, Platform, Progress, Result, Stage, inspect};
 
 /// A loaded model. It answers one request at a time; dropping it frees its GPU memory.
 pub struct Engine {
-    pub(crate) runner: Runner,
-    pub(crate) prompter: Prompter,
-    pub(crate) defaults: Defaults,
-    pub(crate) clock: Rc<dyn Clock>,
-    pub(crate) answers: u64,
+    /// Absent from the loss of its device until the next request has loaded it again.
+    loaded: Option<Loaded>,
+    pub(crate) platform: Platform,
+    options: LoadOptions,
     info: Inspection,
+    pub(crate) answers: u64,
+}
+
+pub(crate) struct Loaded {
+    pub runner: Runner,
+    pub prompter: Prompter,
+    pub defaults: Defaults,
 }
 
 impl Engine {
     /// Loads a model, telling `notify` how it goes. One that does not fit is refused before its weights are fetched.
     pub async fn load(platform: &Platform, options: &LoadOptions, notify: &dyn Fn(Event)) -> Result<Self> {
-        options.cancel.guard(Self::load_unguarded(platform, options, notify)).await
+        let (loaded, info) = options.cancel.guard(Loaded::new(platform, options, notify)).await?;
+        Ok(Self { loaded: Some(loaded), platform: platform.clone(), options: options.clone(), info, answers: 0 })
     }
 
-    async fn load_unguarded(platform: &Platform, options: &LoadOptions, notify: &dyn Fn(Event)) -> Result<Self> {
-        let report = |progress: Progress, stage| notify(Event::Progress(Progress { stage, ..progress }));
-        notify(Event::Progress(Progress { stage: Stage::Config, loaded: 0, cached: 0, total: 0 }));
-        let gpu = Gpu::open().await?;
-        if gpu.adapter().software {
-            let name = &gpu.adapter().name;
-            notify(Event::Warning(format!("{name} is a software adapter: it runs on the CPU, far slower than a GPU")));
-        }
-
-        let files = Files::new(platform, options.limits.metadata_bytes, notify);
-        let checkpoint = Checkpoint::open(&files).await?;
-        let (blueprint, info) = inspect::plan(files.model(), &checkpoint, options, Some(&gpu))?;
-        blueprint.check_fit()?;
-        blueprint.warnings.iter().for_each(|text| notify(Event::Warning(text.clone())));
-        let text = TextFiles::open(&files).await?;
-        let defaults = Defaults::new(&checkpoint, &text, &blueprint.model.style);
-        let prompter = Prompter::new(text, &blueprint.model.style, checkpoint.preprocessor, options.limits)?;
-
-        let memory = blueprint.allocate(&gpu).await?;
-        let progress = upload(&files, &checkpoint.shards, &blueprint.chunks, (&gpu, &memory)).await?;
-        report(progress, Stage::Kernels);
-        let runner = Runner::new(gpu, memory, blueprint.model, blueprint.decoder);
-        runner.gpu.flush().await?;
-        report(progress, Stage::Ready);
-        Ok(Self { runner, prompter, defaults, clock: Rc::clone(&platform.clock), answers: 0, info })
+    /// The model on a device that works, as far as is known.
+    pub(crate) async fn ready(&mut self, cancel: &Cancel) -> Result<&Loaded> {
+        // The lost one is dropped first, since the two may not fit side by side.
+        let loaded = match self.loaded.take().filter(|loaded| !loaded.runner.gpu.is_lost()) {
+            Some(loaded) => loaded,
+            None => {
+                let (loaded, info) = cancel.guard(Loaded::new(&self.platform, &self.options, &|_| {})).await?;
+                self.info = info;
+                loaded
+            }
+        };
+        Ok(self.loaded.insert(loaded))
     }
 
     /// The model's family, context and memory, and the adapter that it runs on.
@@ -59,8 +51,49 @@ impl Engine {
         &self.info
     }
 
-    /// What has been asked of the GPU since the load began.
+    /// What has been asked of the GPU device since it was opened, and the memory that the engine holds on it.
     pub fn counters(&self) -> Counters {
-        self.runner.gpu.counters()
+        self.loaded.as_ref().map(|loaded| loaded.runner.gpu.counters()).unwrap_or_default()
+    }
+
+    /// A function that destroys the engine's present device, as a driver's reset would. It is for trying out recovery.
+    pub fn reset_switch(&self) -> impl Fn() + use<> {
+        let switch = self.loaded.as_ref().map(|loaded| loaded.runner.gpu.reset_switch());
+        move || switch.iter().for_each(|destroy| destroy())
+    }
+}
+
+impl Loaded {
+    pub async fn new(platform: &Platform, options: &LoadOptions, notify: &dyn Fn(Event)) -> Result<(Self, Inspection)> {
+        notify(Event::Progress(Progress { stage: Stage::Config, loaded: 0, cached: 0, total: 0 }));
+        let files = Files::new(platform, options.limits.metadata_bytes, notify);
+        let (device, checkpoint) = try_join(Device::open(options, notify), Checkpoint::open(&files)).await?;
+        let (blueprint, info) = inspect::plan(files.model(), &checkpoint, options, Some(&device))?;
+        blueprint.check_fit()?;
+        blueprint.warnings.iter().for_each(|text| notify(Event::Warning(text.clone())));
+
+        let Device { gpu, .. } = device;
+        let memory = blueprint.allocate(&gpu).await?;
+        let text = async {
+            let text = TextFiles::open(&files, &checkpoint, &blueprint.model.style).await?;
+            let defaults = Defaults::new(&checkpoint, &text, &blueprint.model.style);
+            let prompter = Prompter::new(text, &blueprint.model.style, &defaults, &checkpoint, options.limits)?;
+            Ok((prompter, defaults))
+        };
+        let weights = async {
+            let progress = upload(&files, &checkpoint.shards, &blueprint.chunks, (&gpu, &memory)).await?;
+            notify(Event::Progress(Progress { stage: Stage::Kernels, ..progress }));
+            gpu.flush().await.map(|()| progress).map_err(Into::into)
+        };
+        let kernels = async {
+            gpu.compile_ahead(blueprint.programs()).await;
+            Ok(())
+        };
+        let ((prompter, defaults), progress, ()) =
+            try_join3(text, weights, kernels).await.map_err(|error| blueprint.explain(error))?;
+        let runner = Runner::new(gpu, memory, blueprint, options);
+        runner.gpu.flush().await?;
+        notify(Event::Progress(Progress { stage: Stage::Ready, ..progress }));
+        Ok((Self { runner, prompter, defaults }, info))
     }
 }

@@ -74,6 +74,8 @@ codes! {
     NoAdapter = "no_adapter", 503;
     /// The GPU device is gone.
     DeviceLost = "device_lost", 503;
+    /// The server is shutting down.
+    ShuttingDown = "shutting_down", 503;
     /// The model does not fit.
     OutOfMemory = "out_of_memory", 507;
 }

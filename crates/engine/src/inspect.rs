@@ -5,7 +5,7 @@ use std::fmt;
 use ocellus_gpu::{Gpu, Plan, Role, Tuning};
 use serde::Serialize;
 
-use crate::load::{Blueprint, Checkpoint};
+use crate::load::{Blueprint, Checkpoint, Device, STAGING_BYTES, tuning};
 use crate::options::show_size;
 use crate::storage::Files;
 use crate::{Event, LoadOptions, Platform, Quant, Result};
@@ -41,6 +41,8 @@ pub struct Inspection {
     pub fits: bool,
     /// If it does not fit: why, and what would.
     pub problem: Option<String>,
+    /// The kernel parameters and variants, as the `tuning` option takes them.
+    pub tuning: String,
     /// The adapter that this was planned for. Without one, the plan is for WebGPU's default limits.
     pub adapter: Option<AdapterReport>,
 }
@@ -58,6 +60,8 @@ pub struct MemoryReport {
     pub scratch: u64,
     /// Their sum.
     pub total: u64,
+    /// What uploads take besides while the model loads, at most. It is host memory where the GPU has its own.
+    pub staging: u64,
 }
 
 /// A GPU adapter.
@@ -77,7 +81,8 @@ impl MemoryReport {
     pub(crate) fn of(plan: &Plan) -> Self {
         let [weights, cache, scratch, readback] =
             [Role::Weights, Role::Cache, Role::Scratch, Role::Readback].map(|role| plan.bytes(role));
-        Self { weights, cache, scratch: scratch + readback, total: weights + cache + scratch + readback }
+        let (total, staging) = (weights + cache + scratch + readback, STAGING_BYTES.min(weights));
+        Self { weights, cache, scratch: scratch + readback, total, staging }
     }
 }
 
@@ -85,17 +90,18 @@ impl MemoryReport {
 pub async fn inspect(platform: &Platform, options: &LoadOptions, notify: &dyn Fn(Event)) -> Result<Inspection> {
     let files = Files::new(platform, options.limits.metadata_bytes, notify);
     let checkpoint = options.cancel.guard(Checkpoint::open(&files)).await?;
-    Ok(plan(files.model(), &checkpoint, options, Gpu::open().await.ok().as_ref())?.1)
+    let device = Gpu::open().await.ok().map(|gpu| Device::unchecked(gpu, options)).transpose()?;
+    Ok(plan(files.model(), &checkpoint, options, device.as_ref())?.1)
 }
 
 pub(crate) fn plan(
     model: &str,
     checkpoint: &Checkpoint,
     options: &LoadOptions,
-    gpu: Option<&Gpu>,
+    device: Option<&Device>,
 ) -> Result<(Blueprint, Inspection)> {
-    let tuning = options.tuning.or(gpu.map(Gpu::tuning)).unwrap_or(Tuning::HARDWARE);
-    let adapter = gpu.map(Gpu::adapter);
+    let tuning = device.map_or_else(|| tuning(Tuning::HARDWARE, options), |device| Ok(device.tuning))?;
+    let adapter = device.map(|device| device.gpu.adapter());
     let blueprint = Blueprint::new(
         checkpoint,
         options,
@@ -115,6 +121,7 @@ pub(crate) fn plan(
         memory_budget: blueprint.budget,
         fits: problem.is_none(),
         problem,
+        tuning: tuning.to_string(),
         adapter: adapter.map(|adapter| AdapterReport {
             name: adapter.name.clone(),
             backend: adapter.backend,
@@ -132,7 +139,7 @@ impl fmt::Display for AdapterReport {
 
 impl fmt::Display for Inspection {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let MemoryReport { weights, cache, scratch, total } = self.memory;
+        let MemoryReport { weights, cache, scratch, total, staging } = self.memory;
         let input = if self.vision { "text and pictures" } else { "text" };
         writeln!(out, "model      {}", self.model)?;
         writeln!(out, "family     {} ({input}), {:.1} M parameters", self.family, self.parameters as f64 / 1e6)?;
@@ -142,6 +149,7 @@ impl fmt::Display for Inspection {
         writeln!(out, "cache      {} for a context of {}", show_size(cache), self.context)?;
         writeln!(out, "scratch    {}", show_size(scratch))?;
         writeln!(out, "total      {} of a budget of {}", show_size(total), show_size(self.memory_budget))?;
+        writeln!(out, "staging    {} more while it loads", show_size(staging))?;
         write!(out, "fits       {}", self.problem.as_ref().map_or("yes".to_owned(), |problem| format!("no: {problem}")))
     }
 }

@@ -12,6 +12,7 @@ mod inspect;
 mod load;
 mod model;
 mod options;
+mod pack;
 mod picture;
 mod platform;
 mod prompt;
@@ -20,13 +21,14 @@ mod storage;
 #[cfg(test)]
 mod typescript;
 
-pub use bench::{BenchOptions, BenchReport, bench_synthetic};
+pub use bench::{BenchOptions, BenchReport, Ceilings, KernelReport, PictureSpeed, TextSpeed, bench};
 pub use engine::Engine;
 pub use error::{Error, ErrorCode, Result};
 pub use inspect::{AdapterReport, Inspection, MemoryReport, inspect};
 pub use ocellus_chat as chat;
-pub use ocellus_gpu::{Counters, Tuning};
+pub use ocellus_gpu::{Counters, Tuning, Variants};
 pub use options::{Event, Limits, LoadOptions, ModelOptions, Progress, Quant, Stage, parse_size};
-pub use platform::{Cancel, Clock, FileInfo, Http, HttpRequest, HttpResponse, Platform, Source, Store};
+pub use pack::pack;
+pub use platform::{Cancel, Choice, Clock, FileInfo, Http, HttpRequest, HttpResponse, Platform, Source, Store};
 pub use prompt::{PictureReport, PromptReport, TileReport, preview};
 pub use storage::{CachedModel, Hub, Remote, cached_models, remove_cached_model};

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Cancel, Error, ErrorCode, Hub, Result, Tuning};
+use crate::{Cancel, Error, ErrorCode, Hub, Result};
 
 /// How the decoder's weights are stored on the GPU.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -12,11 +12,11 @@ pub enum Quant {
     /// `Q8` below a billion parameters, else `Q4`.
     #[default]
     Auto,
-    /// As the checkpoint stores them.
+    /// As the checkpoint stores them. GGUF files always are.
     None,
     /// 8.5 bits a weight.
     Q8,
-    /// 4.5 bits a weight. The output head and vision towers stay at `Q8`.
+    /// 4.5 bits a weight, and more for the tensors that are most sensitive. Vision towers stay at `Q8`.
     Q4,
 }
 
@@ -55,6 +55,8 @@ pub struct Limits {
     pub pictures: u64,
     /// Tokens for a picture in a family that keeps a picture's own size. A larger picture is scaled down.
     pub picture_tokens: u64,
+    /// GPU bytes for the embeddings of recent pictures, as far as the memory budget has room.
+    pub picture_cache_bytes: u64,
     /// Bytes in a request's JSON.
     pub request_bytes: u64,
     /// Bytes in a checkpoint's header or JSON file.
@@ -68,6 +70,7 @@ impl Default for Limits {
             picture_bytes: 64 << 20,
             pictures: 64,
             picture_tokens: 1600,
+            picture_cache_bytes: 256 << 20,
             request_bytes: 128 << 20,
             metadata_bytes: 128 << 20,
         }
@@ -86,9 +89,9 @@ pub struct LoadOptions {
     pub memory_budget: Option<u64>,
     /// Bounds on outside input.
     pub limits: Limits,
-    /// Kernel parameters to use in place of those for the adapter's class.
-    pub tuning: Option<Tuning>,
-    /// Keeps each buffer below this size, where that is less than the adapter allows.
+    /// Changes to the adapter's kernel parameters and variants, as [`Tuning::with`](crate::Tuning::with) takes them.
+    pub tuning: String,
+    /// Splits weight matrices as an adapter with this binding limit would.
     pub binding_limit: Option<u64>,
     /// Stops the load.
     pub cancel: Cancel,
@@ -110,6 +113,10 @@ pub struct ModelOptions {
     /// Bounds on outside input.
     #[cfg_attr(test, ts(type = "Partial<Limits>", optional))]
     limits: Option<Limits>,
+    /// The vision projector of a GGUF model: a URL, `owner/name:FILE`, or the name of a file beside the model.
+    pub mmproj: Option<String>,
+    /// Changes to the kernel parameters and variants, such as `"int8=1,lanes=16"`.
+    tuning: Option<String>,
     /// Where hub ids are looked up, if not at `https://huggingface.co`.
     hub_url: Option<String>,
     /// A Hugging Face access token. It is sent to the hub alone.
@@ -136,6 +143,7 @@ impl ModelOptions {
             context: self.context,
             memory_budget,
             limits: self.limits.unwrap_or_default(),
+            tuning: self.tuning.unwrap_or_default(),
             ..LoadOptions::default()
         };
         Ok((options, Hub { url: self.hub_url, token: self.token }))

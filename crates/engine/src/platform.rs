@@ -14,9 +14,10 @@ use serde::{Deserialize, Serialize};
 use crate::{ErrorCode, Result};
 
 /// A model's files and the services that loading them needs.
+#[derive(Clone)]
 pub struct Platform {
     /// Where the model's files are.
-    pub source: Box<dyn Source>,
+    pub source: Rc<dyn Source>,
     /// Where packed weights are kept between loads, if anywhere.
     pub store: Option<Rc<dyn Store>>,
     /// The clock.
@@ -42,6 +43,15 @@ impl FileInfo {
     }
 }
 
+/// The GGUF files that a model's name asks for.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Choice {
+    /// A file's name, or the type that it ends in, such as `Q4_K_M`.
+    pub model: Option<String>,
+    /// The name of an mmproj file.
+    pub projector: Option<String>,
+}
+
 /// The files of one model.
 #[async_trait(?Send)]
 pub trait Source {
@@ -50,6 +60,16 @@ pub trait Source {
 
     /// Whether reading the files is as quick as reading the cache.
     fn is_local(&self) -> bool;
+
+    /// Which of its files were asked for.
+    fn choice(&self) -> Choice {
+        Choice::default()
+    }
+
+    /// The names of its files, if it can tell them.
+    async fn list(&self) -> Result<Vec<String>> {
+        Ok(Vec::new())
+    }
 
     /// Looks a file up. `None` means that there is no such file.
     async fn info(&self, file: &str) -> Result<Option<FileInfo>>;

@@ -22,6 +22,12 @@ fn the_package_has_these_types() {
         declare::<PictureReport>(),
         declare::<TileReport>(),
         declare::<CachedModel>(),
+        declare::<BenchOptions>(),
+        declare::<BenchReport>(),
+        declare::<Ceilings>(),
+        declare::<PictureSpeed>(),
+        declare::<TextSpeed>(),
+        declare::<KernelReport>(),
     ];
     hold("engine.ts", "", &declarations);
 }

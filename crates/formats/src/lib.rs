@@ -1,13 +1,16 @@
 //! Checkpoint formats and quantizers. Bytes in, data out: no GPU and no I/O.
 
+mod block;
 mod dtype;
+pub mod gguf;
 pub mod json;
 mod pack;
+mod quantize;
 pub mod safetensors;
 pub mod sentencepiece;
 
 pub use dtype::Dtype;
-pub use pack::{Encoding, Packer};
+pub use pack::{Packer, store_row};
 
 /// Why a file cannot be read. The message completes a sentence that starts with the file's name.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

@@ -67,14 +67,14 @@ fn tensor(entry: serde_json::Value, data_start: u64) -> Option<Tensor> {
     };
     let length = last.checked_sub(first)?;
     if let Ok(dtype) = dtype
-        && shape.iter().try_fold(dtype.size(), |bytes, &dimension| bytes.checked_mul(dimension))? != length
+        && dtype.tensor_bytes(&shape)? != length
     {
         return None;
     }
     Some(Tensor { dtype, shape, bytes: data_start.checked_add(first)?..data_start.checked_add(last)? })
 }
 
-fn truncated(size: u64, needed: u64) -> Error {
+pub(crate) fn truncated(size: u64, needed: u64) -> Error {
     Error(format!("is truncated: it has {size} bytes and needs {needed}; download it again"))
 }
 

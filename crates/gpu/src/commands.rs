@@ -2,13 +2,14 @@
 
 use futures_channel::oneshot;
 
-use crate::device::Kernel;
-use crate::{Buffer, Error, Gpu, Result};
+use crate::pipeline::Kernel;
+use crate::profile::Stamps;
+use crate::{Buffer, Gpu, Result};
 
 /// Commands that will go to the GPU as one submission.
 pub struct Commands<'a> {
-    gpu: &'a Gpu,
-    encoder: wgpu::CommandEncoder,
+    pub(crate) gpu: &'a Gpu,
+    pub(crate) encoder: wgpu::CommandEncoder,
 }
 
 /// Submitted work.
@@ -30,14 +31,23 @@ impl<'a> Commands<'a> {
         Self { gpu, encoder: gpu.device.create_command_encoder(&Default::default()) }
     }
 
-    /// Dispatches kernels over their grids, all in one pass.
+    /// Dispatches kernels over their grids: all in one pass, or each in its own while they are timed.
     pub(crate) fn dispatch<'k>(&mut self, kernels: impl IntoIterator<Item = (&'k Kernel, [u32; 2])>) {
-        let mut pass = self.encoder.begin_compute_pass(&Default::default());
-        for (kernel, [x, y]) in kernels.into_iter().filter(|(_, grid)| !grid.contains(&0)) {
-            pass.set_pipeline(&kernel.pipeline);
+        let gpu = self.gpu;
+        let kernels = kernels.into_iter().filter(|(_, grid)| !grid.contains(&0));
+        let record = |pass: &mut wgpu::ComputePass<'_>, (kernel, [x, y]): (&Kernel, [u32; 2])| {
+            pass.set_pipeline(&kernel.pipeline.pipeline);
             pass.set_bind_group(0, &kernel.bind_group, &[]);
             pass.dispatch_workgroups(x, y, 1);
-            self.gpu.count(|counters| counters.dispatches += 1);
+            gpu.count(|counters| counters.dispatches += 1);
+        };
+        if let Some(stamps) = gpu.stamps.borrow_mut().as_mut() {
+            for job in kernels {
+                record(&mut Stamps::pass(stamps, gpu, &mut self.encoder, job.0), job);
+            }
+        } else {
+            let mut pass = self.encoder.begin_compute_pass(&Default::default());
+            kernels.for_each(|job| record(&mut pass, job));
         }
     }
 
@@ -89,7 +99,7 @@ impl Submission {
         }
         done = done && self.done.await == Ok(true);
         gpu.check()?;
-        if done { Ok(()) } else { Err(Error::Lost("submitted work did not finish".to_owned())) }
+        if done { Ok(()) } else { Err(gpu.lose("submitted work did not finish")) }
     }
 }
 
@@ -99,7 +109,8 @@ impl Reading<'_> {
         if let Some(submission) = self.submission.take() {
             submission.wait(gpu).await?;
         }
-        let view = self.buffer.0.get_mapped_range(..self.bytes).map_err(|error| Error::Rejected(error.to_string()))?;
+        // Only the end of its device takes a mapping away.
+        let view = self.buffer.0.get_mapped_range(..self.bytes).map_err(|_| gpu.lose("a result is gone"))?;
         Ok(bytemuck::pod_collect_to_vec(&view))
     }
 }

@@ -1,26 +1,15 @@
-//! The device: finding an adapter, buffers, pipelines, and the errors that it reports.
+//! The device: its buffers, and the errors that it reports.
 
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 use std::rc::Rc;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use ocellus_shaders::{Access, Variant};
+use ocellus_shaders::Variant;
 
-use crate::{Error, Result, Tuning};
-
-/// The adapter in use.
-#[derive(Clone, Debug)]
-pub struct Adapter {
-    /// Its name, as far as the platform tells.
-    pub name: String,
-    /// `vulkan`, `metal`, `dx12` or `webgpu`.
-    pub backend: &'static str,
-    /// Whether it runs on the CPU.
-    pub software: bool,
-    /// The largest buffer that a kernel can use, in bytes.
-    pub binding_limit: u64,
-}
+use crate::pipeline::Pipeline;
+use crate::profile::Stamps;
+use crate::{Adapter, Error, Result, Tuning, adapter};
 
 /// What has been asked of the device since it was opened.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -35,29 +24,33 @@ pub struct Counters {
     pub bind_groups: u64,
     /// Bytes read back.
     pub bytes_read: u64,
+    /// The arithmetic of matrices and attention.
+    pub multiply_adds: u64,
+    /// The weights and cache that those read, counted once for each dispatch.
+    pub bytes_streamed: u64,
+    /// The size of the buffers that exist now.
+    pub bytes_held: u64,
+    /// The most that that has been.
+    pub peak_bytes_held: u64,
 }
 
 /// A buffer on the device.
 #[derive(Debug)]
-pub struct Buffer(pub(crate) wgpu::Buffer);
+pub struct Buffer(pub(crate) wgpu::Buffer, Rc<Cell<Counters>>);
+
+impl Buffer {
+    /// Its size.
+    pub fn bytes(&self) -> u64 {
+        self.0.size()
+    }
+}
 
 impl Drop for Buffer {
     // In a browser, dropping alone would leave the memory to the garbage collector.
     fn drop(&mut self) {
         self.0.destroy();
+        self.1.update(|counters| Counters { bytes_held: counters.bytes_held - self.bytes(), ..counters });
     }
-}
-
-pub(crate) struct Pipeline {
-    pipeline: wgpu::ComputePipeline,
-    layout: wgpu::BindGroupLayout,
-    binding_names: Vec<String>,
-}
-
-/// A pipeline with its buffers.
-pub(crate) struct Kernel {
-    pub pipeline: wgpu::ComputePipeline,
-    pub bind_group: wgpu::BindGroup,
 }
 
 /// An open device.
@@ -65,35 +58,17 @@ pub struct Gpu {
     pub(crate) device: wgpu::Device,
     pub(crate) queue: wgpu::Queue,
     adapter: Adapter,
-    pipelines: RefCell<HashMap<Variant, Rc<Pipeline>>>,
-    counters: Cell<Counters>,
+    pub(crate) pipelines: RefCell<HashMap<Variant, Rc<Pipeline>>>,
+    /// Present while dispatches are being timed.
+    pub(crate) stamps: RefCell<Option<Vec<Stamps>>>,
+    counters: Rc<Cell<Counters>>,
     failure: Arc<Mutex<Option<Error>>>,
 }
 
 impl Gpu {
     /// Opens the fastest adapter. Natively, `WGPU_BACKEND` and `WGPU_POWER_PREF` steer the choice.
     pub async fn open() -> Result<Self> {
-        let instance = wgpu::Instance::new(wgpu::InstanceDescriptor::new_without_display_handle_from_env());
-        let power_preference = wgpu::PowerPreference::from_env().unwrap_or(wgpu::PowerPreference::HighPerformance);
-        let options = wgpu::RequestAdapterOptions { power_preference, ..Default::default() };
-        let adapter = instance.request_adapter(&options).await.map_err(|error| Error::NoAdapter(error.to_string()))?;
-
-        // Only sizes are raised, so a kernel that runs on one adapter is within the limits of all.
-        let offered = adapter.limits();
-        let binding_limit = offered.max_storage_buffer_binding_size.min(offered.max_buffer_size).min(1 << 30);
-        let required_limits = wgpu::Limits {
-            max_storage_buffer_binding_size: binding_limit,
-            max_buffer_size: binding_limit,
-            ..wgpu::Limits::defaults().or_worse_values_from(&offered)
-        };
-        let descriptor = wgpu::DeviceDescriptor {
-            required_limits,
-            memory_hints: wgpu::MemoryHints::MemoryUsage,
-            ..Default::default()
-        };
-        let (device, queue) =
-            adapter.request_device(&descriptor).await.map_err(|error| Error::NoAdapter(error.to_string()))?;
-
+        let (adapter, device, queue) = adapter::open().await?;
         let failure = Arc::new(Mutex::new(None));
         let (on_error, on_loss) = (Arc::clone(&failure), Arc::clone(&failure));
         device.on_uncaptured_error(Arc::new(move |error: wgpu::Error| {
@@ -103,14 +78,21 @@ impl Gpu {
             *on_loss.lock().unwrap_or_else(PoisonError::into_inner) = Some(Error::Lost(reason));
         });
 
-        let info = adapter.get_info();
-        let adapter = Adapter {
-            name: if info.name.is_empty() { "the browser's WebGPU adapter".to_owned() } else { info.name },
-            backend: info.backend.to_str(),
-            software: info.device_type == wgpu::DeviceType::Cpu,
-            binding_limit,
-        };
-        Ok(Self { device, queue, adapter, pipelines: RefCell::default(), counters: Cell::default(), failure })
+        let (pipelines, stamps, counters) = Default::default();
+        Ok(Self { device, queue, adapter, pipelines, stamps, counters, failure })
+    }
+
+    /// A function that destroys the device, as a driver's reset would. It is for trying out recovery.
+    pub fn reset_switch(&self) -> impl Fn() + use<> {
+        let device = self.device.clone();
+        move || device.destroy()
+    }
+
+    /// Whether the device is known to be gone.
+    pub fn is_lost(&self) -> bool {
+        // Natively, the loss is reported by the next poll.
+        _ = self.device.poll(wgpu::PollType::Poll);
+        matches!(*self.failure.lock().unwrap_or_else(PoisonError::into_inner), Some(Error::Lost(_)))
     }
 
     /// The adapter in use.
@@ -118,9 +100,9 @@ impl Gpu {
         &self.adapter
     }
 
-    /// The kernel parameters for this adapter's class.
+    /// The kernel parameters and variants for this adapter.
     pub fn tuning(&self) -> Tuning {
-        if self.adapter.software { Tuning::SOFTWARE } else { Tuning::HARDWARE }
+        Tuning::for_adapter(&self.adapter)
     }
 
     /// What has been asked of the device so far.
@@ -132,6 +114,11 @@ impl Gpu {
         let mut counters = self.counters.get();
         change(&mut counters);
         self.counters.set(counters);
+    }
+
+    /// Counts the device as lost, which a browser may report only later.
+    pub(crate) fn lose(&self, reason: &str) -> Error {
+        self.failure.lock().unwrap_or_else(PoisonError::into_inner).insert(Error::Lost(reason.to_owned())).clone()
     }
 
     /// Reports the first error since the last call. A lost device is reported by every call.
@@ -162,91 +149,23 @@ impl Gpu {
         self.create(label, bytes, wgpu::BufferUsages::MAP_READ | wgpu::BufferUsages::COPY_DST)
     }
 
-    fn create(&self, label: &str, bytes: u64, usage: wgpu::BufferUsages) -> Result<Buffer> {
+    pub(crate) fn create(&self, label: &str, bytes: u64, usage: wgpu::BufferUsages) -> Result<Buffer> {
         let size = bytes.clamp(1, 1 << 60).next_multiple_of(16);
         if size > self.adapter.binding_limit {
             return Err(Error::TooLarge { what: label.to_owned(), bytes, limit: self.adapter.binding_limit });
         }
-        self.count(|counters| counters.buffers += 1);
+        self.count(|counters| {
+            counters.buffers += 1;
+            counters.bytes_held += size;
+            counters.peak_bytes_held = counters.peak_bytes_held.max(counters.bytes_held);
+        });
         let descriptor = wgpu::BufferDescriptor { label: Some(label), size, usage, mapped_at_creation: false };
-        Ok(Buffer(self.device.create_buffer(&descriptor)))
+        Ok(Buffer(self.device.create_buffer(&descriptor), Rc::clone(&self.counters)))
     }
 
     /// Writes `data` at a byte offset, before the next submission.
     pub fn write<T: bytemuck::Pod>(&self, buffer: &Buffer, offset: u64, data: &[T]) {
         self.queue.write_buffer(&buffer.0, offset, bytemuck::cast_slice(data));
-    }
-
-    /// Binds a kernel to buffers by name, compiling it on first use.
-    pub(crate) fn kernel(&self, variant: &Variant, buffers: &[(&str, wgpu::BufferBinding<'_>)]) -> Kernel {
-        let pipeline = self.pipeline(variant);
-        let entries = pipeline.binding_names.iter().zip(0..).map(|(name, binding)| {
-            let Some((_, buffer)) = buffers.iter().find(|(given, _)| given == name) else {
-                panic!("{} was recorded without its buffer {name}", variant.kernel())
-            };
-            wgpu::BindGroupEntry { binding, resource: wgpu::BindingResource::Buffer(buffer.clone()) }
-        });
-        self.count(|counters| counters.bind_groups += 1);
-        let bind_group = self.device.create_bind_group(&wgpu::BindGroupDescriptor {
-            label: Some(variant.kernel()),
-            layout: &pipeline.layout,
-            entries: &entries.collect::<Vec<_>>(),
-        });
-        Kernel { pipeline: pipeline.pipeline.clone(), bind_group }
-    }
-
-    fn pipeline(&self, variant: &Variant) -> Rc<Pipeline> {
-        if let Some(pipeline) = self.pipelines.borrow().get(variant) {
-            return Rc::clone(pipeline);
-        }
-        let pipeline = Rc::new(self.compile(variant));
-        self.pipelines.borrow_mut().insert(variant.clone(), Rc::clone(&pipeline));
-        pipeline
-    }
-
-    fn compile(&self, variant: &Variant) -> Pipeline {
-        let label = Some(variant.kernel());
-        let shader = variant.expand();
-        let entries = shader.bindings.iter().zip(0..).map(|((_, access), binding)| {
-            let ty = match access {
-                Access::Uniform => wgpu::BufferBindingType::Uniform,
-                Access::Read => wgpu::BufferBindingType::Storage { read_only: true },
-                Access::ReadWrite => wgpu::BufferBindingType::Storage { read_only: false },
-            };
-            let ty = wgpu::BindingType::Buffer { ty, has_dynamic_offset: false, min_binding_size: None };
-            wgpu::BindGroupLayoutEntry { binding, visibility: wgpu::ShaderStages::COMPUTE, ty, count: None }
-        });
-        let entries = &entries.collect::<Vec<_>>();
-        let layout = self.device.create_bind_group_layout(&wgpu::BindGroupLayoutDescriptor { label, entries });
-        let pipeline_layout = self.device.create_pipeline_layout(&wgpu::PipelineLayoutDescriptor {
-            label,
-            bind_group_layouts: &[Some(&layout)],
-            immediate_size: 0,
-        });
-        let source = wgpu::ShaderSource::Wgsl(shader.source.into());
-        let checks = wgpu::ShaderRuntimeChecks { force_loop_bounding: false, ..wgpu::ShaderRuntimeChecks::checked() };
-        // SAFETY: only loop bounding is turned off, and its contract is that every loop ends. Each
-        // loop of the kernels counts up to a value that is fixed before the loop starts.
-        let module =
-            unsafe { self.device.create_shader_module_trusted(wgpu::ShaderModuleDescriptor { label, source }, checks) };
-        let pipeline = self.device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
-            label,
-            layout: Some(&pipeline_layout),
-            module: &module,
-            entry_point: Some("main"),
-            // No kernel reads workgroup memory that it has not written.
-            compilation_options: wgpu::PipelineCompilationOptions {
-                constants: &[],
-                zero_initialize_workgroup_memory: false,
-            },
-            cache: None,
-        });
-        Pipeline { pipeline, layout, binding_names: shader.bindings.into_iter().map(|(name, _)| name).collect() }
-    }
-
-    /// Every kernel variant compiled so far.
-    pub fn variants(&self) -> Vec<Variant> {
-        self.pipelines.borrow().keys().cloned().collect()
     }
 }
 

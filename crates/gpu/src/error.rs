@@ -23,7 +23,7 @@ pub enum Error {
         limit: u64,
     },
     /// The device is gone.
-    #[error("the GPU device was lost ({0}); load the model again")]
+    #[error("the GPU device was lost ({0}); the next request sets it up again")]
     Lost(String),
     /// The driver or the browser rejected a command.
     #[error("the GPU rejected a command: {0}")]

@@ -4,25 +4,35 @@
 //! are plain data and need no device. [`Memory::allocate`] and [`Memory::bind`] turn them into
 //! buffers, pipelines and bind groups once; after that a run creates nothing.
 
+mod adapter;
+mod ceiling;
 mod commands;
 mod device;
 mod error;
+mod format;
 mod matrix;
 mod memory;
 mod noise;
 mod ops;
 mod picture;
+mod pipeline;
 mod plan;
+mod profile;
 mod program;
+mod self_check;
 mod tuning;
 
+pub use adapter::Adapter;
+pub use ceiling::Ceiling;
 pub use commands::{Commands, Reading, Submission};
-pub use device::{Adapter, Buffer, Counters, Gpu};
+pub use device::{Buffer, Counters, Gpu};
 pub use error::{Error, Result};
-pub use matrix::{Format, Matrix, Segment};
+pub use format::Format;
+pub use matrix::{Matrix, Segment};
 pub use memory::{Memory, Runnable};
-pub use ops::{Activation, Attention, Heads, KvCache, Linear, Mask, Norm, Sampler, Sampling, Store};
+pub use ops::{Activation, Attention, Heads, History, KvCache, Linear, Mask, Norm, Sampler, Sampling, Store};
 pub use picture::{Filter, Patches, Picture, Size, Window};
 pub use plan::{BufferId, Plan, PlannedBuffer, Role};
+pub use profile::KernelTime;
 pub use program::{Program, Span};
-pub use tuning::Tuning;
+pub use tuning::{Tuning, Variants};

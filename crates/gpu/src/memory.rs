@@ -2,7 +2,7 @@
 
 use std::ops::Index;
 
-use crate::device::Kernel;
+use crate::pipeline::Kernel;
 use crate::program::{Count, Work};
 use crate::{Buffer, BufferId, Commands, Error, Gpu, Plan, Program, Result, Role, Span};
 
@@ -38,6 +38,7 @@ impl Memory {
 
     /// Compiles the program's kernels and binds them to these buffers.
     pub fn bind(&self, gpu: &Gpu, program: &Program) -> Runnable {
+        debug_assert!(program.narrowed.is_empty() || self[BufferId::OPERANDS].bytes() > 16, "see Plan::provide_for");
         let steps = program.dispatches.iter().map(|dispatch| {
             let buffers = dispatch
                 .bindings
@@ -69,7 +70,7 @@ impl Runnable {
     pub fn in_parts<'a>(&'a self, gpu: &'a Gpu, span: Span) -> impl Iterator<Item = Commands<'a>> {
         let mut work = 0;
         let parts = self.steps.split_inclusive(move |step| {
-            work += step.work.of(span);
+            work += step.work.of(span)[0];
             let full = work >= self.submission_work;
             if full {
                 work = 0;
@@ -85,5 +86,11 @@ impl Runnable {
 }
 
 fn record(steps: &[Step], commands: &mut Commands<'_>, span: Span) {
+    for [multiply_adds, bytes] in steps.iter().map(|step| step.work.of(span)) {
+        commands.gpu.count(|counters| {
+            counters.multiply_adds += multiply_adds;
+            counters.bytes_streamed += bytes;
+        });
+    }
     commands.dispatch(steps.iter().map(|step| (&step.kernel, step.grid.map(|count| count.of(span)))));
 }

@@ -36,11 +36,10 @@ impl Segment {
     pub fn randomize(&self, gpu: &Gpu, memory: &Memory) -> Result<()> {
         let (buffer, power) = (self.binding().1, -(self.width.ilog2() as i32 / 2) - 1);
         let (packets, scales) = match self.format {
-            Format::Q4 => ([u32::MAX, 0], halves(10, power - 2)),
-            Format::Q8 => ([u32::MAX, 0], halves(10, power - 6)),
             Format::F16 => (halves(10, power), [0, 0]),
             Format::Bf16 => (halves(7, power), [0, 0]),
             Format::F32 => (single(power), [0, 0]),
+            integers => ([u32::MAX, 0], halves(10, power + 2 - integers.bits() as i32)),
         };
         fill(gpu, memory, buffer, [0, self.scales_offset()], packets)?;
         fill(gpu, memory, buffer, [self.scales_offset(), memory[buffer].0.size()], scales)

@@ -1,5 +1,7 @@
 //! The list of buffers that a model needs.
 
+use crate::Program;
+
 /// A buffer of a [`Plan`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct BufferId {
@@ -10,6 +12,9 @@ pub struct BufferId {
 impl BufferId {
     /// The alignment of a binding within a buffer.
     pub const ALIGNMENT: u64 = 256;
+
+    /// Where a matmul's input is narrowed to f16 or int8. Every plan starts with it.
+    pub(crate) const OPERANDS: Self = Self { index: 0, offset: 0 };
 
     /// The same buffer, which kernels see from byte `offset` on, a multiple of [`Self::ALIGNMENT`].
     /// The host still addresses it from its start.
@@ -46,13 +51,26 @@ pub struct PlannedBuffer {
 #[derive(Clone, Debug)]
 pub struct Plan {
     binding_limit: u64,
+    /// The most bytes in a segment of a matrix. It starts as the binding limit.
+    pub segment_limit: u64,
     buffers: Vec<PlannedBuffer>,
 }
 
 impl Plan {
     /// Starts a plan whose matrices are cut into segments of at most `binding_limit` bytes.
     pub fn new(binding_limit: u64) -> Self {
-        Self { binding_limit, buffers: Vec::new() }
+        let mut plan = Self { binding_limit, segment_limit: binding_limit, buffers: Vec::new() };
+        plan.buffer("narrowed operands", Role::Scratch, 0);
+        plan
+    }
+
+    /// Adds the scratch space that a finished program's kernel variants need.
+    pub fn provide_for(&mut self, program: &Program) {
+        for &(input, width, row_words) in &program.narrowed {
+            let rows = self.buffers[input.index].bytes / 4 / u64::from(width);
+            let bytes = &mut self.buffers[BufferId::OPERANDS.index].bytes;
+            *bytes = (4 * rows * u64::from(row_words)).max(*bytes);
+        }
     }
 
     /// The most bytes that one buffer may have.

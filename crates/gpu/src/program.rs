@@ -2,7 +2,7 @@
 
 use ocellus_shaders::Variant;
 
-use crate::{BufferId, Mask, Tuning};
+use crate::{BufferId, Heads, Mask, Tuning, Variants};
 
 /// The rows that a run works on. Kernels read it from a buffer, so one program serves every length.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, bytemuck::Pod, bytemuck::Zeroable)]
@@ -24,7 +24,7 @@ impl Span {
 
     /// How many keys the one row of a decode step sees.
     fn visible(self, mask: Mask) -> u32 {
-        if mask == Mask::Cross { self.keys } else { self.position + self.rows }
+        if matches!(mask, Mask::Cross | Mask::Tiles(_)) { self.keys } else { self.position + self.rows }
     }
 }
 
@@ -34,6 +34,11 @@ pub(crate) enum Count {
     Fixed(u32),
     /// One for every so many rows.
     Rows(u32),
+    /// So many for each run of `stride` rows.
+    Tiles {
+        stride: u32,
+        each: u32,
+    },
     /// One for each split of decode attention, by the rule in `shaders/attention/splits.wgsl`.
     Splits {
         keys: u32,
@@ -52,23 +57,40 @@ impl Count {
         match self {
             Self::Fixed(count) => count,
             Self::Rows(each) => span.rows.div_ceil(each),
+            Self::Tiles { stride, each } => span.rows / stride * each,
             Self::Splits { keys, most, mask } => span.visible(mask).div_ceil(keys).min(most),
             Self::IfSplit { keys, mask } => u32::from(span.visible(mask) > keys),
         }
     }
 }
 
-/// Roughly how many multiply-adds a dispatch does.
+/// What a dispatch's matrix or attention takes, for pacing submissions and for benchmarks.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Work {
-    pub per_row: u64,
-    pub per_row_and_key: u64,
+pub(crate) enum Work {
+    #[default]
+    Little,
+    Matrix {
+        weights: u64,
+        bytes: u64,
+    },
+    Attention(Heads, Mask),
 }
 
 impl Work {
-    pub fn of(self, span: Span) -> u64 {
-        u64::from(span.rows)
-            * (self.per_row + self.per_row_and_key * u64::from(span.keys.max(span.position + span.rows)))
+    /// Multiply-adds, and the bytes of weights or cache that are read if each is read once.
+    pub fn of(self, span: Span) -> [u64; 2] {
+        let rows = u64::from(span.rows);
+        match self {
+            Self::Little => [0, 0],
+            Self::Matrix { weights, bytes } => [rows * weights, bytes],
+            Self::Attention(heads, mask) => {
+                let keys = u64::from(match mask {
+                    Mask::Causal => span.position + span.rows.div_ceil(2),
+                    _ => span.visible(mask),
+                });
+                [2 * rows * keys * u64::from(heads.query_width()), 4 * keys * u64::from(heads.kv_width())]
+            }
+        }
     }
 }
 
@@ -97,12 +119,14 @@ pub struct Program {
     pub(crate) span: BufferId,
     pub(crate) single_row: bool,
     pub(crate) dispatches: Vec<Dispatch>,
+    /// Each input that is narrowed, with its width and the words of a narrowed row.
+    pub(crate) narrowed: Vec<(BufferId, u32, u32)>,
 }
 
 impl Program {
     /// Starts a program for any number of rows. `span` is the buffer that will hold the [`Span`].
     pub fn for_rows(tuning: Tuning, span: BufferId) -> Self {
-        Self { tuning, span, single_row: false, dispatches: Vec::new() }
+        Self { tuning, span, single_row: false, dispatches: Vec::new(), narrowed: Vec::new() }
     }
 
     /// Starts a program for one row, whose operations take their decode forms.
@@ -121,6 +145,8 @@ impl Program {
     }
 
     pub(crate) fn dispatch(&mut self, variant: Variant, grid: [Count; 2]) -> &mut Dispatch {
+        let Variants { subgroups, unchecked, .. } = self.tuning.variants;
+        let variant = variant.flag("SUBGROUPS", subgroups).flag("UNCHECKED", unchecked);
         let bindings = vec![("span", self.span)];
         self.dispatches.push_mut(Dispatch { variant, bindings, grid, work: Work::default() })
     }

@@ -13,6 +13,7 @@ use ocellus_engine::{
     Cancel, Error, ErrorCode, Event, Limits, LoadOptions, ModelOptions, Platform, Remote, Source, Store,
 };
 use serde::Serialize;
+use serde::de::DeserializeOwned;
 use wasm_bindgen::prelude::*;
 
 use network::{Fetch, WorkerClock};
@@ -49,20 +50,32 @@ fn to_js(value: &impl Serialize) -> JsValue {
         .unwrap_or_else(JsValue::from)
 }
 
+fn read_options<T: DeserializeOwned>(options: JsValue) -> Result<T, Error> {
+    serde_wasm_bindgen::from_value(options)
+        .map_err(|error| ErrorCode::InvalidRequest.with(format!("the options cannot be read: {error}")))
+}
+
 /// `model` is a name, or `{ name, files }` with a `Map` from a file's name to its `File`.
 async fn prepare(model: &JsValue, options: JsValue, notify: &dyn Fn(Event)) -> Result<(Platform, LoadOptions), Error> {
-    let given: ModelOptions = serde_wasm_bindgen::from_value(options)
-        .map_err(|error| ErrorCode::InvalidRequest.with(format!("the options cannot be read: {error}")))?;
-    let (options, hub) = given.resolve()?;
-    let clock = Rc::new(WorkerClock::new());
-    let source: Box<dyn Source> = match model.as_string() {
-        Some(name) => Box::new(Remote::new(&name, hub, Rc::new(Fetch), clock.clone())?),
-        None => Box::new(Picked::new(model.unchecked_ref())),
+    let given: ModelOptions = read_options(options)?;
+    let (mmproj, (options, hub), clock) = (given.mmproj.clone(), given.resolve()?, Rc::new(WorkerClock::new()));
+    let remote = |name: &str| {
+        Remote::new(name, hub.clone(), Rc::new(Fetch), clock.clone()).map(|remote| Rc::new(remote) as Rc<dyn Source>)
+    };
+    let source: Rc<dyn Source> = match model.as_string() {
+        Some(name) => remote(&name)?,
+        None => Rc::new(Picked::new(model.unchecked_ref())),
     };
     let store = IndexedStore::open().await.map(|store| Rc::new(store) as Rc<dyn Store>);
     let store =
         store.inspect_err(|error| notify(Event::Warning(format!("the model will not be cached: {error}")))).ok();
-    Ok((Platform { source, store, clock }, options))
+    let platform = Platform { source, store, clock: clock.clone() };
+    match mmproj {
+        Some(file) => {
+            Ok((platform.with_projector(&file, file.contains(':').then(|| remote(&file)).transpose()?)?, options))
+        }
+        None => Ok((platform, options)),
+    }
 }
 
 /// Calls `listener("progress", progress)` and `listener("warning", text)`.
@@ -159,6 +172,14 @@ pub async fn preview(
     let (platform, options) = prepare(&model, options, &notify).await?;
     let request = request.read(&options.limits)?;
     Ok(to_js(&ocellus_engine::preview(&platform, &options, &request, with_pngs, &notify).await?))
+}
+
+/// Loads a model and times it.
+#[wasm_bindgen]
+pub async fn bench(model: JsValue, options: JsValue, what: JsValue, listener: Function) -> Result<JsValue, Failure> {
+    let (notify, what) = (forward(&listener), read_options(what)?);
+    let (platform, options) = prepare(&model, options, &notify).await?;
+    Ok(to_js(&ocellus_engine::bench(&platform, &options, &what, &notify).await?))
 }
 
 async fn open_store() -> Result<IndexedStore, Error> {

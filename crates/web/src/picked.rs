@@ -45,6 +45,10 @@ impl Source for Picked {
         true
     }
 
+    async fn list(&self) -> Result<Vec<String>> {
+        Ok(self.files.keys().into_iter().filter_map(|name| name.ok()?.as_string()).collect())
+    }
+
     async fn info(&self, file: &str) -> Result<Option<FileInfo>> {
         Ok(self.file(file).map(|file| FileInfo::new(Some(file.size() as u64), Some(file.last_modified().to_string()))))
     }

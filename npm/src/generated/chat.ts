@@ -35,6 +35,42 @@ top_k?: number | null,
  */
 min_p?: number | null,
 /**
+ * From -2 to 2. Taken off the logit of each token that the answer has.
+ */
+presence_penalty?: number | null,
+/**
+ * From -2 to 2. Taken off it for each time.
+ */
+frequency_penalty?: number | null,
+/**
+ * Shrinks the logit of each token that the prompt or the answer has. 1 changes nothing.
+ */
+repetition_penalty?: number | null,
+/**
+ * From -100 to 100 for a token's id, added to its logit.
+ */
+logit_bias?: Record<string, number> | null,
+/**
+ * How many answers to give.
+ */
+n?: number | null,
+/**
+ * Holds the answer to JSON.
+ */
+response_format?: ResponseFormat | null,
+/**
+ * The functions that the model may call.
+ */
+tools?: Array<Tool> | null,
+/**
+ * Whether it must call one.
+ */
+tool_choice?: "none" | "auto" | "required" | { type: "function"; function: { name: string } } | null,
+/**
+ * Whether an answer may have several calls. True by default.
+ */
+parallel_tool_calls?: boolean | null,
+/**
  * Makes draws repeatable on the same adapter.
  */
 seed?: number | null,
@@ -83,11 +119,19 @@ export type Message = {
 /**
  * Who speaks.
  */
-role: "system" | "developer" | "user" | "assistant",
+role: "system" | "developer" | "user" | "assistant" | "tool",
 /**
  * Its text and pictures, in order. In JSON, a string stands for one text part.
  */
-content: string | ContentPart[], };
+content?: string | ContentPart[] | null,
+/**
+ * The assistant's calls.
+ */
+tool_calls?: Array<ToolCall> | null,
+/**
+ * The call that a tool's message answers.
+ */
+tool_call_id?: string | null, };
 
 /**
  * A whole answer.
@@ -144,9 +188,13 @@ finish_reason: FinishReason, };
  */
 export type Reply = { "role": "assistant",
 /**
- * Its text.
+ * Its text. A message of calls alone has none.
  */
-content: string, };
+content: string | null,
+/**
+ * The tools that it calls.
+ */
+tool_calls?: Array<ToolCall>, };
 
 /**
  * A piece of a streamed answer.
@@ -209,12 +257,16 @@ role?: "assistant",
 /**
  * Text to append. It never ends inside a character.
  */
-content?: string, };
+content?: string,
+/**
+ * New parts of calls.
+ */
+tool_calls?: Array<ToolCallDelta>, };
 
 /**
  * Why an answer ended.
  */
-export type FinishReason = "stop" | "length";
+export type FinishReason = "stop" | "length" | "tool_calls";
 
 /**
  * The model's own distribution, before temperature and filters.
@@ -272,13 +324,17 @@ export type Usage = {
  */
 prompt_tokens: number,
 /**
- * Tokens generated, a final stop token included.
+ * Tokens generated for all choices, a final stop token included.
  */
 completion_tokens: number,
 /**
  * Their sum.
  */
-total_tokens: number, };
+total_tokens: number,
+/**
+ * What the prompt's tokens cost.
+ */
+prompt_tokens_details: PromptTokensDetails, };
 
 /**
  * Wall-clock milliseconds.
@@ -321,3 +377,145 @@ width: number,
  * Its height.
  */
 height: number, };
+
+/**
+ * A part of [`Usage`].
+ */
+export type PromptTokensDetails = {
+/**
+ * Tokens at the prompt's start that the previous request had left in the cache.
+ */
+cached_tokens: number, };
+
+/**
+ * The form of an answer's text.
+ */
+export type ResponseFormat = { "type": "text" } | { "type": "json_object" } | { "type": "json_schema",
+/**
+ * The schema.
+ */
+json_schema: JsonSchema, };
+
+/**
+ * A schema as OpenAI wraps it. Only `schema` has an effect.
+ */
+export type JsonSchema = {
+/**
+ * The JSON schema. Without one, any JSON will do.
+ */
+schema?: Record<string, unknown>,
+/**
+ * Its name.
+ */
+name?: string | null,
+/**
+ * What it is for.
+ */
+description?: string | null,
+/**
+ * It is always enforced.
+ */
+strict?: boolean | null, };
+
+/**
+ * A tool that a request offers.
+ */
+export type Tool = {
+/**
+ * Always `function`.
+ */
+type: ToolKind,
+/**
+ * What the model is told of it.
+ */
+function: FunctionDefinition, };
+
+/**
+ * The only kind of tool.
+ */
+export type ToolKind = "function";
+
+/**
+ * A function's description.
+ */
+export type FunctionDefinition = {
+/**
+ * Up to 64 letters, digits, `_`, `-` and `.`.
+ */
+name: string,
+/**
+ * When to call it.
+ */
+description?: string | null,
+/**
+ * The JSON schema that its arguments are held to. Without one, it takes none.
+ */
+parameters?: Record<string, unknown>,
+/**
+ * Has no effect: arguments always follow the schema.
+ */
+strict?: boolean | null, };
+
+/**
+ * A call that the model made.
+ */
+export type ToolCall = {
+/**
+ * The `tool_call_id` of the message with its result.
+ */
+id: string,
+/**
+ * Always `function`.
+ */
+type: ToolKind,
+/**
+ * The name and the arguments.
+ */
+function: FunctionCall, };
+
+/**
+ * A function with its arguments.
+ */
+export type FunctionCall = {
+/**
+ * The function's name.
+ */
+name: string,
+/**
+ * A JSON object, as text.
+ */
+arguments: string, };
+
+/**
+ * What a chunk adds to a call. The first for a call has its id, type and name.
+ */
+export type ToolCallDelta = {
+/**
+ * The call's place in the message.
+ */
+index: number,
+/**
+ * See [`ToolCall`].
+ */
+id?: string,
+/**
+ * Always `function`.
+ */
+type?: ToolKind,
+/**
+ * The new text.
+ */
+function: FunctionDelta, };
+
+/**
+ * New parts of a function call.
+ */
+export type FunctionDelta = {
+/**
+ * The whole name.
+ */
+name?: string,
+/**
+ * Text to append to the arguments.
+ */
+arguments: string, };

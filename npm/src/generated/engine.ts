@@ -21,6 +21,10 @@ memoryBudget?: number | string,
  */
 limits?: Partial<Limits>,
 /**
+ * Changes to the kernel parameters and variants, such as `"int8=1,lanes=16"`.
+ */
+tuning?: string,
+/**
  * Where hub ids are looked up, if not at `https://huggingface.co`.
  */
 hubUrl?: string,
@@ -54,6 +58,10 @@ pictures: number,
  * Tokens for a picture in a family that keeps a picture's own size. A larger picture is scaled down.
  */
 pictureTokens: number,
+/**
+ * GPU bytes for the embeddings of recent pictures, as far as the memory budget has room.
+ */
+pictureCacheBytes: number,
 /**
  * Bytes in a request's JSON.
  */
@@ -138,6 +146,10 @@ fits: boolean,
  */
 problem: string | null,
 /**
+ * The kernel parameters and variants, as the `tuning` option takes them.
+ */
+tuning: string,
+/**
  * The adapter that this was planned for. Without one, the plan is for WebGPU's default limits.
  */
 adapter: AdapterReport | null, };
@@ -161,7 +173,11 @@ scratch: number,
 /**
  * Their sum.
  */
-total: number, };
+total: number,
+/**
+ * What uploads take besides while the model loads, at most. It is host memory where the GPU has its own.
+ */
+staging: number, };
 
 /**
  * A GPU adapter.
@@ -247,3 +263,153 @@ model: string,
  * The size of its entries.
  */
 bytes: number, };
+
+/**
+ * What to measure. Start from `default()`.
+ */
+export type BenchOptions = {
+/**
+ * The lengths of the prompts. By default 128, and 2,048 if the context has room.
+ */
+promptTokens: Array<number> | null,
+/**
+ * Decode steps after each.
+ */
+decodeTokens: number,
+/**
+ * Pictures of one tile to encode at once. 0 leaves pictures out.
+ */
+tiles: number,
+/**
+ * Timed runs, after one that warms up.
+ */
+runs: number,
+/**
+ * Whether to use random weights, made on the device. Only `config.json` is read then.
+ */
+synthetic: boolean,
+/**
+ * Whether to time each kernel too.
+ */
+profile: boolean,
+/**
+ * Whether to measure the adapter's limits too.
+ */
+ceilings: boolean, };
+
+/**
+ * Medians over the timed runs.
+ */
+export type BenchReport = {
+/**
+ * The model, its memory plan, the adapter and the kernels.
+ */
+model: Inspection,
+/**
+ * From the start of the load until the model was ready.
+ */
+loadMs: number,
+/**
+ * The most bytes that GPU buffers took at once.
+ */
+peakGpuBytes: number,
+/**
+ * What the adapter does at best, if that was measured.
+ */
+ceilings: Ceilings | null,
+/**
+ * Present if the model takes pictures.
+ */
+picture: PictureSpeed | null,
+/**
+ * For each length of prompt.
+ */
+text: Array<TextSpeed>,
+/**
+ * Each kernel's time in one further run, if that was asked for.
+ */
+profile: Array<KernelReport>, };
+
+/**
+ * The adapter's limits, in billions a second.
+ */
+export type Ceilings = {
+/**
+ * Bytes read plus bytes written, when copying.
+ */
+copyGbs: number,
+/**
+ * `f32` operations, two to a multiply-add.
+ */
+gflops: number, };
+
+/**
+ * Pictures of one tile each.
+ */
+export type PictureSpeed = {
+/**
+ * To decode, resize and encode one.
+ */
+tileMs: number,
+/**
+ * The arithmetic of that.
+ */
+gflops: number,
+/**
+ * From the pictures to the first token of an answer to a short question about them.
+ */
+firstTokenMs: number, };
+
+/**
+ * A prompt, and decode steps after it.
+ */
+export type TextSpeed = {
+/**
+ * The prompt's length.
+ */
+promptTokens: number,
+/**
+ * From the prompt's ids to the first token.
+ */
+firstTokenMs: number,
+/**
+ * The prompt's length over that time.
+ */
+prefillTokensPerSecond: number,
+/**
+ * The arithmetic of that.
+ */
+prefillGflops: number,
+/**
+ * Tokens after the first.
+ */
+decodeTokensPerSecond: number,
+/**
+ * The weights and cache that those steps read.
+ */
+decodeGbs: number,
+/**
+ * What every run generated. With random weights, token ids.
+ */
+output: string, };
+
+/**
+ * One kernel in one phase.
+ */
+export type KernelReport = {
+/**
+ * `picture`, or `prefill` or `decode` with the prompt's length.
+ */
+phase: string,
+/**
+ * Its file, and its weight format and sizes.
+ */
+kernel: string,
+/**
+ * How often it ran.
+ */
+dispatches: number,
+/**
+ * The sum of its times.
+ */
+milliseconds: number, };

@@ -7,7 +7,7 @@ use std::collections::{BinaryHeap, HashMap};
 const NORMAL: u64 = 1;
 pub(super) const UNKNOWN: u64 = 2;
 pub(super) const CONTROL: u64 = 3;
-const USER_DEFINED: u64 = 4;
+pub(super) const USER_DEFINED: u64 = 4;
 const BYTE: u64 = 6;
 
 pub(super) struct Scored {

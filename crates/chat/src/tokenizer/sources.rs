@@ -10,7 +10,23 @@ use crate::{Error, Result};
 const QWEN_PATTERN: &str =
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+";
 
-fn assemble(parts: &Value) -> Result<tokenizers::Tokenizer> {
+/// The normalizer and the pre-tokenizer of a byte-level vocabulary, by llama.cpp's name for its rule.
+pub(super) fn splitter(rule: &str) -> Option<Value> {
+    let bytes = |use_regex| json!({"type": "ByteLevel", "add_prefix_space": false, "trim_offsets": false, "use_regex": use_regex});
+    let split = |pattern: &str| json!({"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Isolated", "invert": false});
+    let (normalizer, steps) = match rule {
+        "gpt-2" => (Value::Null, json!([bytes(true)])),
+        "smollm" => (Value::Null, json!([{"type": "Digits", "individual_digits": true}, bytes(true)])),
+        "qwen2" | "deepseek-r1-qwen" => (json!({"type": "NFC"}), json!([split(QWEN_PATTERN), bytes(false)])),
+        "llama3" | "llama-v3" | "llama-bpe" => {
+            (Value::Null, json!([split(&QWEN_PATTERN.replace(r"|\p{N}|", r"|\p{N}{1,3}|")), bytes(false)]))
+        }
+        _ => return None,
+    };
+    Some(json!({"normalizer": normalizer, "pre_tokenizer": {"type": "Sequence", "pretokenizers": steps}}))
+}
+
+pub(super) fn assemble(parts: &Value) -> Result<tokenizers::Tokenizer> {
     parts.to_string().parse().map_err(broken)
 }
 
@@ -30,21 +46,15 @@ impl Tokenizer {
     /// Reads `vocab.json` and `merges.txt`. They lack the rule for splitting text, which the class in `config` implies.
     pub fn from_merges(vocabulary: Value, merges: &str, config: &Value) -> Result<Self> {
         let class = config["tokenizer_class"].as_str().unwrap_or("(none)");
-        let bytes = |use_regex| json!({"type": "ByteLevel", "add_prefix_space": false, "trim_offsets": false, "use_regex": use_regex});
-        let (normalizer, splitter) = if ["Qwen2", "MiniCPMV"].iter().any(|name| class.starts_with(name)) {
-            let split =
-                json!({"type": "Split", "pattern": {"Regex": QWEN_PATTERN}, "behavior": "Isolated", "invert": false});
-            (json!({"type": "NFC"}), json!({"type": "Sequence", "pretokenizers": [split, bytes(false)]}))
-        } else if class.starts_with("GPT2") {
-            (Value::Null, bytes(true))
-        } else {
-            return Err(broken(format!(
-                "vocab.json is not enough for the class {class}; add the model's tokenizer.json"
-            )));
-        };
+        let rule = [("Qwen2", "qwen2"), ("MiniCPMV", "qwen2"), ("GPT2", "gpt-2")]
+            .into_iter()
+            .find(|(name, _)| class.starts_with(name));
+        let unknown =
+            || broken(format!("vocab.json is not enough for the class {class}; add the model's tokenizer.json"));
+        let mut parts = rule.and_then(|(_, rule)| splitter(rule)).ok_or_else(unknown)?;
         let lines = merges.lines().filter(|line| !line.starts_with("#version"));
-        let model = json!({"type": "BPE", "vocab": vocabulary, "merges": lines.filter_map(|line| line.split_once(' ')).collect::<Vec<_>>()});
-        let inner = assemble(&json!({"normalizer": normalizer, "pre_tokenizer": splitter, "model": model}))?;
+        parts["model"] = json!({"type": "BPE", "vocab": vocabulary, "merges": lines.filter_map(|line| line.split_once(' ')).collect::<Vec<_>>()});
+        let inner = assemble(&parts)?;
         Self::new(inner, None, Spelling::ByteLevel, Vec::new(), config)
     }
 

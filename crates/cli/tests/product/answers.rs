@@ -48,10 +48,7 @@ fn an_answer_ends_at_a_stop_string_or_with_the_context() {
     let full = ask(&mut engine, &question(prompt.clone(), json!({"max_tokens": null}))).unwrap();
     assert_eq!((full.usage.total_tokens, full.choices[0].finish_reason), (30, FinishReason::Length));
     let cut = ask(&mut engine, &question(prompt, json!({"stop": "me de"}))).unwrap();
-    assert_eq!(
-        (cut.choices[0].message.content.as_str(), cut.choices[0].finish_reason),
-        ("ield sa", FinishReason::Stop)
-    );
+    assert_eq!((cut.choices[0].message.text(), cut.choices[0].finish_reason), ("ield sa", FinishReason::Stop));
     assert_refused(
         ask(&mut engine, &question(json!("word ".repeat(30)), json!({}))),
         "context_length_exceeded",

@@ -57,9 +57,32 @@ fn bench_and_inspect_report_json() {
     let cache = tempfile::tempdir().unwrap();
     let json =
         |arguments: &[&str]| serde_json::from_str::<Value>(&succeeds(&mut ocellus(cache.path(), arguments))).unwrap();
-    let report = json(&["bench", "models/smolvlm", "--json", "--runs", "1"]);
-    for key in ["loadMs", "pictureMs", "prefillTokensPerSecond", "decodeTokensPerSecond"] {
-        assert!(report[key].as_f64().unwrap() > 0.0, "{key}");
+    let report = json(&[
+        "bench",
+        "models/smolvlm",
+        "--json",
+        "--profile",
+        "--runs",
+        "1",
+        "--prompt-tokens",
+        "20,300",
+        "--tiles",
+        "2",
+    ]);
+    let figures = "/loadMs /peakGpuBytes /ceilings/copyGbs /ceilings/gflops /picture/tileMs /picture/firstTokenMs \
+        /text/0/prefillGflops /text/0/decodeGbs /text/1/prefillTokensPerSecond /text/1/decodeTokensPerSecond";
+    for figure in figures.split_whitespace() {
+        assert!(report.pointer(figure).and_then(Value::as_f64).is_some_and(|value| value > 0.0), "{figure}");
+    }
+    let kernels =
+        report["profile"].as_array().unwrap().iter().filter(|entry| entry["milliseconds"].as_f64() > Some(0.0));
+    let kernels: Vec<String> = kernels.map(|entry| format!("{} {}", entry["phase"], entry["kernel"])).collect();
+    for start in [
+        r#""picture" "attention/flash"#,
+        r#""prefill of 300" "linear/"#,
+        r#""decode of 32 after 20" "linear/matvec q8"#,
+    ] {
+        assert!(kernels.iter().any(|kernel| kernel.starts_with(start)), "{start} is not in {kernels:?}");
     }
     assert_eq!(json(&["inspect", "models/smolvlm", "--json"]), report["model"]);
 }
@@ -70,11 +93,14 @@ fn a_synthetic_benchmark_needs_only_a_config() {
     for model in ["qwen2", "mllama", "minicpmv26"] {
         let config = folder.path().join(format!("{model}.json"));
         std::fs::copy(fixture(&format!("models/{model}/config.json")), &config).unwrap();
-        let output = succeeds(ocellus(folder.path(), &["bench", "--synthetic", "--runs", "1", "--json"]).arg(config));
+        let output = succeeds(
+            ocellus(folder.path(), &["bench", "--synthetic", "--runs", "1", "--prompt-tokens", "20", "--json"])
+                .arg(config),
+        );
         let report: Value = serde_json::from_str(&output).unwrap();
         assert!(
-            report["decodeTokensPerSecond"].as_f64().unwrap() > 0.0
-                && report["pictureMs"].is_null() == (model == "qwen2")
+            report["text"][0]["decodeTokensPerSecond"].as_f64().unwrap() > 0.0
+                && report["picture"].is_null() == (model == "qwen2")
         );
     }
 }

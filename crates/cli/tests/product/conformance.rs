@@ -1,6 +1,6 @@
 //! The reference implementations' answers, from `tests/fixtures/cases`.
 
-use ocellus::{Engine, Quant, Tuning};
+use ocellus::{Engine, Quant, Tuning, Variants};
 use serde_json::{Value, json};
 
 use crate::families::check_prompts;
@@ -37,8 +37,22 @@ pub fn check(engine: &mut Engine, case: &Value, tolerance: f64) {
         let off = distance(step, &actual);
         assert!(off <= tolerance, "{name}: step {index} is off by {off}");
     }
-    assert_eq!(completion.choices[0].message.content, expect["text"], "{name}");
+    assert_eq!(completion.choices[0].message.text(), expect["text"], "{name}");
     assert_eq!(json!(completion.choices[0].finish_reason), expect["finish_reason"], "{name}");
+}
+
+/// The best log probabilities of each case's first token.
+pub fn first_steps(engine: &mut Engine, cases: &[Value]) -> Vec<f32> {
+    let first_step = |case: &Value| {
+        let mut request = case["request"].clone();
+        request["max_tokens"] = json!(1);
+        top_logprobs(&ask(engine, &request).unwrap()).concat()
+    };
+    cases.iter().flat_map(first_step).collect()
+}
+
+pub fn mean_distance(a: &[f32], b: &[f32]) -> f32 {
+    a.iter().zip(b).map(|(a, b)| (a - b).abs()).sum::<f32>() / a.len() as f32
 }
 
 fn check_tiny(suite: &str) {
@@ -46,7 +60,7 @@ fn check_tiny(suite: &str) {
     let model = cases[0]["model"].as_str().unwrap();
     for tuning in Tuning::ALL {
         let mut options = options(Quant::None);
-        options.tuning = Some(tuning);
+        options.tuning = tuning.to_string();
         let mut engine = load(model, &options).unwrap();
         cases.iter().for_each(|case| check(&mut engine, case, 0.05));
     }
@@ -56,23 +70,26 @@ fn check_tiny(suite: &str) {
     // first moved to values that 4 bits hold exactly, and what is left is the rounding of the q8 matrices.
     let snapped = copy_of(model);
     edit_tensors(snapped.path(), snap_to_four_bits);
-    let [exact, q8, q4] = [Quant::None, Quant::Q8, Quant::Q4].map(|quant| {
-        let mut engine = load(snapped.path(), &options(quant)).unwrap();
-        let first_step = |case: &Value| {
-            let mut request = case["request"].clone();
-            request["max_tokens"] = json!(1);
-            top_logprobs(&ask(&mut engine, &request).unwrap()).concat()
-        };
-        cases.iter().flat_map(first_step).collect::<Vec<f32>>()
-    });
+    let [exact, q8, q4] = [Quant::None, Quant::Q8, Quant::Q4]
+        .map(|quant| first_steps(&mut load(snapped.path(), &options(quant)).unwrap(), &cases));
     for quantized in [q8, q4] {
-        let mean = quantized.iter().zip(&exact).map(|(a, b)| (a - b).abs()).sum::<f32>() / exact.len() as f32;
+        let mean = mean_distance(&quantized, &exact);
         assert!(mean > 0.0 && mean <= 0.1, "{suite} is off by {mean} when quantized");
     }
 }
 
 macro_rules! suites {
-    ($($test:ident: $suite:literal,)*) => { $(#[test] fn $test() { check_tiny($suite); })* };
+    ($($test:ident: $suite:literal,)*) => {
+        $(#[test] fn $test() { check_tiny($suite); })*
+
+        /// Too slow on a software adapter for every run.
+        mod exhaustive {
+            $(#[test] #[ignore = "run by scripts/test exhaustive"] fn $test() {
+                super::check_split($suite);
+                ocellus::Variants::NAMES.into_iter().for_each(|variant| super::check_variant($suite, variant));
+            })*
+        }
+    };
 }
 
 suites! {
@@ -87,10 +104,46 @@ suites! {
     qwen2vl: "qwen2vl",
 }
 
+/// At 4 to 7 segments for the largest tensors.
+fn check_split(suite: &str) {
+    let (cases, mut options) = (cases(suite), options(Quant::None));
+    let model = cases[0]["model"].as_str().unwrap();
+    let whole = load(model, &options).unwrap().counters().buffers;
+    options.binding_limit = Some(64_000);
+    let mut engine = load(model, &options).unwrap();
+    assert!(engine.counters().buffers > whole + 5, "{suite}");
+    cases.iter().for_each(|case| check(&mut engine, case, 0.05));
+}
+
+/// int8 applies to quantized weights alone, so it is held to the same weights without it.
+fn check_variant(suite: &str, variant: &str) {
+    let cases = cases(suite);
+    let load = |quant, on: u8| {
+        let mut options = options(quant);
+        options.tuning = format!("hardware,{variant}={on}");
+        let engine = load(cases[0]["model"].as_str().unwrap(), &options).unwrap();
+        let software = engine.info().adapter.as_ref().unwrap().software;
+        if on == 1 && !engine.info().tuning.contains(variant) {
+            assert!(!software, "lavapipe has {variant}, so it failed its self-test");
+            eprintln!("this adapter lacks {variant}, so the baseline is tested");
+        }
+        engine
+    };
+    if variant == "int8" {
+        let [with, without] = [1, 0].map(|on| first_steps(&mut load(Quant::Q8, on), &cases));
+        assert!(mean_distance(&with, &without) <= 0.1, "{suite}");
+    } else {
+        let mut engine = load(Quant::None, 1);
+        cases.iter().for_each(|case| check(&mut engine, case, 0.05));
+    }
+}
+
 #[test]
 fn matrices_split_by_a_small_binding_limit_give_the_same_answers() {
-    let mut options = options(Quant::None);
-    (options.binding_limit, options.context) = (Some(140_000), Some(512));
-    let mut engine = load("models/llama2", &options).unwrap();
-    cases("llama2").iter().for_each(|case| check(&mut engine, case, 0.05));
+    check_split("llama2");
+}
+
+#[test]
+fn each_variant_gives_the_same_answers() {
+    Variants::NAMES.into_iter().for_each(|variant| check_variant("qwen2", variant));
 }

@@ -14,7 +14,7 @@ use crate::conformance::{cases, check};
 use crate::support::*;
 use crate::tensors::{edit_tensors, rename};
 
-const VISION_MODELS: [&str; 7] =
+pub const VISION_MODELS: [&str; 7] =
     ["smolvlm", "llava15", "internvl2", "internvl2-internlm2", "mllama", "minicpmv26", "qwen2vl"];
 
 pub fn report(model: impl AsRef<Path>, request: &Value) -> PromptReport {

@@ -163,6 +163,33 @@ fn a_broken_checkpoint_is_named() {
 }
 
 #[test]
+fn checkpoints_in_other_forms_are_named_with_the_remedy() {
+    for method in ["gptq", "awq"] {
+        let model = copy_of("models/llama2");
+        edit_json(model.path().join("config.json"), |config| {
+            config["quantization_config"] = json!({"quant_method": method, "bits": 4});
+        });
+        assert_refused(load(model.path(), &options(Quant::Q8)), "unsupported_model", &format!("{method}; load the"));
+    }
+    let model = copy_of("models/smolvlm");
+    fs::rename(model.path().join("model.safetensors"), model.path().join("pytorch_model.bin")).unwrap();
+    assert_refused(load(model.path(), &options(Quant::Q8)), "unsupported_model", "save_pretrained");
+}
+
+#[test]
+fn json_as_other_tools_write_it_loads() {
+    let model = copy_of("models/llama2");
+    for file in ["config.json", "generation_config.json", "tokenizer_config.json", "model.safetensors.index.json"] {
+        let text = fs::read_to_string(model.path().join(file)).unwrap().replace('\n', "\r\n");
+        let odd = r#"{"a": NaN, "b": -Infinity, "head_dim": null, "sliding_window": null, "top_k": null,"#;
+        fs::write(model.path().join(file), format!("\u{feff}{}", text.replacen('{', odd, 1))).unwrap();
+    }
+    let [odd, usual] = [model.path(), Path::new("models/llama2")]
+        .map(|model| fingerprint(&mut load(model, &options(Quant::Q8)).unwrap(), json!("Hi")));
+    assert_eq!(odd, usual);
+}
+
+#[test]
 fn weights_that_are_not_finite_give_an_error_rather_than_text() {
     let model = copy_of("models/llama2");
     let mut bytes = fs::read(model.path().join(SHARD)).unwrap();

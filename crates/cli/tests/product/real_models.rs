@@ -1,6 +1,7 @@
 //! Published checkpoints, from the hub. The first run downloads them into the user's cache.
 
 use ocellus::{LoadOptions, Quant};
+use serde_json::{Value, json};
 
 use crate::conformance::{cases, check};
 use crate::step_cost::check_step;
@@ -26,4 +27,22 @@ fn smolvlm_reads_a_sign_unquantized_and_by_default() {
     check(&mut load(SMOLVLM, &options(Quant::None)).unwrap(), &case, 0.1);
     let mut engine = load(SMOLVLM, &LoadOptions::default()).unwrap();
     assert_eq!(answer(&mut engine, &case["request"]).trim(), "Platform 7 Closed Today");
+}
+
+#[test]
+fn smolvlm_gives_valid_json_for_a_receipt_and_then_answers_without_looking_again() {
+    let mut engine = load(SMOLVLM, &LoadOptions::default()).unwrap();
+    let mut receipt = photo("receipt");
+    receipt["image_url"]["detail"] = json!("low");
+    let properties = json!({"shop": {"type": "string", "maxLength": 40}, "total": {"type": "number"}});
+    let schema = json!({"type": "object", "properties": properties, "required": ["shop", "total"], "additionalProperties": false});
+    let format =
+        json!({"response_format": {"type": "json_schema", "json_schema": {"schema": schema}}, "max_tokens": 60});
+    let found = answer(&mut engine, &question(json!([receipt, text("Give the shop and the total as JSON.")]), format));
+    let fields: serde_json::Map<String, Value> = serde_json::from_str(&found).unwrap();
+    assert!(fields.len() == 2 && fields["shop"].is_string() && fields["total"].is_number(), "{found}");
+
+    let buffers = engine.counters().buffers;
+    let usage = ask(&mut engine, &question(json!([receipt, text("What was bought?")]), json!({}))).unwrap().usage;
+    assert!(engine.counters().buffers == buffers && usage.prompt_tokens_details.cached_tokens > 64);
 }

@@ -17,6 +17,8 @@ fn cost(engine: &mut Engine, prompt: &str, tokens: u32) -> [u64; 5] {
 
 /// A step is `dispatches` dispatches in one submit, creates no buffer or bind group, and reads 4 bytes.
 pub fn check_step(engine: &mut Engine, prompt: &str, dispatches: u64) {
+    // After this, both runs find the prompt in the cache.
+    cost(engine, prompt, 1);
     let (short, long) = (cost(engine, prompt, 1), cost(engine, prompt, 6));
     assert_eq!(std::array::from_fn(|index| long[index] - short[index]), [dispatches, 1, 0, 0, 4].map(|each| 5 * each));
 }
@@ -34,7 +36,7 @@ fn thirty_layers_with_split_keys_take_184_dispatches() {
     });
     for (tuning, digits) in [(Tuning::HARDWARE, 130), (Tuning::SOFTWARE, 520)] {
         let mut options = options(Quant::Q4);
-        options.tuning = Some(tuning);
+        options.tuning = tuning.to_string();
         check_step(&mut load(model.path(), &options).unwrap(), &"7".repeat(digits), 184);
     }
 }

@@ -86,7 +86,7 @@ pub fn ask(engine: &mut Engine, request: &Value) -> Result<ChatCompletion> {
 }
 
 pub fn answer(engine: &mut Engine, request: &Value) -> String {
-    ask(engine, request).unwrap().choices.remove(0).message.content
+    ask(engine, request).unwrap().choices.remove(0).message.content.unwrap()
 }
 
 /// For each step, the log probabilities of the best tokens.

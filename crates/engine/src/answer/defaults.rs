@@ -37,8 +37,17 @@ impl Defaults {
             |key: &str| self.generation[key].as_f64().map(|value| value as f32).filter(|value| value.is_finite());
         let asks = request.temperature.or(request.top_p).or(request.min_p).is_some() || request.top_k.is_some();
         let temperature = request.temperature.or(given("temperature")).unwrap_or(1.0);
+        // `temperature: 0` takes nothing from the checkpoint.
+        let usual_penalty = given("repetition_penalty")
+            .filter(|factor| (0.01..=100.0).contains(factor) && request.temperature != Some(0.0));
+        let greedy = Sampling {
+            presence_penalty: request.presence_penalty.unwrap_or(0.0),
+            frequency_penalty: request.frequency_penalty.unwrap_or(0.0),
+            repetition_penalty: request.repetition_penalty.or(usual_penalty).unwrap_or(1.0),
+            ..Sampling::GREEDY
+        };
         if temperature < LEAST_TEMPERATURE || !(asks || self.generation["do_sample"] == true) {
-            return Sampling::GREEDY;
+            return greedy;
         }
         Sampling {
             temperature,
@@ -50,6 +59,7 @@ impl Defaults {
             top_p: request.top_p.or(given("top_p")).unwrap_or(1.0),
             min_p: request.min_p.or(given("min_p")).unwrap_or(0.0),
             seed: request.seed.map_or(fresh_seed, i64::cast_unsigned),
+            ..greedy
         }
     }
 }

@@ -1,15 +1,15 @@
 //! Answering a chat request.
 
+mod choice;
 mod defaults;
 mod logprobs;
 
-use ocellus_chat::{
-    AnswerText, ChatChunk, ChatCompletion, ChatRequest, Choice, ChunkChoice, Delta, FinishReason, Logprobs, Reply,
-    Timings, Usage,
-};
+use ocellus_chat::{ChatChunk, ChatCompletion, ChatRequest, PromptTokensDetails, Timings, Usage};
 
+use crate::engine::Loaded;
 use crate::storage::Stamp;
-use crate::{Cancel, Engine, Result};
+use crate::{Cancel, Clock, Engine, ErrorCode, Result};
+use choice::Chooser;
 pub(crate) use defaults::Defaults;
 
 impl Engine {
@@ -24,72 +24,69 @@ impl Engine {
         request.validate()?;
         cancel.check()?;
         self.answers += 1;
-        let (runner, tokenizer, start) = (&self.runner, &self.prompter.tokenizer, self.clock.now());
-        let unique = Stamp::default().with_numbers([start.to_bits(), self.answers]).value();
-        let (id, created, model) =
-            (format!("chatcmpl-{unique:016x}"), (start / 1000.0) as u64, self.info().model.clone());
-        let chunk =
-            |choices| ChatChunk { id: id.clone(), created, model: model.clone(), choices, usage: None, timings: None };
+        let (clock, model) = (self.platform.clock.clone(), self.info().model.clone());
+        let unique = Stamp::default().with_numbers([clock.now().to_bits(), self.answers]).value();
+        let (id, created) = (format!("chatcmpl-{unique:016x}"), (clock.now() / 1000.0) as u64);
+        let blank = ChatChunk { id, created, model, choices: Vec::new(), usage: None, timings: None };
 
+        let loaded = self.ready(cancel).await?;
+        let outcome = loaded.answer(request, (blank, unique), &*clock, cancel, &mut on_chunk).await;
+        if outcome.as_ref().is_err_and(|error| matches!(error.code, ErrorCode::GpuFailure | ErrorCode::OutOfMemory)) {
+            loaded.runner.forget();
+            // Commands that were queued behind the failure fail too, and must not be blamed on the next request.
+            _ = loaded.runner.gpu.flush().await;
+        }
+        outcome
+    }
+}
+
+impl Loaded {
+    /// `blank` is the answer's chunk without content, and `unique` a number that no other answer has.
+    async fn answer(
+        &self,
+        request: &ChatRequest,
+        (blank, unique): (ChatChunk, u64),
+        clock: &dyn Clock,
+        cancel: &Cancel,
+        on_chunk: &mut dyn FnMut(ChatChunk),
+    ) -> Result<ChatCompletion> {
+        let runner = &self.runner;
         let prompt = self.prompter.prompt(&runner.model, request, runner.plan.context)?;
         runner.check_room(&prompt.pictures)?;
-        let (prompt_tokens, prepared) = (prompt.ids.len() as u32, self.clock.now());
-        let mut pictures = Vec::new();
-        for picture in &prompt.pictures {
-            pictures.push(runner.encode(picture, cancel).await?);
+        let chooser = Chooser::new(self, request, &prompt.ids, unique)?;
+
+        let (resume, start) = (runner.resume(&prompt.ids, &prompt.pictures), clock.now());
+        let embeddings = runner.encode(&prompt.pictures, &resume.wanted, cancel).await?;
+        let (encoded, limit) = (clock.now(), request.token_limit().unwrap_or(u32::MAX));
+        let span = runner.prefill(&prompt.ids, &prompt.pictures, &embeddings, limit, cancel).await?;
+        drop(embeddings);
+
+        let (mut choices, mut completion_tokens, mut first_token) = (Vec::new(), 0, None);
+        for index in 0..request.n.unwrap_or(1) {
+            let mut send = |choice| {
+                first_token.get_or_insert_with(|| clock.now());
+                on_chunk(ChatChunk { choices: vec![choice], ..blank.clone() });
+            };
+            let (choice, tokens) = chooser.generate(index, span, cancel, &mut send).await?;
+            choices.push(choice);
+            completion_tokens += tokens;
         }
-        let encoded = self.clock.now();
-        let limit = request.token_limit().unwrap_or(u32::MAX);
-        let last_span = runner.prefill(&prompt.ids, &pictures, limit, cancel).await?;
 
-        let mut all_logprobs = (request.logprobs == Some(true)).then(Logprobs::default);
-        let sampling = self.defaults.sampling(request, unique);
-        let mut generation = runner.generate(last_span, limit, sampling, all_logprobs.is_some());
-        let mut text = AnswerText::new(tokenizer, &request.stop, request.skip_special_tokens != Some(false));
-        let (mut content, mut completion_tokens, mut first_token) = (String::new(), 0, encoded);
-        let finish_reason = loop {
-            cancel.check()?;
-            let Some((token, logits)) = generation.next().await? else { break FinishReason::Length };
-            if completion_tokens == 0 {
-                first_token = self.clock.now();
-                let delta = Delta { role: Some("assistant"), content: Some(String::new()) };
-                on_chunk(chunk(vec![ChunkChoice { delta, ..Default::default() }]));
-            }
-            completion_tokens += 1;
-            let ends = self.defaults.stop_tokens.contains(&token);
-            let piece = if ends { String::new() } else { text.push(token) };
-            content.push_str(&piece);
-            let logprobs = all_logprobs.as_mut().map(|all| {
-                let entry = logprobs::entry(tokenizer, &logits, token, request.top_logprobs.unwrap_or(0) as usize);
-                all.content.push(entry.clone());
-                Logprobs { content: vec![entry] }
-            });
-            if !piece.is_empty() || logprobs.is_some() {
-                on_chunk(chunk(vec![ChunkChoice {
-                    delta: Delta { role: None, content: Some(piece) },
-                    logprobs,
-                    ..Default::default()
-                }]));
-            }
-            if ends || text.stopped() {
-                break FinishReason::Stop;
-            }
+        let (prompt_tokens, first_token) = (prompt.ids.len() as u32, first_token.unwrap_or(encoded));
+        let usage = Usage {
+            prompt_tokens,
+            completion_tokens,
+            total_tokens: prompt_tokens + completion_tokens,
+            prompt_tokens_details: PromptTokensDetails { cached_tokens: resume.start },
         };
-
-        let rest = text.finish();
-        content.push_str(&rest);
-        let delta = Delta { role: None, content: Some(rest).filter(|rest| !rest.is_empty()) };
-        on_chunk(chunk(vec![ChunkChoice { delta, finish_reason: Some(finish_reason), ..Default::default() }]));
-        let usage = Usage { prompt_tokens, completion_tokens, total_tokens: prompt_tokens + completion_tokens };
         let timings = Timings {
-            picture_ms: encoded - prepared,
+            picture_ms: encoded - start,
             prefill_ms: first_token - encoded,
-            decode_ms: self.clock.now() - first_token,
+            decode_ms: clock.now() - first_token,
         };
         if request.stream_options.is_some_and(|options| options.include_usage == Some(true)) {
-            on_chunk(ChatChunk { usage: Some(usage), timings: Some(timings), ..chunk(Vec::new()) });
+            on_chunk(ChatChunk { usage: Some(usage), timings: Some(timings), ..blank.clone() });
         }
-        let choice = Choice { index: 0, message: Reply { content }, logprobs: all_logprobs, finish_reason };
-        Ok(ChatCompletion { id, created, model, choices: vec![choice], usage, timings })
+        Ok(ChatCompletion { id: blank.id, created: blank.created, model: blank.model, choices, usage, timings })
     }
 }

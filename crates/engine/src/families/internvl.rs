@@ -49,7 +49,6 @@ struct InternVl {
     tower: Tower,
     class_rows: BufferId,
     positions: BufferId,
-    output: BufferId,
 }
 
 pub(super) fn build(builder: &mut Builder<'_>) -> Result<Model> {
@@ -73,7 +72,7 @@ pub(super) fn build(builder: &mut Builder<'_>) -> Result<Model> {
     let decoder = Decoder::load(builder, &root["llm_config"], decoder_kind(&root["llm_config"])?)?;
 
     let (spec, patches) = (config.spec(NAMES)?, config.side().pow(2));
-    let mut tower = Tower::new(builder, spec, config.patch_width(), patches + 1);
+    let mut tower = Tower::batched(builder, spec, &config, [patches + 1, 4, decoder.spec.width]);
     tower.convolve(builder, "vision_model.embeddings.patch_embedding")?;
     let class_rows = tower.class_token(builder, "vision_model.embeddings.class_embedding")?;
     let positions = tower.add_table(builder, "vision_model.embeddings.position_embedding", patches + 1, None)?;
@@ -82,9 +81,9 @@ pub(super) fn build(builder: &mut Builder<'_>) -> Result<Model> {
     let (joined, width, scratch) = (4 * spec.width, decoder.spec.width, tower.scratch);
     let norm = builder.layer_norm("mlp1.0", joined, 1e-5)?;
     tower.next_program(builder).norm(&norm, joined, scratch.stream, scratch.narrow);
-    let output = tower.project(
+    tower.project(
         builder,
-        (scratch.narrow, patches / 4),
+        (scratch.narrow, tower.rows / 4),
         ["mlp1.1", "mlp1.3"],
         [joined, width, width],
         Activation::Gelu,
@@ -104,8 +103,7 @@ pub(super) fn build(builder: &mut Builder<'_>) -> Result<Model> {
         grounding: &["<ref>", "</ref>", "<box>", "</box>", "<quad>", "</quad>"],
         ..Style::with_picture("<image>")
     };
-    let vision =
-        InternVl { config, defaults: overlay(defaults, root.as_object()), tower, class_rows, positions, output };
+    let vision = InternVl { config, defaults: overlay(defaults, root.as_object()), tower, class_rows, positions };
     Ok(Model { decoder, vision: Some(Box::new(vision)), style })
 }
 
@@ -125,7 +123,6 @@ impl Vision for InternVl {
         let tiled = settings.dynamic_image_size && options.detail == Detail::High;
         let grid = if tiled { closest_grid(source, tile, least, most) } else { Size::square(1) };
         let patches = settings.pixels.patches(Size::square(self.config.side()), self.config.patch_size, 2);
-        let rows = self.config.side().pow(2);
 
         let mut layout = Layout::new(source);
         let canvas =
@@ -134,9 +131,9 @@ impl Vision for InternVl {
         if settings.use_thumbnail && tiles.len() > 1 {
             tiles.push((layout.resize(0, tile, filter), [0, 0]));
         }
-        Tower::class_token_last(&mut layout, &patches, self.class_rows, self.positions);
+        self.tower.class_token_last(&mut layout, &patches, self.class_rows, self.positions);
         for tile in tiles {
-            self.tower.encode(&mut layout, tile, patches, [rows + 1, rows / 4], self.output);
+            self.tower.enqueue(&mut layout, tile, patches);
         }
         layout.text = format!("<img>{}</img>", SLOT.repeat(layout.rows() as usize));
         Ok(layout)

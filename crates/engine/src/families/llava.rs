@@ -39,7 +39,6 @@ struct Llava {
     tower: Tower,
     class_rows: BufferId,
     positions: BufferId,
-    output: BufferId,
 }
 
 pub(super) fn build(builder: &mut Builder<'_>) -> Result<Model> {
@@ -64,7 +63,7 @@ pub(super) fn build(builder: &mut Builder<'_>) -> Result<Model> {
 
     let prefix = builder.prefix("embeddings.class_embedding");
     let name = |part: &str| format!("{prefix}{part}");
-    let mut tower = Tower::new(builder, spec, config.patch_width(), tokens + 1);
+    let mut tower = Tower::batched(builder, spec, &config, [tokens + 1, 1, decoder.spec.width]);
     tower.convolve(builder, &name("embeddings.patch_embedding"))?;
     let class_rows = tower.class_token(builder, &name("embeddings.class_embedding"))?;
     let positions = tower.add_table(builder, &name("embeddings.position_embedding.weight"), tokens + 1, None)?;
@@ -74,13 +73,13 @@ pub(super) fn build(builder: &mut Builder<'_>) -> Result<Model> {
     let prefix = builder.prefix("multi_modal_projector.linear_1.weight");
     let [first, second] = [1, 2].map(|layer| format!("{prefix}multi_modal_projector.linear_{layer}"));
     let activation = BlockSpec::activation_named(root["projector_hidden_act"].as_str().unwrap_or("gelu"))?;
-    let (features, width) = ((tower.scratch.stream, tokens), decoder.spec.width);
+    let (features, width) = ((tower.scratch.stream, tower.rows), decoder.spec.width);
     tower.next_program(builder);
-    let output = tower.project(builder, features, [&first, &second], [spec.width, width, width], activation)?;
+    tower.project(builder, features, [&first, &second], [spec.width, width, width], activation)?;
 
     let makers_template = Some(TEMPLATE.to_owned());
     let style = Style { content: Content::Parts, makers_template, leading_tokens: true, ..Style::with_picture(IMAGE) };
-    Ok(Model { decoder, vision: Some(Box::new(Llava { config, tower, class_rows, positions, output })), style })
+    Ok(Model { decoder, vision: Some(Box::new(Llava { config, tower, class_rows, positions })), style })
 }
 
 impl Vision for Llava {
@@ -110,8 +109,8 @@ impl Vision for Llava {
 
         let mut layout = Layout::new(source);
         let picture = layout.resize_and_crop(0, size, window, settings.pixels.filter(options)?);
-        Tower::class_token_last(&mut layout, &patches, self.class_rows, self.positions);
-        self.tower.encode(&mut layout, (picture, [0, 0]), patches, [tokens + 1, tokens], self.output);
+        self.tower.class_token_last(&mut layout, &patches, self.class_rows, self.positions);
+        self.tower.enqueue(&mut layout, (picture, [0, 0]), patches);
         layout.text = IMAGE.repeat(tokens as usize);
         Ok(layout)
     }

@@ -96,10 +96,10 @@ fn resampler(builder: &mut Builder<'_>, tower: &mut Tower, queries: u32, width: 
     });
     let widen = builder.linear("resampler.kv_proj", width, tower.spec.width, Precision::High)?;
     let attention_output = builder.linear("resampler.attn.out_proj", width, width, Precision::High)?;
-    let last = Linear {
-        matrix: builder.matrix(builder.rows("resampler.proj", width, width)?.transpose(), Precision::High)?,
-        bias: None,
-    };
+    let last = builder
+        .rows("resampler.proj.weight", width, width)
+        .or_else(|_| builder.floats("resampler.proj", width, width).map(|rows| rows.transpose()));
+    let last = Linear { matrix: builder.matrix(last?, Precision::High)?, bias: None };
     let learned = builder.vector(builder.rows("resampler.query", queries, width)?);
     let [waves, first, second] =
         ["patch waves", "resampler input", "resampler output"].map(|label| builder.plan.rows(label, tower.rows, width));

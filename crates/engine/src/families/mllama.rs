@@ -131,7 +131,7 @@ pub(super) fn build(builder: &mut Builder<'_>) -> Result<Model> {
     // the stream has that value, since the parts side by side would not fit one buffer.
     let (count, projector) =
         (taps.len() as u32, format!("{}multi_modal_projector", builder.prefix("multi_modal_projector.weight")));
-    let weights = builder.rows(&format!("{projector}.weight"), decoder.spec.width, (count + 1) * width)?;
+    let weights = builder.floats(&format!("{projector}.weight"), decoder.spec.width, (count + 1) * width)?;
     let mut bias = Some(builder.vector(builder.rows(&format!("{projector}.bias"), decoder.spec.width, 1)?));
     let output = builder.plan.rows("tile embeddings", tower.rows, decoder.spec.width);
     let mut project = |builder: &mut Builder<'_>, tower: &mut Tower, first, stride| -> Result<()> {

@@ -62,9 +62,10 @@ fn full_size_plans_fit_the_default_limits_of_webgpu() {
         preprocessor: &json!({"max_pixels": 12_845_056}),
         overrides: None,
     };
+    let tunings = [Tuning::HARDWARE.with("matrices=1").unwrap(), Tuning::SOFTWARE];
     for (name, billions, config) in configs() {
         for (quant, tuning) in
-            [Quant::None, Quant::Q8, Quant::Q4].into_iter().flat_map(|quant| Tuning::ALL.map(|tuning| (quant, tuning)))
+            [Quant::None, Quant::Q8, Quant::Q4].into_iter().flat_map(|quant| tunings.map(|tuning| (quant, tuning)))
         {
             let blueprint = blueprint(&config, quant, tuning);
             blueprint.check_fit().unwrap();
@@ -79,10 +80,11 @@ fn full_size_plans_fit_the_default_limits_of_webgpu() {
 
             let keys = decoder.cross.as_ref().map_or(0, |cross| cross.capacity);
             let span = Span { rows: decoder.prefill_rows, position: decoder.context - decoder.prefill_rows, keys };
-            let cross = decoder.cross.iter().flat_map(|cross| cross.text.iter().chain([&cross.picture]));
-            assert!(decoder.text.iter().chain(cross).all(|program| program.most_workgroups(span) <= 65_535), "{name}");
+            assert!(decoder.programs().all(|program| program.most_workgroups(span) <= 65_535), "{name}");
 
             let Some(vision) = &model.vision else { continue };
+            let whole = Span { rows: vision.tower().rows, position: 0, keys: 1 };
+            assert!(vision.tower().programs[0].most_workgroups(whole) <= 65_535, "{name}");
             for (width, height) in sizes {
                 let layout = vision.layout(Size { width, height }, &options).unwrap();
                 assert!(4 * u64::from(layout.rows()) * u64::from(model.decoder.spec.width) <= BINDING_LIMIT, "{name}");
@@ -96,4 +98,17 @@ fn full_size_plans_fit_the_default_limits_of_webgpu() {
             }
         }
     }
+}
+
+#[test]
+fn llama_2_7b_gets_a_context_within_5_gb_and_is_refused_under_2() {
+    let checkpoint = Checkpoint::synthetic(configs().remove(0).2).unwrap();
+    let plan = |budget| {
+        let options = LoadOptions { quant: Quant::Q4, memory_budget: Some(budget), ..LoadOptions::default() };
+        Blueprint::new(&checkpoint, &options, Tuning::HARDWARE, BINDING_LIMIT).unwrap()
+    };
+    let fitting = plan(5_000_000_000);
+    fitting.check_fit().unwrap();
+    assert!((1024..4096).contains(&fitting.decoder.context) && MemoryReport::of(&fitting.plan).total > 4_999_000_000);
+    assert!(plan(2_000_000_000).check_fit().unwrap_err().message.contains("smaller model"));
 }

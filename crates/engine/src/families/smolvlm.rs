@@ -39,7 +39,6 @@ struct SmolVlm {
     merge: u32,
     tower: Tower,
     positions: BufferId,
-    output: BufferId,
 }
 
 pub(super) fn build(builder: &mut Builder<'_>) -> Result<Model> {
@@ -61,7 +60,7 @@ pub(super) fn build(builder: &mut Builder<'_>) -> Result<Model> {
     let merge = merge as u32;
 
     let name = |part: &str| format!("model.vision_model.{part}");
-    let mut tower = Tower::new(builder, spec, config.patch_width(), rows);
+    let mut tower = Tower::batched(builder, spec, &config, [rows, merge * merge, decoder.spec.width]);
     tower.convolve(builder, &name("embeddings.patch_embedding"))?;
     let positions = tower.add_table(builder, &name("embeddings.position_embedding.weight"), rows, None)?;
     tower.layers(builder, &name("encoder.layers."), 0..config.num_hidden_layers)?;
@@ -70,11 +69,11 @@ pub(super) fn build(builder: &mut Builder<'_>) -> Result<Model> {
     // A block's patches are adjacent rows, so the projector reads them as one wide row.
     let (joined, width, features) = (spec.width * merge * merge, decoder.spec.width, tower.scratch.stream);
     let projector = builder.linear("model.connector.modality_projection.proj", width, joined, Precision::High)?;
-    let output = builder.plan.rows("tile embeddings", rows / (merge * merge), width);
+    let output = tower.tokens(builder, tower.rows / (merge * merge), width);
     tower.next_program(builder).linear(features, &projector, Store::Write(Activation::Identity, output));
 
     let style = Style { content: Content::Parts, ..Style::with_picture(IMAGE) };
-    Ok(Model { decoder, vision: Some(Box::new(SmolVlm { config, merge, tower, positions, output })), style })
+    Ok(Model { decoder, vision: Some(Box::new(SmolVlm { config, merge, tower, positions })), style })
 }
 
 impl Vision for SmolVlm {
@@ -96,15 +95,11 @@ impl Vision for SmolVlm {
         }
         let filter = settings.pixels.filter(options)?;
         let patches = settings.pixels.patches(Size::square(self.config.side()), self.config.patch_size, self.merge);
-        let rows = self.config.side().pow(2);
-        let tokens = rows / self.merge.pow(2);
-        let slots = IMAGE.repeat(tokens as usize);
+        let slots = IMAGE.repeat((self.config.side() / self.merge).pow(2) as usize);
 
         let mut layout = Layout::new(source);
-        layout.write(self.positions, move || patches.order());
-        let encode = |layout: &mut Layout, picture, origin| {
-            self.tower.encode(layout, (picture, origin), patches, [rows, tokens], self.output)
-        };
+        self.tower.write_ids(&mut layout, self.positions, patches.order());
+        let encode = |layout: &mut Layout, picture, origin| self.tower.enqueue(layout, (picture, origin), patches);
 
         let size = if settings.do_resize { scaled(source, settings.size.longest_edge) } else { source };
         let mut picture = layout.resize(0, size, filter);

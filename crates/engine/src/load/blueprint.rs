@@ -1,9 +1,9 @@
 //! Every buffer and program of a model, worked out from configs and headers alone.
 
-use ocellus_gpu::{Gpu, Memory, Plan, Role, Tuning};
+use ocellus_gpu::{Gpu, Memory, Plan, Program, Role, Tuning};
 
 use super::chunk::Chunk;
-use super::{Builder, Checkpoint};
+use super::{Builder, Checkpoint, Origin};
 use crate::model::{DecoderPlan, Model};
 use crate::options::show_size;
 use crate::{Error, ErrorCode, LoadOptions, MemoryReport, Quant, Result};
@@ -27,27 +27,46 @@ pub(crate) struct Blueprint {
     pub warnings: Vec<String>,
     /// The longest context within the budget and the adapter's limits.
     fitting_context: u32,
+    has_wanted_context: bool,
+    can_quantize: bool,
 }
 
 impl Blueprint {
-    pub fn new(checkpoint: &Checkpoint, options: &LoadOptions, tuning: Tuning, binding_limit: u64) -> Result<Self> {
+    pub fn new(checkpoint: &Checkpoint, options: &LoadOptions, mut tuning: Tuning, binding_limit: u64) -> Result<Self> {
+        let batched = Self::with_tuning(checkpoint, options, tuning, binding_limit)?;
+        if tuning.tile_batch == 1 || batched.has_wanted_context {
+            return Ok(batched);
+        }
+        // Where memory is short, context is worth more than batches of tiles.
+        tuning.tile_batch = 1;
+        Self::with_tuning(checkpoint, options, tuning, binding_limit)
+    }
+
+    fn with_tuning(checkpoint: &Checkpoint, options: &LoadOptions, tuning: Tuning, binding_limit: u64) -> Result<Self> {
         let build = |quant| {
-            let plan = Plan::new(binding_limit.min(options.binding_limit.unwrap_or(u64::MAX)));
+            let mut plan = Plan::new(binding_limit);
+            plan.segment_limit = options.binding_limit.unwrap_or(u64::MAX);
             let mut builder = Builder::new(checkpoint, plan, tuning, quant, options.limits);
             (checkpoint.family.build)(&mut builder).map(|model| (model, builder))
         };
-        let parameters = if checkpoint.synthetic {
+        let parameters = if checkpoint.is_synthetic() {
             build(Quant::None)?.1.plan.bytes(Role::Weights) / 2
         } else {
             checkpoint.parameters()
         };
-        let quant = match options.quant {
+        let asked = match checkpoint.origin {
+            Origin::Gguf(_) => Quant::None,
+            Origin::Packed(quant) => quant,
+            _ => options.quant,
+        };
+        let quant = match asked {
             Quant::Auto if parameters < Q4_PARAMETERS => Quant::Q8,
             Quant::Auto => Quant::Q4,
             chosen => chosen,
         };
         let (model, builder) = build(quant)?;
-        let (chunks, Builder { plan: shared, warnings, .. }) = (builder.chunks(), builder);
+        let (chunks, Builder { plan: mut shared, warnings, .. }) = (builder.chunks(), builder);
+        model.vision_programs().for_each(|program| shared.provide_for(program));
 
         let longest = model.decoder.longest_context;
         if let Some(context) = options.context.filter(|context| !(2..=longest).contains(context)) {
@@ -57,7 +76,9 @@ impl Blueprint {
         let budget = options.memory_budget.unwrap_or(shared.bytes(Role::Weights) + DEFAULT_ROOM);
         let lay_out = |context| {
             let mut plan = shared.clone();
-            (model.decoder.plan(&mut plan, tuning, context), plan)
+            let decoder = model.decoder.plan(&mut plan, tuning, context);
+            decoder.programs().for_each(|program| plan.provide_for(program));
+            (decoder, plan)
         };
         let wanted = options.context.unwrap_or(DEFAULT_CONTEXT.min(longest));
         // A context that the caller chose is only held to a budget that the caller chose.
@@ -67,7 +88,25 @@ impl Blueprint {
         };
         let fitting_context = longest_that(wanted, |context| fits(&lay_out(context).1, budget));
         let (decoder, plan) = lay_out(options.context.unwrap_or(fitting_context.max(LEAST_CONTEXT.min(wanted))));
-        Ok(Self { model, decoder, plan, chunks, quant, budget, parameters, warnings, fitting_context })
+        let can_quantize = quant != Quant::Q4 && matches!(checkpoint.origin, Origin::Safetensors | Origin::Synthetic);
+        let has_wanted_context = fitting_context == wanted;
+        Ok(Self {
+            model,
+            decoder,
+            plan,
+            chunks,
+            quant,
+            budget,
+            parameters,
+            warnings,
+            fitting_context,
+            has_wanted_context,
+            can_quantize,
+        })
+    }
+
+    pub fn programs(&self) -> impl Iterator<Item = &Program> {
+        self.model.vision_programs().chain(self.decoder.programs())
     }
 
     /// Fails if the plan is over the budget or the adapter's limits, and says what would fit.
@@ -87,25 +126,29 @@ impl Blueprint {
             }
             None => format!("the memory budget is {}", show_size(self.budget)),
         };
-        let remedy = match (self.fitting_context, self.quant) {
-            (context @ 2.., _) => format!("A context of {context} would fit"),
-            (_, Quant::Q4) => "Raise the budget or choose a smaller model".to_owned(),
+        let remedy = match self.fitting_context {
+            context @ 2.. => format!("A context of {context} would fit"),
+            _ if !self.can_quantize => "Raise the budget or choose a smaller model".to_owned(),
             _ => "Raise the budget, or set quant to q4".to_owned(),
         };
         Err(self.too_much(&format!("{problem}. {remedy}")))
     }
 
-    /// Allocates the plan. A failure gives the sizes, since the context is often its cause.
     pub async fn allocate(&self, gpu: &Gpu) -> Result<Memory> {
-        Memory::allocate(gpu, &self.plan).await.map_err(|error| match error {
-            ocellus_gpu::Error::OutOfMemory => self
+        Memory::allocate(gpu, &self.plan).await.map_err(|error| self.explain(error.into()))
+    }
+
+    /// Adds the sizes to a failed allocation, since the context is often its cause.
+    pub fn explain(&self, error: Error) -> Error {
+        match error.code {
+            ErrorCode::OutOfMemory => self
                 .too_much("the GPU has less free. Set the memory budget to what it has, or choose a smaller context"),
-            other => other.into(),
-        })
+            _ => error,
+        }
     }
 
     fn too_much(&self, but: &str) -> Error {
-        let MemoryReport { weights, cache, scratch, total } = MemoryReport::of(&self.plan);
+        let MemoryReport { weights, cache, scratch, total, .. } = MemoryReport::of(&self.plan);
         let [weights, cache, scratch, total] = [weights, cache, scratch, total].map(show_size);
         let (quant, context) = (self.quant.name(), self.decoder.context);
         let parts =

@@ -1,11 +1,14 @@
 //! What model code declares its weights and buffers with.
 
-use ocellus_formats::{Dtype, Encoding};
+use std::ops::Range;
+
+use ocellus_formats::Dtype;
 use ocellus_gpu::{BufferId, Format, Linear, Matrix, Norm, Plan, Role, Segment, Tuning};
 
 use super::Checkpoint;
 use super::chunk::{Chunk, chunk_bytes, chunks};
 use super::rows::{Place, Rows};
+use super::tensors::MAX_DIMENSION;
 use crate::{ErrorCode, Limits, Quant, Result};
 
 /// How much quantizing a matrix stands.
@@ -13,18 +16,29 @@ use crate::{ErrorCode, Limits, Quant, Result};
 pub(crate) enum Precision {
     /// As much as was asked for.
     Any,
+    /// Down to this type, where q4 was asked for.
+    AtLeast(Dtype),
     /// Down to q8.
     High,
     /// None.
     Exact,
 }
 
+impl Precision {
+    /// The same, but down to `dtype` at most.
+    pub fn at_least(self, dtype: Dtype) -> Self {
+        if self == Self::Any { Self::AtLeast(dtype) } else { self }
+    }
+}
+
 /// Where some rows go.
 #[derive(Clone, Copy)]
 pub(crate) enum Target {
-    Segment(Segment, Encoding),
+    Segment(Segment, Dtype),
     /// A plain array of `f32`.
     Vector(BufferId),
+    /// A packed model's file.
+    File(Dtype),
 }
 
 pub(crate) struct Builder<'a> {
@@ -38,9 +52,6 @@ pub(crate) struct Builder<'a> {
     /// What the user should know about this model.
     pub warnings: Vec<String>,
 }
-
-/// Keeps sums and products of dimensions far from overflow.
-const MAX_DIMENSION: u64 = 1 << 24;
 
 impl<'a> Builder<'a> {
     pub fn new(checkpoint: &'a Checkpoint, plan: Plan, tuning: Tuning, quant: Quant, limits: Limits) -> Self {
@@ -70,38 +81,19 @@ impl<'a> Builder<'a> {
 
     /// A tensor as rows along its first dimension, whatever its shape.
     fn tensor(&self, name: &str) -> Result<Rows> {
-        let Some((shard, tensor)) = self.checkpoint.tensors.get(name) else {
-            let message =
-                format!("the checkpoint lacks the tensor {name}; check that its weights belong to its config.json");
-            return Err(ErrorCode::InvalidCheckpoint.with(message));
-        };
-        let dtype = *tensor.dtype.as_ref().map_err(|dtype| {
-            ErrorCode::UnsupportedModel
-                .with(format!("the tensor {name} has the type {dtype}; use an F16, BF16 or F32 checkpoint"))
-        })?;
-        let count = tensor.shape.first().copied().unwrap_or(1);
-        let width = ((tensor.bytes.end - tensor.bytes.start) / dtype.size()).checked_div(count).unwrap_or(0);
-        if ![count, width].iter().all(|side| (1..=MAX_DIMENSION).contains(side)) {
-            return Err(
-                ErrorCode::InvalidCheckpoint.with(format!("the tensor {name} has the shape {:?}", tensor.shape))
-            );
-        }
-        Ok(Rows::of_tensor(
-            name,
-            Place { shard: *shard, offset: tensor.bytes.start, dtype },
-            count as u32,
-            width as u32,
-        ))
+        let missing =
+            || format!("the checkpoint lacks the tensor {name}; check that its weights belong to its config.json");
+        self.checkpoint.tensors.get(name).ok_or_else(|| ErrorCode::InvalidCheckpoint.with(missing()))?.rows.clone()
     }
 
     /// A tensor that must have `count` rows of `width` values.
     pub fn rows(&self, name: &str, count: u32, width: u32) -> Result<Rows> {
-        if self.checkpoint.synthetic {
+        if self.checkpoint.is_synthetic() {
             return Ok(Rows::of_tensor(name, Place { shard: 0, offset: 0, dtype: Dtype::Bf16 }, count, width));
         }
         let rows = self.tensor(name)?;
         if (rows.count, rows.width) != (count, width) {
-            let shape = &self.checkpoint.tensors[name].1.shape;
+            let shape = &self.checkpoint.tensors[name].shape;
             let expected = if width == 1 { vec![count] } else { vec![count, width] };
             let message = format!("the tensor {name} has the shape {shape:?}, but config.json implies {expected:?}");
             return Err(ErrorCode::InvalidCheckpoint.with(message));
@@ -109,16 +101,28 @@ impl<'a> Builder<'a> {
         Ok(rows)
     }
 
+    /// The same, for a tensor that will be cut across its rows, which blocks cannot be.
+    pub fn floats(&self, name: &str, count: u32, width: u32) -> Result<Rows> {
+        let quantized = || ErrorCode::InvalidCheckpoint.with(format!("the tensor {name} must not be quantized"));
+        Some(self.rows(name, count, width)?).filter(|rows| rows.dtype.is_float()).ok_or_else(quantized)
+    }
+
     /// A tensor with rows of `width` values, and as many of them as it has: `usual` in a synthetic checkpoint.
     pub fn any_rows(&self, name: &str, usual: u32, width: u32) -> Result<Rows> {
-        let count =
-            if self.checkpoint.synthetic { usual.clamp(1, MAX_DIMENSION as u32) } else { self.tensor(name)?.count };
+        let count = if self.checkpoint.is_synthetic() {
+            usual.clamp(1, MAX_DIMENSION as u32)
+        } else {
+            self.tensor(name)?.count
+        };
         self.rows(name, count, width)
     }
 
     /// An unquantized table of `count` rows of `width` values, from a tensor of any shape that holds as many.
     pub fn table(&mut self, name: &str, count: u32, width: u32) -> Result<Matrix> {
-        let fits = |rows: &Rows| u64::from(rows.count) * u64::from(rows.width) == u64::from(count) * u64::from(width);
+        let fits = |rows: &Rows| {
+            u64::from(rows.count) * u64::from(rows.width) == u64::from(count) * u64::from(width)
+                && u64::from(width) % rows.dtype.unit().0 == 0
+        };
         let rows = match self.tensor(name).ok().filter(fits) {
             Some(rows) => rows.reshape(width),
             None => self.rows(name, count, width)?,
@@ -139,13 +143,35 @@ impl<'a> Builder<'a> {
             let message = format!("{} is {} wide; only multiples of 4 are supported", rows.label, rows.width);
             return Err(ErrorCode::UnsupportedModel.with(message));
         }
-        let (format, encoding) = match (self.quant, precision) {
-            (Quant::None, _) | (_, Precision::Exact) => (float_format(rows.dtype), Encoding::Float(rows.dtype)),
-            (Quant::Q4, Precision::Any) => (Format::Q4, Encoding::Q4),
-            _ => (Format::Q8, Encoding::Q8),
+        let precision_of = |stored: Dtype| match (self.quant, precision) {
+            _ if !stored.is_float() => stored,
+            (Quant::None, _) | (_, Precision::Exact) => stored,
+            (Quant::Q4, Precision::Any) => Dtype::Q4_0,
+            (Quant::Q4, Precision::AtLeast(dtype)) => dtype,
+            _ => Dtype::Q8_0,
         };
-        let matrix = self.plan.matrix(&rows.label, format, rows.count, rows.width);
-        self.uploads.extend(matrix.segments.iter().map(|&segment| (rows.clone(), Target::Segment(segment, encoding))));
+        // Fused layers may differ in type, and then each run of quads of one type has its own segments.
+        let mut runs: Vec<(Dtype, Range<u32>)> = Vec::new();
+        let step = if rows.dtype == Dtype::F32 && rows.parts == 1 { 4 } else { rows.count };
+        for first in (0..rows.count).step_by(step as usize) {
+            let (end, of_row) = (rows.count.min(first + step), |row| precision_of(rows.place(row).dtype));
+            let dtype = if (first..end.min(first + 4)).all(|row| of_row(row) == of_row(first)) {
+                of_row(first)
+            } else {
+                Dtype::F32
+            };
+            match runs.last_mut() {
+                Some((last, run)) if *last == dtype => run.end = end,
+                _ => runs.push((dtype, first..end)),
+            }
+        }
+        let mut matrix = Matrix { rows: rows.count, width: rows.width, segments: Vec::new() };
+        for (dtype, run) in runs {
+            for segment in self.plan.segments(&rows.label, format_of(dtype), run, rows.width) {
+                matrix.segments.push(segment);
+                self.uploads.push((rows.clone(), Target::Segment(segment, dtype)));
+            }
+        }
         Ok(matrix)
     }
 
@@ -193,10 +219,20 @@ impl<'a> Builder<'a> {
     }
 }
 
-fn float_format(dtype: Dtype) -> Format {
+/// The form that a type has on the GPU.
+fn format_of(dtype: Dtype) -> Format {
     match dtype {
         Dtype::F16 => Format::F16,
         Dtype::Bf16 => Format::Bf16,
         Dtype::F32 => Format::F32,
+        Dtype::Q4_0 => Format::Q4,
+        Dtype::Q4_1 => Format::Q4Min,
+        Dtype::Q5_0 => Format::Q5,
+        Dtype::Q5_1 => Format::Q5Min,
+        Dtype::Q6_0 => Format::Q6,
+        Dtype::Q8_0 => Format::Q8,
+        Dtype::Q4_K => Format::Q4K,
+        Dtype::Q5_K => Format::Q5K,
+        Dtype::Q6_K => Format::Q6K,
     }
 }

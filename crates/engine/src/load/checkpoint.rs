@@ -7,9 +7,12 @@ use ocellus_formats::safetensors::{self, Tensor};
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
+use super::gguf;
+use super::tensors::{Stored, Tensors};
 use crate::families::{self, Family};
+use crate::storage::manifest::{MANIFEST, MARK, Manifest, PackedTensor, WEIGHTS};
 use crate::storage::{Files, Stamp, is_plain_name};
-use crate::{Error, ErrorCode, FileInfo, Result};
+use crate::{Choice, Error, ErrorCode, FileInfo, Quant, Result};
 
 const SINGLE_FILE: &str = "model.safetensors";
 const INDEX: &str = "model.safetensors.index.json";
@@ -21,10 +24,18 @@ pub(crate) struct Checkpoint {
     pub generation: Value,
     pub preprocessor: Value,
     pub shards: Vec<Shard>,
-    /// Each tensor with the index of its shard.
-    pub tensors: BTreeMap<String, (usize, Tensor)>,
+    pub tensors: Tensors,
+    pub origin: Origin,
+}
+
+pub(crate) enum Origin {
+    Safetensors,
+    /// With its metadata, which has the tokenizer.
+    Gguf(Value),
+    /// With what it was quantized to.
+    Packed(Quant),
     /// It has only a config, and pretends to have each tensor that a family requires.
-    pub synthetic: bool,
+    Synthetic,
 }
 
 #[cfg_attr(test, derive(Default))]
@@ -33,7 +44,6 @@ pub(crate) struct Shard {
     pub info: FileInfo,
     /// Changes when the file does.
     pub stamp: Stamp,
-    pub tensors: BTreeMap<String, Tensor>,
 }
 
 /// Reads a part of a config into a struct. `file` is where errors say that it came from.
@@ -53,32 +63,48 @@ pub(crate) fn overlay<'a>(mut defaults: Value, layers: impl IntoIterator<Item = 
 
 impl Checkpoint {
     pub fn synthetic(config: Value) -> Result<Self> {
-        let (family, shards, tensors) = (families::find(&config)?, Vec::new(), BTreeMap::new());
+        let (generation, preprocessor, shards, tensors) = Default::default();
         Ok(Self {
-            family,
+            family: families::find(&config)?,
             config,
-            generation: Value::Null,
-            preprocessor: Value::Null,
+            generation,
+            preprocessor,
             shards,
             tensors,
-            synthetic: true,
+            origin: Origin::Synthetic,
         })
+    }
+
+    pub fn is_synthetic(&self) -> bool {
+        matches!(self.origin, Origin::Synthetic)
     }
 
     /// Reads `config.json` alone.
     pub async fn config(files: &Files<'_>) -> Result<Value> {
-        match files.json("config.json").await? {
-            Value::Null => {
-                let message = format!("{} has no config.json; check its name, revision or address", files.model());
-                Err(ErrorCode::NotFound.with(message))
-            }
-            config => Ok(config),
-        }
+        Some(files.json("config.json").await?).filter(|config| !config.is_null()).ok_or_else(|| no_config(files))
+    }
+
+    async fn try_gguf(files: &Files<'_>) -> Result<Option<Self>> {
+        let Some((model, projector)) = gguf::choose(files).await? else { return Ok(None) };
+        Self::from_gguf(files, &model, projector.as_deref()).await.map(Some)
     }
 
     /// Reads configs and headers. An unknown architecture is refused before any other file is asked for.
     pub async fn open(files: &Files<'_>) -> Result<Self> {
-        let config = Self::config(files).await?;
+        let mut config =
+            if files.choice() == Choice::default() { files.json("config.json").await? } else { Value::Null };
+        if config.is_null() {
+            let no_gguf = || {
+                ErrorCode::InvalidRequest.with(format!("mmproj goes with a GGUF model, which {} is not", files.model()))
+            };
+            return Self::try_gguf(files)
+                .await?
+                .ok_or_else(|| if files.choice().projector.is_some() { no_gguf() } else { no_config(files) });
+        }
+        let manifest = if config[MARK].is_null() { None } else { Some(files.unpack().await?) };
+        if manifest.is_some() {
+            config = Self::config(files).await?;
+        }
         let family = families::find(&config)?;
         if let Some(method) = config["quantization_config"]["quant_method"].as_str() {
             let message =
@@ -86,41 +112,74 @@ impl Checkpoint {
             return Err(ErrorCode::UnsupportedModel.with(message));
         }
         let vision_file = async |file| if family.sees { files.json(file).await } else { Ok(Value::Null) };
-        let (generation, preprocessor, processor, mut shards) = try_join4(
+        let weights = async {
+            match manifest {
+                Some(manifest) => packed_weights(files, manifest).await.map(Some),
+                None => safetensors_weights(files).await,
+            }
+        };
+        let (generation, preprocessor, processor, weights) = try_join4(
             files.json("generation_config.json"),
             vision_file("preprocessor_config.json"),
             vision_file("processor_config.json"),
-            shards(files),
+            weights,
         )
         .await?;
+        let Some((shards, tensors)) = weights else {
+            return match Self::try_gguf(files).await? {
+                Some(checkpoint) => Ok(checkpoint),
+                None => Err(no_safetensors(files).await),
+            };
+        };
         // Current versions of transformers save the picture settings inside processor_config.json.
         let preprocessor = if preprocessor.is_null() { processor["image_processor"].clone() } else { preprocessor };
-
-        let mut tensors = BTreeMap::new();
-        for (index, shard) in shards.iter_mut().enumerate() {
-            tensors
-                .extend(std::mem::take(&mut shard.tensors).into_iter().map(|(name, tensor)| (name, (index, tensor))));
-        }
-        Ok(Self { family, config, generation, preprocessor, shards, tensors, synthetic: false })
+        let origin = manifest.map_or(Origin::Safetensors, |manifest| Origin::Packed(manifest.quant));
+        Ok(Self { family, config, generation, preprocessor, shards, tensors, origin })
     }
 
     /// How many values its tensors hold.
     pub fn parameters(&self) -> u64 {
-        let counts = self
-            .tensors
-            .values()
-            .map(|(_, tensor)| tensor.shape.iter().fold(1, |count: u64, &side| count.saturating_mul(side)));
-        counts.fold(0, u64::saturating_add)
+        self.tensors.values().map(Stored::values).fold(0, u64::saturating_add)
     }
 }
 
-async fn shards(files: &Files<'_>) -> Result<Vec<Shard>> {
+fn no_config(files: &Files<'_>) -> Error {
+    ErrorCode::NotFound.with(format!("{} has no config.json; check its name, revision or address", files.model()))
+}
+
+async fn packed_weights(files: &Files<'_>, manifest: &Manifest) -> Result<(Vec<Shard>, Tensors)> {
+    let info = files.info(WEIGHTS).await?.ok_or_else(|| Error::in_file(MANIFEST, "lists no weights"))?;
+    let tensors = manifest.tensors.iter().map(|(name, PackedTensor { r#type, shape, offset })| {
+        let end =
+            r#type.tensor_bytes(shape).and_then(|size| offset.checked_add(size)).filter(|&end| Some(end) <= info.size);
+        let end = end.ok_or_else(|| Error::in_file(MANIFEST, format!("puts the tensor {name} outside the weights")))?;
+        Ok((
+            name.clone(),
+            Stored::new(name, 0, &Tensor { dtype: Ok(*r#type), shape: shape.clone(), bytes: *offset..end }),
+        ))
+    });
+    let tensors = tensors.collect::<Result<_>>()?;
+    Ok((vec![Shard { file: WEIGHTS.to_owned(), stamp: info.stamp(), info }], tensors))
+}
+
+async fn safetensors_weights(files: &Files<'_>) -> Result<Option<(Vec<Shard>, Tensors)>> {
+    let Some(opened) = shards(files).await? else { return Ok(None) };
+    let named = opened.iter().enumerate().flat_map(|(index, (_, tensors))| {
+        tensors.iter().map(move |(name, tensor)| (name.clone(), Stored::new(name, index, tensor)))
+    });
+    let tensors = named.collect();
+    Ok(Some((opened.into_iter().map(|(shard, _)| shard).collect(), tensors)))
+}
+
+type Opened = (Shard, BTreeMap<String, Tensor>);
+
+async fn shards(files: &Files<'_>) -> Result<Option<Vec<Opened>>> {
     if let Some(info) = files.info(SINGLE_FILE).await? {
-        return Ok(vec![shard(files, SINGLE_FILE, info).await?]);
+        return Ok(Some(vec![shard(files, SINGLE_FILE, info).await?]));
     }
     let index = files.json(INDEX).await?;
     if index.is_null() {
-        return Err(no_safetensors(files).await);
+        return Ok(None);
     }
     let map = index["weight_map"].as_object().ok_or_else(|| Error::in_file(INDEX, "has no weight_map"))?;
     let names: BTreeSet<&str> = map.values().filter_map(Value::as_str).collect();
@@ -136,16 +195,16 @@ async fn shards(files: &Files<'_>) -> Result<Vec<Shard>> {
         });
         shards.extend(try_join_all(opened).await?);
     }
-    Ok(shards)
+    Ok(Some(shards))
 }
 
-async fn shard(files: &Files<'_>, file: &str, info: FileInfo) -> Result<Shard> {
+async fn shard(files: &Files<'_>, file: &str, info: FileInfo) -> Result<Opened> {
     let parse = |header: &[u8]| {
         let tensors = safetensors::parse_header(header, info.size).map_err(|fault| Error::in_file(file, fault))?;
         Ok((info.stamp().with(header), tensors))
     };
-    let (stamp, tensors) = files.header(file, &info, parse).await?;
-    Ok(Shard { file: file.to_owned(), info, stamp, tensors })
+    let (stamp, tensors) = files.header(file, &info, (64, safetensors::header_end), parse).await?;
+    Ok((Shard { file: file.to_owned(), info, stamp }, tensors))
 }
 
 async fn no_safetensors(files: &Files<'_>) -> Error {

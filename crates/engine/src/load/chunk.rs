@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::ops::Range;
 
-use ocellus_formats::{Dtype, Encoding, Packer};
+use ocellus_formats::{Dtype, Packer, store_row};
 use ocellus_gpu::{Gpu, Memory};
 
 use super::builder::Target;
@@ -13,7 +13,7 @@ use crate::Result;
 use crate::storage::Stamp;
 
 /// The most of the checkpoint that a chunk covers, unless four rows are more.
-const LARGEST_BYTES: u64 = 8 << 20;
+pub(super) const LARGEST_BYTES: u64 = 8 << 20;
 
 /// A range of a shard.
 pub(crate) type Extent = (usize, Range<u64>);
@@ -35,7 +35,7 @@ pub(super) fn chunk_bytes(checkpoint_bytes: u64) -> u64 {
 pub(super) fn chunks(rows: &Rows, target: Target, bytes: u64) -> impl Iterator<Item = Chunk> {
     let all = match target {
         Target::Segment(segment, _) => segment.first_row..segment.first_row + segment.rows,
-        Target::Vector(_) => 0..rows.count,
+        _ => 0..rows.count,
     };
     // Whole quads; where it can be, also whole heads, whose reordered rows are then one range.
     let step = match (bytes / rows.dtype.bytes(u64::from(rows.width) * u64::from(rows.stride))) as u32 {
@@ -57,8 +57,20 @@ impl Chunk {
         self.extents.iter().map(|(_, range)| range.end - range.start).sum()
     }
 
-    fn places(&self) -> impl Iterator<Item = Place> {
-        self.range.clone().map(|row| self.rows.place(row))
+    /// A whole tensor in chunks, to be stored in a file as `dtype`.
+    pub fn for_file(rows: &Rows, dtype: Dtype) -> impl Iterator<Item = Self> {
+        chunks(rows, Target::File(dtype), LARGEST_BYTES)
+    }
+
+    /// Where each row lies, or each part of one.
+    pub fn places(&self) -> impl Iterator<Item = Place> {
+        (self.range.start * self.rows.parts..self.range.end * self.rows.parts).map(|row| self.rows.place(row))
+    }
+
+    /// The type that it gives rows of a tensor of this width, if it takes them as they are, in whole blocks.
+    pub fn stores_rows_of(&self, width: u32) -> Option<Dtype> {
+        let Target::Segment(_, dtype) = self.target else { return None };
+        (self.rows.whole_rows && self.rows.width == width && width.is_multiple_of(32)).then_some(dtype)
     }
 
     fn cover(&self) -> Vec<Extent> {
@@ -68,7 +80,7 @@ impl Chunk {
         let bridged = if self.rows.whole_rows { 0 } else { LARGEST_BYTES };
         let mut extents: Vec<Extent> = Vec::new();
         for place in sorted {
-            let end = place.offset + row_bytes(place.dtype, self.rows.width, self.rows.stride);
+            let end = place.offset + row_bytes(place.dtype, self.rows.width / self.rows.parts, self.rows.stride);
             match extents.last_mut() {
                 Some((shard, range)) if *shard == place.shard && place.offset <= range.end + bridged => {
                     range.end = range.end.max(end)
@@ -79,9 +91,13 @@ impl Chunk {
         extents
     }
 
-    /// Whether packing it costs more than reading it.
-    pub fn is_quantized_here(&self) -> bool {
-        matches!(self.target, Target::Segment(_, Encoding::Q4 | Encoding::Q8))
+    /// Whether it belongs in the cache. Of local files, only what is quantized here does.
+    pub fn is_worth_caching(&self, is_local: bool) -> bool {
+        match self.target {
+            Target::File(_) => false,
+            Target::Segment(_, dtype) if !dtype.is_float() && self.places().any(|place| place.dtype != dtype) => true,
+            _ => !is_local,
+        }
     }
 
     /// Its name and stamp in the cache. The stamp covers where each row comes from, so an entry cannot outlive a
@@ -96,36 +112,49 @@ impl Chunk {
     /// The work of packing it from the contents of its extents, which any thread can do.
     pub fn packing(&self) -> impl FnOnce(&[Vec<u8>]) -> Vec<u8> + Send + use<> {
         let (places, extents): (Vec<Place>, _) = (self.places().collect(), self.extents.clone());
-        let (Rows { width, stride, map, .. }, target) = (&self.rows, self.target);
-        let (width, stride, map) = (*width, *stride, *map);
+        let (Rows { width, stride, parts, map, .. }, target) = (&self.rows, self.target);
+        let (width, stride, parts, map) = (*width, *stride, *parts, *map);
         move |contents| {
-            let rows = places.iter().map(|&Place { shard, offset, dtype }| {
+            let piece = |&Place { shard, offset, dtype }: &Place| {
                 let index = extents.partition_point(|(other, range)| (*other, range.start) <= (shard, offset)) - 1;
-                let row = &contents[index][(offset - extents[index].1.start) as usize..];
-                let row = &row[..row_bytes(dtype, width, stride) as usize];
-                let row: Cow<'_, [u8]> = match stride {
-                    1 => row.into(),
-                    _ => row.chunks(dtype.bytes(1) as usize).step_by(stride as usize).flatten().copied().collect(),
+                &contents[index][(offset - extents[index].1.start) as usize..]
+                    [..row_bytes(dtype, width / parts, stride) as usize]
+            };
+            let rows = places.chunks(parts as usize).map(|places| {
+                let (dtype, first) = (places[0].dtype, piece(&places[0]));
+                let row: Cow<'_, [u8]> = match (parts, stride) {
+                    (1, 1) => first.into(),
+                    (1, _) => {
+                        first.chunks(dtype.bytes(1) as usize).step_by(stride as usize).flatten().copied().collect()
+                    }
+                    _ => places.iter().flat_map(piece).copied().collect(),
                 };
                 (dtype, row)
             });
-            let Target::Segment(_, encoding) = target else {
-                let mut values = Vec::new();
-                rows.for_each(|(dtype, row)| dtype.decode(&row, &mut values));
-                return values
-                    .into_iter()
-                    .flat_map(|value| map.map_or(value, |map| map(value)).to_le_bytes())
-                    .collect();
-            };
-            let mut packer = Packer::new(encoding, width as usize);
-            rows.for_each(|(dtype, row)| packer.push(dtype, &row));
-            packer.finish()
+            match target {
+                Target::Segment(_, target) => {
+                    let mut packer = Packer::new(target, width as usize);
+                    rows.for_each(|(dtype, row)| packer.push(dtype, &row));
+                    packer.finish()
+                }
+                Target::Vector(_) => {
+                    let mut values = Vec::new();
+                    rows.for_each(|(dtype, row)| dtype.decode(&row, &mut values));
+                    values.into_iter().flat_map(|value| map.map_or(value, |map| map(value)).to_le_bytes()).collect()
+                }
+                Target::File(target) => {
+                    let mut bytes = Vec::new();
+                    rows.for_each(|(dtype, row)| store_row(dtype, &row, target, &mut bytes));
+                    bytes
+                }
+            }
         }
     }
 
     pub fn write(&self, gpu: &Gpu, memory: &Memory, packed: &[u8]) {
         match self.target {
             Target::Segment(segment, _) => segment.write(gpu, memory, self.range.start - segment.first_row, packed),
+            Target::File(_) => {}
             Target::Vector(buffer) => {
                 gpu.write(&memory[buffer], 4 * u64::from(self.range.start) * u64::from(self.rows.width), packed);
             }

@@ -145,10 +145,6 @@ impl<'a> Fetcher<'a> {
         jobs.into_iter().map(|(_, job)| job).collect()
     }
 
-    fn caches(&self, chunk: &Chunk) -> bool {
-        !self.files.is_local() || chunk.is_quantized_here()
-    }
-
     async fn run(&self, Job { chunk, pieces }: Job<'_>) -> Result<Delivery> {
         let mut delivery = Delivery::default();
         if let Some(chunk) = chunk {
@@ -162,7 +158,7 @@ impl<'a> Fetcher<'a> {
     }
 
     async fn recall(&self, chunk: &Chunk) -> Option<Delivery> {
-        let (entry, stamp) = self.caches(chunk).then(|| chunk.entry(self.shards))?;
+        let (entry, stamp) = chunk.is_worth_caching(self.files.is_local()).then(|| chunk.entry(self.shards))?;
         let mut packed = self.files.recall(&entry, stamp).await?;
         let origin = u64::from_le_bytes(*packed.last_chunk()?);
         packed.truncate(packed.len() - 8);
@@ -184,7 +180,7 @@ impl<'a> Fetcher<'a> {
         }
         let (origin, packing) = (Stamp::default().with_numbers(prints).value(), chunk.packing());
         let packed = on_any_core(move || packing(&contents)).await;
-        if self.caches(chunk) {
+        if chunk.is_worth_caching(self.files.is_local()) {
             let (entry, stamp) = chunk.entry(self.shards);
             self.files.keep(&entry, stamp, &[&packed, &origin.to_le_bytes()]).await;
         }

@@ -19,12 +19,14 @@ pub(crate) struct Rows {
     pub label: String,
     pub count: u32,
     pub width: u32,
-    /// A type that holds every row exactly.
+    /// The type of its rows, or `F32` if they differ.
     pub dtype: Dtype,
     /// False if the view takes columns.
     pub whole_rows: bool,
     /// How many values apart a row's values lie.
     pub stride: u32,
+    /// A row is so many pieces of equal width, each with a place of its own.
+    pub parts: u32,
     /// Applied to each value of a vector.
     pub map: Option<fn(f32) -> f32>,
     place: Rc<dyn Fn(u32) -> Place>,
@@ -33,11 +35,22 @@ pub(crate) struct Rows {
 impl Rows {
     /// The rows of a tensor that starts at `first`.
     pub fn of_tensor(name: &str, first: Place, count: u32, width: u32) -> Self {
-        let stride = u64::from(width) * first.dtype.size();
+        let stride = first.dtype.bytes(width.into());
         let place = Rc::new(move |row| Place { offset: first.offset + u64::from(row) * stride, ..first });
-        Self { label: name.to_owned(), count, width, dtype: first.dtype, whole_rows: true, stride: 1, map: None, place }
+        Self {
+            label: name.to_owned(),
+            count,
+            width,
+            dtype: first.dtype,
+            whole_rows: true,
+            stride: 1,
+            parts: 1,
+            map: None,
+            place,
+        }
     }
 
+    /// Where a row lies, or where rows have parts, a part.
     pub fn place(&self, row: u32) -> Place {
         (self.place)(row)
     }
@@ -48,7 +61,7 @@ impl Rows {
         let (width, dtype) = (self.width, if self.dtype == next.dtype { self.dtype } else { Dtype::F32 });
         let place =
             Rc::new(move |row: u32| row.checked_sub(self.count).map_or_else(|| self.place(row), |row| next.place(row)));
-        Self { label, count, width, dtype, whole_rows: true, stride: 1, map: None, place }
+        Self { label, count, width, dtype, whole_rows: true, stride: 1, parts: 1, map: None, place }
     }
 
     /// `count` rows, where row `r` is this view's row `source(r)`.
@@ -73,7 +86,7 @@ impl Rows {
         let (label, whole) = (format!("{} from column {first}", self.label), self.place);
         let place = Rc::new(move |row| {
             let start: Place = whole(row);
-            Place { offset: start.offset + u64::from(first) * start.dtype.size(), ..start }
+            Place { offset: start.offset + start.dtype.bytes(first.into()), ..start }
         });
         Self { label, width, whole_rows: false, stride, place, ..self }
     }
@@ -87,6 +100,25 @@ impl Rows {
     pub fn alternate(self, other: Self) -> Self {
         let count = self.count;
         self.then(other).select(2 * count, move |row| row / 2 + row % 2 * count)
+    }
+
+    /// Two float tensors side by side, with their rows cut into `groups` and those taking turns.
+    pub fn interleave([first, second]: [Self; 2], groups: u32) -> Option<Self> {
+        let (count, width, dtype) = (first.count, first.width, first.dtype);
+        if (second.count, second.width, second.dtype) != (count, width, dtype)
+            || !dtype.is_float()
+            || width % groups != 0
+        {
+            return None;
+        }
+        let pieces = first.reshape(width / groups).alternate(second.reshape(width / groups));
+        Some(Self { count, width: 2 * width, parts: 2 * groups, ..pieces })
+    }
+
+    /// Undoes [`Rows::pair_rotary`], where there are whole heads.
+    pub fn part_rotary(self, head_size: u32) -> Self {
+        let (count, half) = (self.count, head_size / 2);
+        self.select(count, move |row| (row - row % head_size + row % half * 2 + row % head_size / half).min(count - 1))
     }
 
     /// Puts each dimension of a head beside its rotary partner, which is half a head away in

@@ -5,6 +5,7 @@ use ocellus_chat::{Template, Tokenizer};
 use ocellus_formats::{json, sentencepiece};
 use serde_json::{Map, Value, json};
 
+use super::{Checkpoint, Origin};
 use crate::prompt::Style;
 use crate::storage::Files;
 use crate::{Error, ErrorCode, Result};
@@ -17,7 +18,10 @@ pub(crate) struct TextFiles {
 }
 
 impl TextFiles {
-    pub async fn open(files: &Files<'_>) -> Result<Self> {
+    pub async fn open(files: &Files<'_>, checkpoint: &Checkpoint, style: &Style) -> Result<Self> {
+        if let Origin::Gguf(metadata) = &checkpoint.origin {
+            return Self::of_gguf(metadata, style.slot);
+        }
         let (mut config, names, jinja, processor) = try_join4(
             files.json("tokenizer_config.json"),
             files.json("special_tokens_map.json"),
@@ -38,6 +42,17 @@ impl TextFiles {
             Some((name.to_owned(), token.as_str().or(token["content"].as_str())?.into()))
         });
         Ok(Self { tokenizer, template, named_tokens: named_tokens.collect() })
+    }
+
+    fn of_gguf(metadata: &Value, needed: &str) -> Result<Self> {
+        let named = [("bos_token", "bos"), ("eos_token", "eos"), ("unk_token", "unknown"), ("pad_token", "padding")]
+            .into_iter()
+            .filter_map(|(name, key)| {
+                let id = usize::try_from(metadata[format!("tokenizer.ggml.{key}_token_id")].as_u64()?).ok()?;
+                Some((name.to_owned(), metadata["tokenizer.ggml.tokens"].get(id)?.clone()))
+            });
+        let template = metadata["tokenizer.chat_template"].as_str().map(str::to_owned);
+        Ok(Self { tokenizer: Tokenizer::from_gguf(metadata, needed)?, template, named_tokens: named.collect() })
     }
 
     pub fn template(&self, style: &Style) -> Result<Template> {

@@ -1,15 +1,17 @@
 //! Streams weights to the GPU.
 
-use ocellus_gpu::{Gpu, Memory};
+use ocellus_gpu::{Commands, Gpu, Memory};
 
 use super::checkpoint::Shard;
-use super::chunk::Chunk;
+use super::chunk::{Chunk, LARGEST_BYTES};
 use super::fetch::fetch;
 use crate::storage::Files;
 use crate::{Progress, Result};
 
-/// Uploads wait in staging memory until a submission; one is made after this many bytes.
-pub(crate) const STAGING_BYTES: u64 = 16 << 20;
+/// Uploads wait in staging memory until a submission is done. One is made after this many bytes.
+const BATCH_BYTES: u64 = 16 << 20;
+/// Two batches, each with the chunk that filled it.
+pub(crate) const STAGING_BYTES: u64 = 2 * (BATCH_BYTES + LARGEST_BYTES);
 
 /// Fills the weight buffers, and returns the last progress.
 pub(crate) async fn upload<'a>(
@@ -22,10 +24,10 @@ pub(crate) async fn upload<'a>(
     let write = async |chunk: &Chunk, packed: Vec<u8>| {
         chunk.write(gpu, memory, &packed);
         staged += packed.len() as u64;
-        if staged >= STAGING_BYTES {
+        if staged >= BATCH_BYTES {
             staged = 0;
             // Waiting for the batch before this one bounds the staging memory, and does not hold up the downloads.
-            if let Some(previous) = last.replace(ocellus_gpu::Commands::new(gpu).submit()) {
+            if let Some(previous) = last.replace(Commands::new(gpu).submit()) {
                 previous.wait(gpu).await?;
             }
         }

@@ -1,5 +1,6 @@
 //! A pre-norm transformer layer, for decoders and vision towers alike.
 
+use ocellus_formats::Dtype;
 use ocellus_gpu::{Activation, Attention, BufferId, Heads, KvCache, Linear, Mask, Norm, Plan, Program, Store};
 
 use crate::load::{Builder, Precision, Rows};
@@ -196,7 +197,7 @@ impl Block {
                 &name(names.attention_output),
                 spec.width,
                 spec.heads.query_width(),
-                spec.precision,
+                spec.precision.at_least(Dtype::Q5_0),
             )?,
             gain: spec.gain(builder, prefix, 0)?,
             mlp: Mlp::load(builder, spec, prefix)?,
@@ -217,6 +218,8 @@ impl Block {
 fn load_qkv(builder: &mut Builder<'_>, spec: &BlockSpec, prefix: &str) -> Result<Linear> {
     let BlockSpec { width, heads, precision, .. } = *spec;
     let (queries, keys) = (heads.query_width(), heads.kv_width());
+    // Values suffer the most from rounding. Where heads share them, they are few, and more bits cost little.
+    let precision = precision.at_least(if keys < queries { Dtype::Q6_0 } else { Dtype::Q5_0 });
     let join = |[query, key, value]: [Rows; 3]| {
         let turned = query.then(key);
         if spec.rotary { turned.pair_rotary(heads.size) } else { turned }.then(value)

@@ -1,7 +1,6 @@
 //! One layer of each published tower and decoder, at its real size, against a scalar reference.
 //! The reference follows the checkpoints' layout, so this covers the views of rows as well as the kernels.
 
-use std::collections::BTreeMap;
 use std::ops::Range;
 use std::rc::Rc;
 
@@ -13,7 +12,8 @@ use serde_json::json;
 
 use super::{Block, BlockSpec, OutputGains, Qkv, Rope, Scratch, rotation};
 use crate::families::published;
-use crate::load::{Builder, Checkpoint, upload};
+use crate::load::tensors::{Stored, Tensors};
+use crate::load::{Builder, Checkpoint, Origin, upload};
 use crate::storage::Files;
 use crate::{Clock, FileInfo, Limits, Platform, Quant, Result, Source};
 
@@ -24,7 +24,7 @@ type Rows = Vec<Vec<f64>>;
 #[derive(Default)]
 struct Weights {
     bytes: Vec<u8>,
-    tensors: BTreeMap<String, (usize, Tensor)>,
+    tensors: Tensors,
 }
 
 impl Weights {
@@ -39,7 +39,7 @@ impl Weights {
             shape: vec![rows as u64, width as u64],
             bytes: start as u64..self.bytes.len() as u64,
         };
-        self.tensors.insert(name, (0, tensor));
+        self.tensors.insert(name.clone(), Stored::new(&name, 0, &tensor));
         bits.into_iter().map(|bits| f32::from_bits(u32::from(bits) << 16)).collect()
     }
 
@@ -183,7 +183,7 @@ impl Clock for InMemory {
 
 /// Runs all rows at once and, in a decoder, the last again as a decode step.
 async fn check(gpu: &Gpu, name: &str, spec: BlockSpec) {
-    let (mut weights, width, tuning) = (Weights::default(), spec.width as usize, gpu.tuning());
+    let (mut weights, width, tuning) = (Weights::default(), spec.width as usize, gpu.tuning().baseline());
     let input: Vec<f32> = weights.tensor("input".to_owned(), ROWS * width, 1);
     let table: Vec<[f32; 2]> = (0..ROWS as u32)
         .flat_map(|row| Rope::plain(100.0, spec.heads.size).map(move |frequency| rotation(row, frequency)))
@@ -193,7 +193,8 @@ async fn check(gpu: &Gpu, name: &str, spec: BlockSpec) {
         .concat();
 
     let mut checkpoint = Checkpoint::synthetic(json!({"model_type": "llama"})).unwrap();
-    (checkpoint.tensors, checkpoint.synthetic, checkpoint.shards) = (weights.tensors, false, vec![Default::default()]);
+    (checkpoint.tensors, checkpoint.origin) = (weights.tensors, Origin::Safetensors);
+    checkpoint.shards = vec![Default::default()];
     let mut builder = Builder::new(&checkpoint, Plan::new(128 << 20), tuning, Quant::None, Limits::default());
     let block = Block::load(&mut builder, &spec, "").unwrap();
     let plan = &mut builder.plan;
@@ -203,7 +204,7 @@ async fn check(gpu: &Gpu, name: &str, spec: BlockSpec) {
         (plan.span(), plan.kv_cache(Role::Cache, spec.heads, 8), plan.rows("angles", 8, spec.heads.size));
     let memory = Memory::allocate(gpu, plan).await.unwrap();
     let platform =
-        Platform { source: Box::new(InMemory(weights.bytes)), store: None, clock: Rc::new(InMemory(Vec::new())) };
+        Platform { source: Rc::new(InMemory(weights.bytes)), store: None, clock: Rc::new(InMemory(Vec::new())) };
     upload(&Files::new(&platform, 0, &|_| {}), &checkpoint.shards, &builder.chunks(), (gpu, &memory)).await.unwrap();
     gpu.write(&memory[rotations], 0, &table);
 
@@ -225,7 +226,9 @@ async fn check(gpu: &Gpu, name: &str, spec: BlockSpec) {
 fn check_each(spec_of: impl Fn(&super::Model) -> Option<BlockSpec>, distinct: usize) {
     let (gpu, mut seen) = (pollster::block_on(Gpu::open()).unwrap(), Vec::new());
     for (name, _, config) in published::configs() {
-        let Some(spec) = spec_of(&published::blueprint(&config, Quant::None, gpu.tuning()).model) else { continue };
+        let Some(spec) = spec_of(&published::blueprint(&config, Quant::None, gpu.tuning().baseline()).model) else {
+            continue;
+        };
         let shape = (spec.width, spec.mlp_width, spec.heads, spec.activation);
         if !seen.contains(&shape) {
             seen.push(shape);

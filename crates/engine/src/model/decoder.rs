@@ -1,5 +1,6 @@
 //! The language model's weights.
 
+use ocellus_formats::Dtype;
 use ocellus_gpu::{Heads, Linear, Mask, Matrix, Norm, Sampler};
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -8,6 +9,9 @@ use super::cross::CrossBlock;
 use super::{Block, BlockNames, BlockSpec, Rope};
 use crate::load::{Builder, Precision, overlay, read_config};
 use crate::{Error, ErrorCode, Result};
+
+/// An error in the head goes straight into the logits.
+const HEAD: Precision = Precision::AtLeast(Dtype::Q6_0);
 
 #[derive(Deserialize)]
 struct Config {
@@ -96,8 +100,7 @@ impl Decoder {
         let (body, head) = (builder.prefix(&embedding), format!("{}{head}", builder.prefix(&head)));
         let tie = config.tie_word_embeddings == Some(true) || builder.checkpoint.config["tie_word_embeddings"] == true;
         let tied = tie && !builder.has(&head);
-        let embedding =
-            table(builder, &format!("{body}{embedding}"), if tied { Precision::High } else { Precision::Any })?;
+        let embedding = table(builder, &format!("{body}{embedding}"), if tied { HEAD } else { Precision::Any })?;
         let layers = (0..config.num_hidden_layers.min(Block::MAX_LAYERS)).map(|layer| {
             let prefix = format!("{body}layers.{layer}.");
             Ok(match config.cross_attention_layers.contains(&layer) {
@@ -107,10 +110,7 @@ impl Decoder {
         });
         let layers = layers.collect::<Result<_>>()?;
         let norm = spec.norm(builder, &format!("{body}norm"))?;
-        let head = Linear {
-            matrix: if tied { embedding.clone() } else { table(builder, &head, Precision::High)? },
-            bias: None,
-        };
+        let head = Linear { matrix: if tied { embedding.clone() } else { table(builder, &head, HEAD)? }, bias: None };
         if head.matrix.rows > Sampler::MAX_VOCABULARY.min(embedding.rows) {
             let message = format!(
                 "a head of {} tokens over an embedding of {} is not supported",

@@ -41,6 +41,13 @@ pub(crate) struct CrossPlan {
     pub text: [Program; 2],
 }
 
+impl DecoderPlan {
+    pub fn programs(&self) -> impl Iterator<Item = &Program> {
+        let cross = self.cross.iter().flat_map(|cross| cross.text.iter().chain([&cross.picture]));
+        self.text.iter().chain([&self.first_token]).chain(cross)
+    }
+}
+
 impl Decoder {
     pub fn plan(&self, plan: &mut Plan, tuning: Tuning, context: u32) -> DecoderPlan {
         let (spec, vocabulary) = (&self.spec, self.head.matrix.rows);
@@ -51,7 +58,7 @@ impl Decoder {
         let prefill_rows = tuning.prefill_rows.min(context).min(fitting(plan, 4 * widest));
         let scratch =
             Scratch { partials: plan.attention_partials(tuning, spec.heads), ..Scratch::new(plan, spec, prefill_rows) };
-        let (span, ids, sampler) = (plan.span(), plan.rows("token ids", prefill_rows, 1), plan.sampler());
+        let (span, ids, sampler) = (plan.span(), plan.rows("token ids", prefill_rows, 1), plan.sampler(vocabulary));
         let (last_row, logits) = (plan.rows("the last row", 1, spec.width), plan.rows("logits", 1, vocabulary));
         let rotations = plan.buffer("rotary angles", Role::Cache, 4 * u64::from(context) * u64::from(spec.heads.size));
         let capacity = (PICTURE_SLOTS_PER_TOKEN * context).min(fitting(plan, 2 * spec.heads.kv_width()));

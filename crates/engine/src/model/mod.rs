@@ -14,8 +14,10 @@ pub(crate) use block::{Block, BlockNames, BlockSpec, OutputGains, Qkv, Scratch};
 pub(crate) use decoder::{Decoder, DecoderKind};
 pub(crate) use decoder_plan::DecoderPlan;
 pub(crate) use rope::{Rope, rotation};
-pub(crate) use tower::{Tower, TowerConfig};
+pub(crate) use tower::{Batch, Tower, TowerConfig};
 pub(crate) use vision::{Layout, PictureOptions, PixelConfig, Step, Vision};
+
+use ocellus_gpu::Program;
 
 use crate::prompt::Style;
 
@@ -24,4 +26,10 @@ pub(crate) struct Model {
     pub decoder: Decoder,
     pub vision: Option<Box<dyn Vision>>,
     pub style: Style,
+}
+
+impl Model {
+    pub fn vision_programs(&self) -> impl Iterator<Item = &Program> {
+        self.vision.iter().flat_map(|vision| &vision.tower().programs)
+    }
 }

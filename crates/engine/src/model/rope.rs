@@ -19,6 +19,9 @@ struct Parameters {
     high_freq_factor: Option<f32>,
     original_max_position_embeddings: Option<f32>,
     mrope_section: Option<[u16; 3]>,
+    /// GGUF's form of `llama3`: what each pair's frequency is divided by.
+    #[serde(default)]
+    factors: Vec<f32>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -41,6 +44,7 @@ pub(crate) struct Rope {
     theta: f32,
     scaling: Scaling,
     factor: f32,
+    divisors: Vec<f32>,
     trained: u32,
     /// How many pairs turn with time, rows and columns, if positions have those three axes.
     sections: Option<[u16; 3]>,
@@ -59,7 +63,7 @@ impl Rope {
         let given = [&config["rope_parameters"], &config["rope_scaling"]].into_iter().find(|value| !value.is_null());
         let parameters: Parameters = read_config("config.json", given.unwrap_or(&Value::Null))?;
         let scaling = match parameters.rope_type.as_deref().or(parameters.r#type.as_deref()) {
-            None | Some("default" | "mrope") => Scaling::None,
+            None | Some("default" | "mrope" | "factors") => Scaling::None,
             Some("linear") => Scaling::Linear,
             Some("dynamic") => Scaling::Dynamic,
             Some("llama3") => Scaling::Llama3 {
@@ -76,7 +80,7 @@ impl Rope {
         let theta =
             parameters.rope_theta.or(config["rope_theta"].as_f64().map(|theta| theta as f32)).unwrap_or(10_000.0);
         let (factor, sections) = (parameters.factor.unwrap_or(1.0), parameters.mrope_section);
-        let rope = Self { head_size, theta, scaling, factor, trained, sections };
+        let rope = Self { head_size, theta, scaling, factor, divisors: parameters.factors, trained, sections };
         let covers_head = sections.is_none_or(|pairs| 2 * pairs.map(u32::from).iter().sum::<u32>() == head_size);
         if !covers_head || factor < 1.0 || !rope.frequencies(0).iter().all(|frequency| frequency.is_finite()) {
             return Err(Error::in_file("config.json", "has RoPE settings that cannot be right"));
@@ -100,10 +104,15 @@ impl Rope {
         self.scaling == Scaling::Dynamic || self.sections.is_some()
     }
 
+    /// Whether the angles in a sequence of `length` tokens differ from those of the same slots in a shorter one.
+    pub fn stretches(&self, length: u32) -> bool {
+        self.scaling == Scaling::Dynamic && length > self.trained
+    }
+
     /// Radians a position for each pair of dimensions, in a sequence of `length` tokens.
     fn frequencies(&self, length: u32) -> Vec<f32> {
         let (mut theta, size, factor) = (self.theta, self.head_size as f32, self.factor);
-        if self.scaling == Scaling::Dynamic && length > self.trained {
+        if self.stretches(length) {
             theta *= (factor * length as f32 / self.trained as f32 - (factor - 1.0)).powf(size / (size - 2.0));
         }
         let scale = |frequency: f32| match self.scaling {
@@ -114,7 +123,11 @@ impl Rope {
             }
             _ => frequency,
         };
-        Self::plain(theta, self.head_size).map(scale).collect()
+        let divisors = self.divisors.iter().chain(std::iter::repeat(&1.0));
+        Self::plain(theta, self.head_size)
+            .zip(divisors)
+            .map(|(frequency, divisor)| scale(frequency) / divisor)
+            .collect()
     }
 
     /// The rotation of each pair in each of `slots` cache slots. `prompt` has the time, row and column of

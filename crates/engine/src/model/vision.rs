@@ -129,6 +129,10 @@ pub(crate) enum Step {
         buffer: BufferId,
         rows: u32,
     },
+    /// The last tile joins the tower's batch, which appends so many rows once it runs.
+    Join {
+        rows: u32,
+    },
 }
 
 impl Layout {
@@ -157,7 +161,10 @@ impl Layout {
 
     /// How many rows of embeddings the picture gives.
     pub fn rows(&self) -> u32 {
-        self.steps.iter().map(|step| if let Step::Emit { rows, .. } = step { *rows } else { 0 }).sum()
+        self.steps
+            .iter()
+            .map(|step| if let Step::Emit { rows, .. } | Step::Join { rows } = step { *rows } else { 0 })
+            .sum()
     }
 
     /// The top left pixels of a grid of tiles, row by row.

@@ -7,6 +7,7 @@ use std::borrow::Cow;
 
 use ocellus_chat::{Image, ImageSource};
 use ocellus_gpu::{Picture, Size};
+use sha2::{Digest, Sha256};
 
 use crate::options::show_size;
 use crate::{Error, ErrorCode, Limits, Result};
@@ -57,6 +58,12 @@ impl<'a> PictureFile<'a> {
             return too_large(format!("a side has more than {} pixels; scale it down", Picture::LONGEST_SIDE));
         }
         Ok(Self { bytes, decoded: given_size.is_some(), number, size })
+    }
+
+    /// The SHA-256 of `label`, which has no line break, and its content.
+    pub fn digest(&self, label: &str) -> [u8; 32] {
+        let start = format!("{label} {:?} {}\n", self.size, self.decoded);
+        Sha256::new().chain_update(start).chain_update(&self.bytes).finalize().into()
     }
 
     /// Rows of RGB bytes, with transparency laid over white.

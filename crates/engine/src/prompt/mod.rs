@@ -3,10 +3,13 @@
 mod report;
 mod style;
 
-use ocellus_chat::{ChatRequest, Message, Shield, Template, Tokenizer};
-use serde_json::Value;
+use std::cell::OnceCell;
 
-use crate::load::TextFiles;
+use ocellus_chat::{ChatRequest, Constraint, Grammars, Message, Shield, Template, Tokenizer, Tool, ToolFormat, Turn};
+use serde_json::{Value, json};
+
+use crate::answer::Defaults;
+use crate::load::{Checkpoint, TextFiles};
 use crate::model::{Layout, Model, PictureOptions, Vision};
 use crate::picture::PictureFile;
 use crate::{Error, ErrorCode, Limits, Result};
@@ -27,23 +30,63 @@ pub(crate) struct PromptPicture<'a> {
     pub layout: Layout,
     /// The places in `ids` that stand for it. There is at least one.
     pub slots: Vec<u32>,
+    pub key: PictureKey,
 }
+
+/// The SHA-256 of a picture's content and preprocessing. A server's clients share the caches, so no two may collide.
+pub(crate) type PictureKey = [u8; 32];
 
 pub(crate) struct Prompter {
     pub tokenizer: Tokenizer,
+    pub tool_format: ToolFormat,
+    /// Made for the first request that needs it, since that takes a tenth of a second.
+    grammars: OnceCell<ocellus_chat::Result<Grammars>>,
     template: Template,
     preprocessor: Value,
     limits: Limits,
 }
 
+fn render(
+    template: &Template,
+    style: &Style,
+    (turns, tools): (&[Turn<'_>], &[Tool]),
+    shield: &Shield<'_>,
+    asks: bool,
+) -> ocellus_chat::Result<String> {
+    let content = if template.needs_parts() { Content::Parts } else { style.content };
+    let messages: Vec<Value> = turns.iter().map(|turn| style.for_template(content, turn, shield)).collect();
+    template.render(&messages, &tools.iter().map(|tool| shield.protect_json(json!(tool))).collect::<Vec<_>>(), asks)
+}
+
 impl Prompter {
-    pub fn new(text: TextFiles, style: &Style, preprocessor: Value, limits: Limits) -> Result<Self> {
-        Ok(Self { template: text.template(style)?, tokenizer: text.tokenizer, preprocessor, limits })
+    pub fn new(
+        text: TextFiles,
+        style: &Style,
+        defaults: &Defaults,
+        checkpoint: &Checkpoint,
+        limits: Limits,
+    ) -> Result<Self> {
+        let (template, tokenizer) = (text.template(style)?, text.tokenizer);
+        let stops = defaults.stop_tokens.iter().filter_map(|&id| String::from_utf8(tokenizer.bytes(id)).ok());
+        let tool_format = ToolFormat::of_template(
+            |turns, tools, asks| render(&template, style, (turns, tools), &Shield::default(), asks),
+            &stops.filter(|stop| !stop.is_empty()).collect::<Vec<_>>(),
+        );
+        let (tool_format, preprocessor) = (tool_format.unwrap_or_default(), checkpoint.preprocessor.clone());
+        Ok(Self { tokenizer, tool_format, grammars: OnceCell::new(), template, preprocessor, limits })
+    }
+
+    /// The grammar of a request that has one.
+    pub fn constraint(&self, request: &ChatRequest, vocabulary: u32, defaults: &Defaults) -> Result<Constraint> {
+        let make = || Grammars::new(&self.tokenizer, vocabulary, &defaults.stop_tokens, &self.tool_format);
+        Ok(self.grammars.get_or_init(make).as_ref().map_err(Clone::clone)?.constraint(request)?)
     }
 
     /// Builds a prompt that leaves room for at least one token in `context`.
     pub fn prompt<'a>(&self, model: &Model, request: &'a ChatRequest, context: u32) -> Result<Prompt<'a>> {
-        let texts = || request.messages.iter().flat_map(Message::texts);
+        let (turns, tools) = self.tool_format.turns(request);
+        let tool_text = json!(tools).to_string();
+        let texts = || turns.iter().flat_map(Turn::texts).chain([tool_text.as_str()]);
         let text_bytes: usize = texts().map(str::len).sum();
         if text_bytes / MAX_TOKEN_BYTES > context as usize {
             let message = format!(
@@ -58,9 +101,7 @@ impl Prompter {
             specials.chain([style.placeholder, style.slot]).filter(|token| !token.is_empty()).collect();
         let no_marker = || ErrorCode::InvalidRequest.with("the messages use every private-use character of Unicode");
         let shield = Shield::new(control_tokens, texts()).ok_or_else(no_marker)?;
-        let messages: Vec<Value> =
-            request.messages.iter().map(|message| style.for_template(message, &shield)).collect();
-        let mut text = self.template.render(&messages)?;
+        let mut text = render(&self.template, style, (&turns, tools), &shield, true)?;
         if model.vision.is_some() {
             text = expand(&text, style.placeholder, &pictures)?;
         }
@@ -78,7 +119,9 @@ impl Prompter {
         if ids.len() >= context as usize {
             return Err(too_long(ids.len(), &pictures, context));
         }
-        match ids.iter().max() {
+        // A slot that a picture's row fills needs no embedding of its own.
+        let filled = self.tokenizer.id(style.slot).filter(|_| !model.decoder.attends_to_pictures());
+        match ids.iter().filter(|&&id| Some(id) != filled).max() {
             None => Err(ErrorCode::InvalidRequest.with("the messages give an empty prompt; add a user message")),
             Some(&id) if id >= model.decoder.embedding.rows => {
                 Err(Error::in_file("the tokenizer", format!("gives the id {id}, which the model has no embedding for")))
@@ -100,7 +143,8 @@ impl Prompter {
             let file = PictureFile::open(image, index + 1, &self.limits)?;
             let overrides = request.mm_processor_kwargs.as_ref();
             let options = PictureOptions { detail: image.detail, index, preprocessor: &self.preprocessor, overrides };
-            Ok(PromptPicture { layout: vision.layout(file.size, &options)?, file, slots: Vec::new() })
+            let key = file.digest(&format!("{:?} {}", image.detail, json!(overrides)));
+            Ok(PromptPicture { layout: vision.layout(file.size, &options)?, file, slots: Vec::new(), key })
         });
         pictures.collect()
     }

@@ -1,17 +1,21 @@
 //! What a model is given for a request: its prompt and its tiles.
 
+use std::collections::hash_map::{Entry, HashMap};
 use std::io::Cursor;
 
 use image::{ImageFormat, RgbImage};
 use ocellus_chat::ChatRequest;
-use ocellus_gpu::{Gpu, Picture, Tuning};
+use ocellus_gpu::{Gpu, Tuning};
 use serde::Serialize;
 
 use super::{PromptPicture, Prompter};
+use crate::answer::Defaults;
+use crate::engine::Loaded;
 use crate::load::{Blueprint, Checkpoint, TextFiles};
 use crate::model::{Model, Step};
+use crate::runner::Pictures;
 use crate::storage::Files;
-use crate::{Engine, ErrorCode, Event, LoadOptions, Platform, Result};
+use crate::{Cancel, Engine, ErrorCode, Event, LoadOptions, Platform, Result};
 
 /// A report is made even for a prompt that the context does not hold, up to this many tokens.
 const LONGEST_PROMPT: u32 = 1 << 20;
@@ -71,8 +75,9 @@ pub async fn preview(
     let checkpoint = Checkpoint::open(&files).await?;
     let Blueprint { model, warnings, .. } = Blueprint::new(&checkpoint, options, Tuning::HARDWARE, u64::MAX)?;
     warnings.into_iter().for_each(|text| notify(Event::Warning(text)));
-    let prompter =
-        Prompter::new(TextFiles::open(&files).await?, &model.style, checkpoint.preprocessor, options.limits)?;
+    let text = TextFiles::open(&files, &checkpoint, &model.style).await?;
+    let defaults = Defaults::new(&checkpoint, &text, &model.style);
+    let prompter = Prompter::new(text, &model.style, &defaults, &checkpoint, options.limits)?;
     let gpu = if with_pngs { Some(Gpu::open().await?) } else { None };
     prompter.report(&model, request, gpu.as_ref()).await
 }
@@ -80,7 +85,8 @@ pub async fn preview(
 impl Engine {
     /// Shows what this model is given for a request.
     pub async fn preview(&mut self, request: &ChatRequest, with_pngs: bool) -> Result<PromptReport> {
-        self.prompter.report(&self.runner.model, request, with_pngs.then_some(&self.runner.gpu)).await
+        let Loaded { runner, prompter, .. } = self.ready(&Cancel::default()).await?;
+        prompter.report(&runner.model, request, with_pngs.then_some(&runner.gpu)).await
     }
 }
 
@@ -92,12 +98,12 @@ impl Prompter {
         for picture in &prompt.pictures {
             let resized = match gpu {
                 Some(gpu) => resized(gpu, picture).await?,
-                None => Vec::new(),
+                None => HashMap::new(),
             };
             let tiles = picture.layout.steps.iter().filter_map(|step| {
                 let Step::Tile { picture, origin, patches, .. } = step else { return None };
                 let size = patches.tile_size();
-                let png = resized.get(*picture).map(|whole| png(whole, *origin, [size.width, size.height])).transpose();
+                let png = resized.get(picture).map(|whole| png(whole, *origin, [size.width, size.height])).transpose();
                 Some(png.map(|png| TileReport { width: size.width, height: size.height, png }))
             });
             let (size, tokens) = (picture.file.size, picture.slots.len() as u32);
@@ -112,20 +118,17 @@ impl Prompter {
     }
 }
 
-/// The source, and each picture that the layout makes of it.
-async fn resized(gpu: &Gpu, picture: &PromptPicture<'_>) -> Result<Vec<RgbImage>> {
-    let mut pictures = vec![Picture::upload(gpu, picture.file.size, picture.file.decode()?)?];
+/// Each picture of the layout that tiles are cut from, by its index.
+async fn resized(gpu: &Gpu, picture: &PromptPicture<'_>) -> Result<HashMap<usize, RgbImage>> {
+    let (mut pictures, mut images) = (Pictures::upload(gpu, picture)?, HashMap::new());
     for step in &picture.layout.steps {
-        if let Step::Resize { picture, size, window, filter } = *step {
-            pictures.push(pictures[picture].resize_and_crop(gpu, size, window, filter)?);
+        pictures.follow(gpu, step)?;
+        if let Step::Tile { picture, .. } = *step
+            && let Entry::Vacant(entry) = images.entry(picture)
+        {
+            let (size, rgb) = (pictures.0[picture].size(), pictures.0[picture].download(gpu).await?);
+            entry.insert(RgbImage::from_raw(size.width, size.height, rgb).unwrap_or_default());
         }
-    }
-    let mut images = Vec::new();
-    for picture in pictures {
-        images.push(
-            RgbImage::from_raw(picture.size().width, picture.size().height, picture.download(gpu).await?)
-                .unwrap_or_default(),
-        );
     }
     Ok(images)
 }

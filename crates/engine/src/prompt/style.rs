@@ -1,6 +1,6 @@
 //! What a family's prompts look like, beyond the chat template.
 
-use ocellus_chat::{Message, Part, Shield};
+use ocellus_chat::{Shield, Turn};
 use serde_json::{Value, json};
 
 /// What people type for a picture, whichever model they talk to.
@@ -55,15 +55,12 @@ impl Style {
         }
     }
 
-    /// A message as the template expects it.
-    pub(super) fn for_template(&self, message: &Message, shield: &Shield<'_>) -> Value {
-        let has_picture = message.images().next().is_some();
-        // `None` is a picture.
-        let parts = message.content.iter().map(|part| match part {
-            Part::Image(_) => None,
-            Part::Text(text) if has_picture => Some(shield.protect(&self.without_placeholders(text))),
-            Part::Text(text) => Some(shield.protect(text)),
-        });
+    /// A turn as the template expects it.
+    pub(super) fn for_template(&self, content: Content, turn: &Turn<'_>, shield: &Shield<'_>) -> Value {
+        let has_picture = turn.parts.contains(&None);
+        let protect =
+            |text: &str| shield.protect(&if has_picture { self.without_placeholders(text) } else { text.to_owned() });
+        let parts = turn.parts.iter().map(|part| part.as_deref().map(protect));
         let parts: Vec<Option<String>> = parts.filter(|part| part.as_deref() != Some("")).collect();
         let join = |between: &str, after_picture: &str| {
             let picture = [self.placeholder, after_picture].concat();
@@ -72,13 +69,14 @@ impl Style {
         let part = |part: &Option<String>| {
             part.as_ref().map_or(json!({"type": "image"}), |text| json!({"type": "text", "text": text}))
         };
-        let content = match self.content {
+        let content = match content {
             Content::Joined { between, after_picture } => join(between, after_picture),
             Content::PartsOrText if !has_picture => join("", ""),
             _ if parts.is_empty() => json!([part(&Some(String::new()))]),
             _ => parts.iter().map(part).collect(),
         };
-        json!({"role": message.role.name(), "content": content})
+        let fields = [("role".to_owned(), json!(turn.role.name())), ("content".to_owned(), content)];
+        fields.into_iter().chain(turn.tool_fields(shield)).collect()
     }
 
     /// Drops each typed placeholder, and the newline after it.

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use ocellus_gpu::{Commands, Reading, Sampling, Span};
+use ocellus_gpu::{Commands, History, Reading, Sampling, Span};
 
 use super::Runner;
 use crate::{ErrorCode, Result};
@@ -14,23 +14,61 @@ pub(crate) struct Generation<'a> {
     prompt: Span,
     limit: u32,
     with_logits: bool,
+    /// The most steps in flight.
+    depth: usize,
     submitted: u32,
     in_flight: VecDeque<Reading<'a>>,
+    /// The token that was given out last.
+    last: Option<u32>,
+}
+
+/// How tokens are picked.
+pub(crate) struct Choosing<'a> {
+    pub sampling: Sampling,
+    /// An entry for each token, or none without biases and penalties.
+    pub history: &'a [History],
+    /// Whether [`Generation::allow`] comes before each token. Then no step can start before the last is read.
+    pub masked: bool,
+    pub with_logits: bool,
 }
 
 impl Runner {
-    /// Starts generating at most `limit` tokens after a prefill that ended with the span `prompt`.
-    pub fn generate(&self, prompt: Span, limit: u32, sampling: Sampling, with_logits: bool) -> Generation<'_> {
-        self.gpu.write(&self.memory[self.plan.sampler.settings], 0, &[sampling]);
-        let limit = limit.min(self.plan.context - prompt.position - prompt.rows);
-        Generation { runner: self, prompt, limit, with_logits, submitted: 0, in_flight: VecDeque::new() }
+    /// Starts generating at most `limit` tokens after a prefill that ended with the span `prompt`. This may be
+    /// done several times for one prefill.
+    pub fn generate(&self, prompt: Span, limit: u32, choosing: Choosing<'_>) -> Generation<'_> {
+        let (Choosing { mut sampling, history, masked, with_logits }, plan) = (choosing, &self.plan);
+        if !history.is_empty() {
+            sampling.flags |= Sampling::USES_HISTORY;
+            self.gpu.write(&self.memory[plan.sampler.history], 0, history);
+        }
+        sampling.flags |= if masked { Sampling::USES_ALLOWED } else { 0 };
+        self.gpu.write(&self.memory[plan.sampler.settings], 0, &[sampling]);
+        self.gpu.write(&self.memory[plan.span], 0, &[prompt]);
+        let length = prompt.position + prompt.rows;
+        self.held.borrow_mut().ids.truncate(length as usize);
+        let (limit, depth) = (limit.min(plan.context - length), if masked { 1 } else { plan.readbacks.len() });
+        Generation {
+            runner: self,
+            prompt,
+            limit,
+            with_logits,
+            depth,
+            submitted: 0,
+            in_flight: VecDeque::new(),
+            last: None,
+        }
     }
 }
 
 impl Generation<'_> {
+    /// Says which tokens the next may be, with a bit for each.
+    pub fn allow(&self, tokens: &[u32]) {
+        self.runner.gpu.write(&self.runner.memory[self.runner.plan.sampler.allowed], 0, tokens);
+    }
+
     /// The next token with its logits, if those were asked for. `None` means that the limit is reached.
     pub async fn next(&mut self) -> Result<Option<(u32, Vec<f32>)>> {
-        while self.submitted < self.limit && self.in_flight.len() < self.runner.plan.readbacks.len() {
+        while self.submitted < self.limit && self.in_flight.len() < self.depth {
             self.submit();
         }
         let Some(reading) = self.in_flight.pop_front() else { return Ok(None) };
@@ -40,6 +78,8 @@ impl Generation<'_> {
                 "the model's output is not finite: its weights are damaged, or the GPU driver computes wrongly";
             return Err(ErrorCode::GpuFailure.with(message));
         }
+        // The step that gave this token has put the one before into the cache.
+        self.runner.held.borrow_mut().ids.extend(self.last.replace(words[0]));
         Ok(Some((words[0], bytemuck::cast_slice(&words[1..]).to_vec())))
     }
 

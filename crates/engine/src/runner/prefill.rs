@@ -1,19 +1,23 @@
 //! Reading a prompt into the caches.
 
 use std::ops::Range;
+use std::rc::Rc;
 
-use ocellus_gpu::{Commands, Span};
+use ocellus_gpu::{Buffer, Commands, Span};
 
-use super::{Embeddings, Pacer, Runner};
+use super::{Pacer, Runner};
 use crate::prompt::PromptPicture;
 use crate::{Cancel, ErrorCode, Result};
 
+/// The places in the prompt that stand for a picture, and its embeddings.
+type Inline<'a> = (&'a [u32], &'a Buffer);
+
 /// For each picture, the first cross-attention slot that it takes. A token sees the latest picture at or
 /// before it, and adjacent pictures add up, so the caches hold one run of adjacent pictures at a time.
-fn first_keys(pictures: impl Iterator<Item = (u32, u32)>) -> impl Iterator<Item = u32> {
-    pictures.scan((0, 0), |(next_slot, keys), (slot, rows)| {
-        let first = if slot == *next_slot { *keys } else { 0 };
-        (*next_slot, *keys) = (slot + 1, first + rows);
+pub(super) fn first_keys(pictures: &[PromptPicture<'_>]) -> impl Iterator<Item = u32> {
+    pictures.iter().scan((0, 0), |(next_slot, keys), picture| {
+        let first = if picture.slots[0] == *next_slot { *keys } else { 0 };
+        (*next_slot, *keys) = (picture.slots[0] + 1, first + picture.layout.rows());
         Some(first)
     })
 }
@@ -22,9 +26,8 @@ impl Runner {
     /// Refuses pictures that the cross-attention caches cannot hold, before any is encoded.
     pub fn check_room(&self, pictures: &[PromptPicture<'_>]) -> Result<()> {
         let Some(cross) = &self.plan.cross else { return Ok(()) };
-        let places = || pictures.iter().map(|picture| (picture.slots[0], picture.layout.rows()));
-        let needed = first_keys(places()).zip(places()).map(|(first, (_, rows))| first + rows).max().unwrap_or(0);
-        if needed > cross.capacity {
+        let needed = first_keys(pictures).zip(pictures).map(|(first, picture)| first + picture.layout.rows()).max();
+        if let Some(needed) = needed.filter(|&needed| needed > cross.capacity) {
             let sizes = format!(
                 "adjacent pictures need {needed} slots, and the context of {} gives {}",
                 self.plan.context, cross.capacity
@@ -35,39 +38,51 @@ impl Runner {
         Ok(())
     }
 
-    /// Reads a prompt of at least one token, to be followed by up to `more`, and returns its last span.
-    pub async fn prefill(&self, ids: &[u32], pictures: &[Embeddings<'_>], more: u32, cancel: &Cancel) -> Result<Span> {
+    /// Reads a prompt from where [`Runner::resume`] found it cached, with the embeddings that that wanted.
+    /// Up to `more` tokens will follow. Returns its last span.
+    pub async fn prefill(
+        &self,
+        ids: &[u32],
+        pictures: &[PromptPicture<'_>],
+        embeddings: &[Option<Rc<Buffer>>],
+        more: u32,
+        cancel: &Cancel,
+    ) -> Result<Span> {
         let (gpu, memory, plan, length) = (&self.gpu, &self.memory, &self.plan, ids.len() as u32);
-        if self.model.decoder.rope.varies() {
-            let table = self
-                .model
-                .decoder
-                .rope
-                .table(&positions(length, pictures), length.saturating_add(more).min(plan.context));
+        let rope = &self.model.decoder.rope;
+        if rope.varies() {
+            let table = rope.table(&positions(length, pictures), length.saturating_add(more).min(plan.context));
             gpu.write(&memory[plan.rotations], 0, &table);
         }
-        let mut pacer = Pacer { gpu, cancel, last: None };
-        let (mut start, mut keys, mut inline) = (0, 0, pictures);
-        if let Some((remember, _)) = &self.cross {
-            inline = &[];
-            for (picture, first) in
-                pictures.iter().zip(first_keys(pictures.iter().map(|picture| (picture.slots[0], picture.count))))
-            {
-                self.read(&mut pacer, ids, start..picture.slots[0], inline, keys).await?;
-                for row in (0..picture.count).step_by(plan.prefill_rows as usize) {
-                    let (mut commands, rows) = (Commands::new(gpu), plan.prefill_rows.min(picture.count - row));
-                    commands.copy(&picture.rows, self.bytes(row), &memory[plan.stream], 0, self.bytes(rows));
-                    commands.send();
-                    pacer.run(remember, &memory[plan.span], Span::new(rows, first + row)).await?;
-                }
-                (start, keys) = (picture.slots[0], first + picture.count);
+        let (mut pacer, mut keys, mut inline) = (Pacer { gpu, cancel, last: None }, 0, Vec::new());
+        let up_to = |end: u32| self.held.borrow().ids.len() as u32..end;
+        for ((picture, rows), first) in pictures.iter().zip(embeddings).zip(first_keys(pictures)) {
+            let Some((remember, _)) = &self.cross else {
+                inline.extend(rows.as_deref().map(|rows| (&*picture.slots, rows)));
+                continue;
+            };
+            self.read(&mut pacer, ids, up_to(picture.slots[0]), &[], keys).await?;
+            keys = first + picture.layout.rows();
+            let Some(rows) = rows else { continue };
+            self.held.borrow_mut().remembered.retain(|(other, _)| *other < first);
+            for slot in (first..keys).step_by(plan.prefill_rows as usize) {
+                let (mut commands, count) = (Commands::new(gpu), plan.prefill_rows.min(keys - slot));
+                commands.copy(rows, self.bytes(slot - first), &memory[plan.stream], 0, self.bytes(count));
+                commands.send();
+                pacer.run(remember, &memory[plan.span], Span::new(count, slot)).await?;
             }
+            self.held.borrow_mut().remembered.push((first, picture.key));
         }
-        let last = self.read(&mut pacer, ids, start..length, inline, keys).await?;
-        let mut commands = Commands::new(gpu);
-        commands.copy(&memory[plan.stream], self.bytes(last.rows - 1), &memory[plan.last_row], 0, self.bytes(1));
-        commands.send();
+        let last = self.read(&mut pacer, ids, up_to(length), &inline, keys).await?;
+        self.choose_after(last.rows - 1);
         Ok(last)
+    }
+
+    /// Makes a row of the last run the one that a generation starts from.
+    pub fn choose_after(&self, row: u32) {
+        let (mut commands, memory) = (Commands::new(&self.gpu), &self.memory);
+        commands.copy(&memory[self.plan.stream], self.bytes(row), &memory[self.plan.last_row], 0, self.bytes(1));
+        commands.send();
     }
 
     /// Reads a part of the prompt whose tokens all see `keys` cross-attention slots, and returns its last span.
@@ -76,22 +91,23 @@ impl Runner {
         pacer: &mut Pacer<'_>,
         ids: &[u32],
         part: Range<u32>,
-        inline: &[Embeddings<'_>],
+        inline: &[Inline<'_>],
         keys: u32,
     ) -> Result<Span> {
         let (gpu, memory, plan) = (&self.gpu, &self.memory, &self.plan);
         let mut span = Span::new(0, 0);
         for position in part.clone().step_by(plan.prefill_rows as usize) {
             span = Span { rows: plan.prefill_rows.min(part.end - position), position, keys };
-            let (mut ids, mut copies) = (ids[position as usize..][..span.rows as usize].to_vec(), Commands::new(gpu));
-            for picture in inline {
+            let tokens = &ids[position as usize..][..span.rows as usize];
+            let (mut ids, mut copies) = (tokens.to_vec(), Commands::new(gpu));
+            for (slots, embeddings) in inline {
                 let [first, end] =
-                    [position, position + span.rows].map(|bound| picture.slots.partition_point(|&slot| slot < bound));
+                    [position, position + span.rows].map(|bound| slots.partition_point(|&slot| slot < bound));
                 let mut source = first as u32;
-                for run in picture.slots[first..end].chunk_by(|a, b| a + 1 == *b) {
+                for run in slots[first..end].chunk_by(|a, b| a + 1 == *b) {
                     let (row, rows) = (run[0] - position, run.len() as u32);
                     copies.copy(
-                        &picture.rows,
+                        embeddings,
                         self.bytes(source),
                         &memory[plan.stream],
                         self.bytes(row),
@@ -105,15 +121,16 @@ impl Runner {
             gpu.write(&memory[plan.ids], 0, &ids);
             copies.send();
             pacer.run(&self.text(span)[0], &memory[plan.span], span).await?;
+            self.held.borrow_mut().ids.extend(tokens);
         }
         Ok(span)
     }
 }
 
 /// The time, row and column of each token. A picture with a grid takes one moment, and text resumes after its longer side.
-fn positions(length: u32, pictures: &[Embeddings<'_>]) -> Vec<[u32; 3]> {
+fn positions(length: u32, pictures: &[PromptPicture<'_>]) -> Vec<[u32; 3]> {
     let (mut positions, mut next) = (Vec::new(), 0);
-    let grids = pictures.iter().filter_map(|picture| Some((picture.slots[0], picture.grid?)));
+    let grids = pictures.iter().filter_map(|picture| Some((picture.slots[0], picture.layout.grid?)));
     for (slot, grid) in grids.chain([(length, ocellus_gpu::Size::square(0))]) {
         let text = slot - positions.len() as u32;
         positions.extend((next..next + text).map(|position| [position; 3]));

@@ -48,9 +48,15 @@ fn hex(digest: &[u8]) -> String {
     digest.iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
+pub(crate) fn sha256(bytes: &[u8]) -> String {
+    hex(&Sha256::digest(bytes))
+}
+
 pub(crate) fn mismatch(file: &str) -> Error {
-    let copy = if cfg!(target_arch = "wasm32") { "" } else { ", after removing any copy from the Hugging Face cache" };
-    let message = format!("{file} arrived damaged: its SHA-256 is not the published one. Load the model again{copy}");
+    let copy = if cfg!(target_arch = "wasm32") { "" } else { ", in the Hugging Face cache too" };
+    let message = format!(
+        "{file} arrived damaged: its SHA-256 is not the published one. Load the model again, or replace the damaged copy{copy}"
+    );
     ErrorCode::DownloadFailed.with(message)
 }
 
@@ -61,7 +67,7 @@ pub(crate) fn check_whole(file: &str, bytes: &[u8], info: &FileInfo) -> Result<(
         return Err(ErrorCode::DownloadFailed.with(format!("{file} arrived cut short; load the model again")));
     }
     match &info.sha256 {
-        Some(expected) if hex(&Sha256::digest(bytes)) != *expected => Err(mismatch(file)),
+        Some(expected) if sha256(bytes) != *expected => Err(mismatch(file)),
         _ => Ok(()),
     }
 }

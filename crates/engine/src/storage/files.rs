@@ -4,14 +4,17 @@ use std::cell::{OnceCell, RefCell};
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use ocellus_formats::{json, safetensors};
+use ocellus_formats::json;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::audit::{check_whole, print};
 use super::cache::{Cache, Stamp};
 use super::changed;
+use super::manifest::{MANIFEST, Manifest, Packed};
 use crate::options::show_size;
-use crate::{Error, ErrorCode, Event, FileInfo, Platform, Result, Source};
+use crate::{Choice, Error, ErrorCode, Event, FileInfo, Platform, Result, Source};
 
 pub(crate) struct Files<'a> {
     source: &'a dyn Source,
@@ -21,9 +24,11 @@ pub(crate) struct Files<'a> {
     offline: OnceCell<Error>,
     /// What has been looked up, with the print of a sample of the first weights that were read from it.
     seen: RefCell<BTreeMap<String, (FileInfo, Option<Sample>)>>,
+    packed: OnceCell<Packed>,
     pub notify: &'a dyn Fn(Event),
 }
 
+type HeaderEnd = fn(&[u8], u64) -> ocellus_formats::Result<u64>;
 type Sample = (Range<u64>, u64);
 
 impl FileInfo {
@@ -35,7 +40,15 @@ impl FileInfo {
 impl<'a> Files<'a> {
     pub fn new(platform: &'a Platform, metadata_limit: u64, notify: &'a dyn Fn(Event)) -> Self {
         let (source, cache) = (&*platform.source, Cache::new(platform.store.clone(), platform.source.name()));
-        Self { source, cache, metadata_limit, offline: OnceCell::new(), seen: RefCell::default(), notify }
+        Self {
+            source,
+            cache,
+            metadata_limit,
+            offline: OnceCell::new(),
+            seen: RefCell::default(),
+            packed: OnceCell::new(),
+            notify,
+        }
     }
 
     pub fn model(&self) -> &str {
@@ -53,34 +66,68 @@ impl<'a> Files<'a> {
 
     /// Asks the source about a file. When it cannot be reached, its last answer stands.
     pub async fn info(&self, file: &str) -> Result<Option<FileInfo>> {
-        let info = if self.is_local() { self.source.info(file).await } else { self.remote_info(file).await }?;
+        if let Some(packed) = self.packed.get() {
+            return Ok(packed.info(file));
+        }
+        let info = self.remembering(&format!("info {file}"), async |source| source.info(file).await).await?;
         if let Some(info) = &info {
             self.seen.borrow_mut().insert(file.to_owned(), (info.clone(), None));
         }
         Ok(info)
     }
 
-    async fn remote_info(&self, file: &str) -> Result<Option<FileInfo>> {
-        let entry = format!("info {file}");
-        let remembered = self.recall(&entry, Stamp::default()).await;
-        let remembered: Option<Option<FileInfo>> = remembered.and_then(|text| serde_json::from_slice(&text).ok());
-        let ask = async || self.source()?.info(file).await;
-        let info = match (ask().await, &remembered) {
-            (Err(error), Some(info)) if error.code == ErrorCode::DownloadFailed => {
+    pub fn choice(&self) -> Choice {
+        self.source.choice()
+    }
+
+    /// The names of the source's files, as far as it tells.
+    pub async fn list(&self) -> Result<Vec<String>> {
+        self.remembering("list", async |source| source.list().await).await
+    }
+
+    /// The files that have been found so far.
+    pub fn names_seen(&self) -> Vec<String> {
+        self.seen.borrow().keys().cloned().collect()
+    }
+
+    /// From now on, files come from the parts that the model's manifest lists.
+    pub async fn unpack(&self) -> Result<&Manifest> {
+        let packed = self
+            .parsed(MANIFEST, |bytes| {
+                Packed::new(&json::parse(bytes).map_err(|fault| Error::in_file(MANIFEST, fault))?)
+            })
+            .await?;
+        let packed = packed
+            .ok_or_else(|| Error::in_file(MANIFEST, "is missing from this packed model; upload all of its files"))?;
+        Ok(&self.packed.get_or_init(|| packed).manifest)
+    }
+
+    async fn remembering<T>(&self, entry: &str, ask: impl AsyncFn(&dyn Source) -> Result<T>) -> Result<T>
+    where
+        T: Serialize + DeserializeOwned + Default + PartialEq,
+    {
+        if self.is_local() {
+            return ask(self.source).await;
+        }
+        let remembered: Option<T> =
+            self.recall(entry, Stamp::default()).await.and_then(|text| serde_json::from_slice(&text).ok());
+        let ask = async || ask(self.source()?).await;
+        let (answer, remembered) = match (ask().await, remembered) {
+            (Err(error), Some(answer)) if error.code == ErrorCode::DownloadFailed => {
                 if self.offline.set(error.clone()).is_ok() {
                     (self.notify)(Event::Warning(format!("using the cached model, because {error}")));
                 }
-                return Ok(info.clone());
+                return Ok(answer);
             }
             // With nothing to fall back on, it is worth waiting longer.
-            (Err(error), None) if error.code == ErrorCode::DownloadFailed => ask().await?,
-            (outcome, _) => outcome?,
+            (Err(error), None) if error.code == ErrorCode::DownloadFailed => (ask().await?, None),
+            (outcome, remembered) => (outcome?, remembered),
         };
         // A name that is not a model at all should leave no trace in the cache.
-        if remembered.as_ref() != Some(&info) && (info.is_some() || !self.seen.borrow().is_empty()) {
-            self.keep(&entry, Stamp::default(), &[&serde_json::to_vec(&info).unwrap_or_default()]).await;
+        if remembered.as_ref() != Some(&answer) && (answer != T::default() || !self.seen.borrow().is_empty()) {
+            self.keep(entry, Stamp::default(), &[&serde_json::to_vec(&answer).unwrap_or_default()]).await;
         }
-        Ok(info)
+        Ok(answer)
     }
 
     /// A small file as `parse` makes it, if the model has it. What cannot be parsed is not cached.
@@ -89,7 +136,10 @@ impl<'a> Files<'a> {
         let fetch = async {
             let too_large = |size: u64| size > self.metadata_limit;
             if !info.size.is_some_and(too_large) {
-                let bytes = self.source()?.read(file, self.metadata_limit).await?;
+                let bytes = match self.packed.get() {
+                    Some(packed) => packed.read(self.source()?, file, 0..u64::MAX).await?,
+                    None => self.source()?.read(file, self.metadata_limit).await?,
+                };
                 if !too_large(bytes.len() as u64) {
                     return check_whole(file, &bytes, &info).map(|()| bytes);
                 }
@@ -98,7 +148,8 @@ impl<'a> Files<'a> {
         };
         // Without a version, only fetching it again shows whether it has changed.
         let trusted = info.version.is_some() || self.offline.get().is_some();
-        self.cached(&format!("file {file}"), &info, trusted, fetch, parse).await.map(Some)
+        let kind = if self.packed.get().is_some() { "packed" } else { "file" };
+        self.cached(&format!("{kind} {file}"), &info, trusted, fetch, parse).await.map(Some)
     }
 
     /// A small file, if the model has it.
@@ -112,15 +163,32 @@ impl<'a> Files<'a> {
         Ok(self.parsed(file, parse).await?.unwrap_or_default())
     }
 
-    /// What `parse` makes of a safetensors file, up to the end of its header.
-    pub async fn header<T>(&self, file: &str, info: &FileInfo, parse: impl Fn(&[u8]) -> Result<T>) -> Result<T> {
+    /// What `parse` makes of a file's header. `end` says from a file's start, `first` bytes at first, how far that goes at least.
+    pub async fn header<T>(
+        &self,
+        file: &str,
+        info: &FileInfo,
+        (first, end): (u64, HeaderEnd),
+        parse: impl Fn(&[u8]) -> Result<T>,
+    ) -> Result<T> {
         let fetch = async {
-            let start = self.source()?.read_range(file, 0..64).await?;
-            let end =
-                safetensors::header_end(&start, self.metadata_limit).map_err(|fault| Error::in_file(file, fault))?;
-            self.source()?.read_range(file, 0..end).await
+            let (mut start, mut wanted) = (Vec::new(), first);
+            loop {
+                start.extend(self.source()?.read_range(file, start.len() as u64..wanted).await?);
+                let needed = end(&start, self.metadata_limit).map_err(|fault| Error::in_file(file, fault))?;
+                if needed <= start.len() as u64 || (start.len() as u64) < wanted {
+                    start.truncate(needed.try_into().unwrap_or(usize::MAX));
+                    return Ok(start);
+                }
+                wanted = needed.max(wanted.saturating_mul(3));
+            }
         };
         self.cached(&format!("header {file}"), info, true, fetch, parse).await
+    }
+
+    /// A few bytes of a file that are needed before its weights.
+    pub async fn excerpt(&self, file: &str, info: &FileInfo, range: Range<u64>) -> Result<Vec<u8>> {
+        self.cached(&format!("{range:?} {file}"), info, true, self.range(file, range), |bytes| Ok(bytes.to_vec())).await
     }
 
     async fn cached<T>(
@@ -147,7 +215,10 @@ impl<'a> Files<'a> {
 
     /// Exactly this range, from the source.
     pub async fn range(&self, file: &str, range: Range<u64>) -> Result<Vec<u8>> {
-        let bytes = self.source()?.read_range(file, range.clone()).await?;
+        let bytes = match self.packed.get() {
+            Some(packed) => packed.read(self.source()?, file, range.clone()).await?,
+            None => self.source()?.read_range(file, range.clone()).await?,
+        };
         if bytes.len() as u64 != range.end - range.start {
             let fault = format!("is truncated: it ends before byte {}; download it again", range.end);
             return Err(Error::in_file(file, fault));

@@ -22,7 +22,9 @@ pub struct Hub {
 #[derive(Default)]
 pub(super) struct Pin {
     pub commit: Option<String>,
-    /// The files at the top of the repository, if the hub lists them.
+    /// The paths of all files, if the hub tells them.
+    pub names: Vec<String>,
+    /// What is known of the files, if the hub lists them.
     pub files: Option<HashMap<String, FileInfo>>,
 }
 
@@ -37,7 +39,8 @@ fn json(response: &HttpResponse) -> Value {
 }
 
 /// Asks the API at `api`, which ends in the model's id. A mirror may have none, which gives an empty pin.
-pub(super) async fn pin(transfer: &Transfer, api: &str, revision: &str) -> Result<Pin> {
+/// With `deep`, the files in folders are listed too.
+pub(super) async fn pin(transfer: &Transfer, api: &str, revision: &str, deep: bool) -> Result<Pin> {
     let url = format!("{api}/revision/{revision}");
     let response = match transfer.once("GET", &url, None, LONGEST_ANSWER).await {
         // In a browser, this is also how a route without CORS headers fails.
@@ -48,12 +51,27 @@ pub(super) async fn pin(transfer: &Transfer, api: &str, revision: &str) -> Resul
             transfer.look_up("GET", &url, None, LONGEST_ANSWER).await?
         }
     };
-    let Some(commit) = hash(json(&response)["sha"].as_str(), 40) else { return Ok(Pin::default()) };
-    let response = transfer.look_up("GET", &format!("{api}/tree/{commit}"), None, LONGEST_ANSWER).await?;
+    let model = json(&response);
+    let Some(commit) = hash(model["sha"].as_str(), 40) else { return Ok(Pin::default()) };
+    let paths = model["siblings"].as_array().into_iter().flatten().filter_map(|file| file["rfilename"].as_str());
+    let mut names: Vec<String> = paths.map(str::to_owned).collect();
+    let response = transfer
+        .look_up(
+            "GET",
+            &format!("{api}/tree/{commit}{}", if deep { "?recursive=true" } else { "" }),
+            None,
+            LONGEST_ANSWER,
+        )
+        .await?;
     let listing = json(&response);
     let whole = response.header("link").is_none_or(|link| !link.contains("next"));
-    let files = listing.as_array().filter(|_| whole).map(|entries| entries.iter().filter_map(file).collect());
-    Ok(Pin { commit: Some(commit), files })
+    let files: Option<HashMap<_, _>> =
+        listing.as_array().filter(|_| whole).map(|entries| entries.iter().filter_map(file).collect());
+    names.extend(files.iter().flat_map(HashMap::keys).cloned());
+    names.retain(|path| path.split('/').all(super::is_plain_name));
+    names.sort();
+    names.dedup();
+    Ok(Pin { commit: Some(commit), names, files })
 }
 
 fn file(entry: &Value) -> Option<(String, FileInfo)> {

@@ -4,10 +4,12 @@ mod audit;
 mod cache;
 mod files;
 mod hub;
+pub(crate) mod manifest;
+mod paired;
 mod remote;
 mod transfer;
 
-pub(crate) use audit::{Audit, Cuts, mismatch, print};
+pub(crate) use audit::{Audit, Cuts, mismatch, print, sha256};
 pub(crate) use cache::Stamp;
 pub use cache::{CachedModel, cached_models, remove_cached_model};
 pub(crate) use files::Files;

@@ -9,7 +9,7 @@ use async_trait::async_trait;
 
 use super::hub::{self, Hub, Pin};
 use super::transfer::{Transfer, failed};
-use crate::{Clock, Error, ErrorCode, FileInfo, Http, HttpResponse, Result, Source};
+use crate::{Choice, Clock, Error, ErrorCode, FileInfo, Http, HttpResponse, Result, Source};
 
 const HTML: &str = "the server answers with an HTML page; check the address, and whether the network wants a login";
 
@@ -17,6 +17,8 @@ const HTML: &str = "the server answers with an HTML page; check the address, and
 pub struct Remote {
     name: String,
     place: Place,
+    /// A GGUF file's name or type.
+    wanted: Option<String>,
     transfer: Transfer,
     pin: OnceCell<Pin>,
     /// What the headers said of each file when it was looked up.
@@ -24,8 +26,16 @@ pub struct Remote {
 }
 
 enum Place {
-    Url,
-    Hub { url: String, id: String, revision: String },
+    /// The folder, and what follows the names of its files.
+    Url {
+        base: String,
+        query: String,
+    },
+    Hub {
+        url: String,
+        id: String,
+        revision: String,
+    },
 }
 
 /// Whether `name` is safe as one segment of a path or a URL.
@@ -56,13 +66,21 @@ fn describe(response: &HttpResponse) -> FileInfo {
 }
 
 impl Remote {
-    /// Reads `model` as a base URL, or as a hub id: `owner/name` or `owner/name@revision`.
+    /// Reads `model` as a base URL, or as a hub id: `owner/name[@revision][:TYPE]`. A URL may be that of a GGUF file.
     pub fn new(model: &str, hub: Hub, http: Rc<dyn Http>, clock: Rc<dyn Clock>) -> Result<Self> {
-        let (place, token) = if model.starts_with("http://") || model.starts_with("https://") {
-            (Place::Url, None)
+        let (place, wanted, token) = if model.starts_with("http://") || model.starts_with("https://") {
+            let (path, query) = model.split_at(model.find('?').unwrap_or(model.len()));
+            let (base, file) = match path.rsplit_once('/').filter(|(_, file)| file.ends_with(".gguf")) {
+                Some((base, file)) => (base, Some(file.to_owned())),
+                None => (path.trim_end_matches('/'), None),
+            };
+            (Place::Url { base: base.to_owned(), query: query.to_owned() }, file, None)
         } else {
-            let (id, revision) = model.split_once('@').unwrap_or((model, "main"));
-            if !(id.split('/').count() == 2 && id.split('/').chain(revision.split('/')).all(is_plain_name)) {
+            let (id, wanted) = model.split_once(':').map_or((model, None), |(id, wanted)| (id, Some(wanted)));
+            let (id, revision) = id.split_once('@').unwrap_or((id, "main"));
+            let more = wanted.into_iter().flat_map(|wanted| wanted.split('/'));
+            if !(id.split('/').count() == 2 && id.split('/').chain(revision.split('/')).chain(more).all(is_plain_name))
+            {
                 let folder = if cfg!(target_arch = "wasm32") { "" } else { "an existing folder, " };
                 let message =
                     format!("{model:?} is not {folder}an http(s) URL or a Hugging Face id such as owner/name");
@@ -73,10 +91,14 @@ impl Remote {
             if token.as_ref().is_some_and(|token| !token.bytes().all(|byte| byte.is_ascii_graphic())) {
                 return Err(ErrorCode::InvalidRequest.with("the access token has a character that no token has"));
             }
-            (Place::Hub { url, id: id.to_owned(), revision: revision.replace('/', "%2F") }, token)
+            (
+                Place::Hub { url, id: id.to_owned(), revision: revision.replace('/', "%2F") },
+                wanted.map(str::to_owned),
+                token,
+            )
         };
         let (name, transfer) = (Self::cache_name(model).to_owned(), Transfer { http, clock, token });
-        Ok(Self { name, place, transfer, pin: OnceCell::new(), seen: RefCell::default() })
+        Ok(Self { name, place, wanted, transfer, pin: OnceCell::new(), seen: RefCell::default() })
     }
 
     /// The name that a URL or a hub id has in the cache.
@@ -105,7 +127,7 @@ impl Remote {
 
     fn url(&self, file: &str) -> String {
         match &self.place {
-            Place::Url => format!("{}/{file}", self.name),
+            Place::Url { base, query } => format!("{base}/{file}{query}"),
             Place::Hub { url, id, revision } => {
                 format!("{url}/{id}/resolve/{}/{file}", self.commit().map_or(revision.as_str(), |(_, commit)| commit))
             }
@@ -128,6 +150,17 @@ impl Remote {
             401 | 403 => format!("the server refuses access to {url} ({status}); a missing file must be a 404"),
             _ => return failed(&url, &format!("the server answered {status}")),
         })
+    }
+
+    async fn ask_hub(&self) -> Result<()> {
+        if let (Place::Hub { url, id, revision }, None) = (&self.place, self.pin.get()) {
+            let pin =
+                hub::pin(&self.transfer, &format!("{url}/api/models/{id}"), revision, self.wanted.is_some()).await?;
+            if pin.commit.is_some() {
+                _ = self.pin.set(pin);
+            }
+        }
+        Ok(())
     }
 
     async fn head(&self, file: &str) -> Result<HttpResponse> {
@@ -171,13 +204,21 @@ impl Source for Remote {
         false
     }
 
-    async fn info(&self, file: &str) -> Result<Option<FileInfo>> {
-        if let (Place::Hub { url, id, revision }, None) = (&self.place, self.pin.get()) {
-            let pin = hub::pin(&self.transfer, &format!("{url}/api/models/{id}"), revision).await?;
-            if pin.commit.is_some() {
-                _ = self.pin.set(pin);
-            }
+    fn choice(&self) -> Choice {
+        Choice { model: self.wanted.clone(), projector: None }
+    }
+
+    async fn list(&self) -> Result<Vec<String>> {
+        self.ask_hub().await?;
+        if self.pin.get().is_none() && matches!(self.place, Place::Hub { .. }) {
+            // The API gave no list. A request for any file tells whether the hub is away, or refuses.
+            self.info("config.json").await?;
         }
+        Ok(self.pin.get().map(|pin| pin.names.clone()).unwrap_or_default())
+    }
+
+    async fn info(&self, file: &str) -> Result<Option<FileInfo>> {
+        self.ask_hub().await?;
         if self.pin.get().is_some_and(|pin| pin.files.is_some()) {
             return Ok(self.known(file));
         }
@@ -190,7 +231,7 @@ impl Source for Remote {
             200 | 206 => {}
             status => return Err(self.refused(file, status)),
         }
-        self.pin.get_or_init(|| Pin { commit: hub::hash(response.header("x-repo-commit"), 40), files: None });
+        self.pin.get_or_init(|| Pin { commit: hub::hash(response.header("x-repo-commit"), 40), ..Pin::default() });
         self.seen.borrow_mut().insert(file.to_owned(), describe(&response));
         Ok(self.known(file))
     }

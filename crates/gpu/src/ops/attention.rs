@@ -2,7 +2,7 @@
 
 use ocellus_shaders::Variant;
 
-use crate::program::{Binding, Count};
+use crate::program::{Binding, Count, Work};
 use crate::{BufferId, Plan, Program, Role, Tuning};
 
 /// The shape of an attention layer.
@@ -53,6 +53,8 @@ pub enum Mask {
     Cross,
     /// The rows from [`keys`](crate::Span::keys) on are padding and see only the rows before. Those see all.
     Padded,
+    /// Each run of this many rows is a tile, which sees its own first [`keys`](crate::Span::keys) rows.
+    Tiles(u32),
 }
 
 impl Mask {
@@ -61,7 +63,7 @@ impl Mask {
         match self {
             Self::Causal => "causal",
             Self::Bidirectional => "bidirectional",
-            Self::Cross => "cross_attention",
+            Self::Cross | Self::Tiles(_) => "cross_attention",
             Self::Padded => "padded",
         }
     }
@@ -130,7 +132,7 @@ impl Program {
         let lanes = heads.size / 8 / lane_octets;
         // Two tiles of 8 rows of f32, and 8 scores for each row of each thread, must fit.
         let fitting = (WORKGROUP_BYTES - 64 * heads.size) / (32 * thread_rows * lanes);
-        let row_threads = self.tuning.flash_row_threads.min(1 << fitting.ilog2());
+        let row_threads = self.tuning.flash_row_threads.min(1 << fitting.min(256 / lanes).max(1).ilog2());
         let variant = attention
             .shape(Variant::of("attention/flash"))
             .flag("STAGED", staged)
@@ -139,9 +141,16 @@ impl Program {
             .number("LANE_OCTETS", lane_octets)
             .number("ROW_THREADS", row_threads)
             .number("THREAD_ROWS", thread_rows);
-        let dispatch = self.dispatch(variant, [Count::Fixed(heads.query), Count::Rows(row_threads * thread_rows)]);
+        let (variant, down) = match attention.mask {
+            Mask::Tiles(stride) => {
+                let each = stride.div_ceil(row_threads * thread_rows);
+                (variant.flag("BATCHED", true).number("STRIDE", stride), Count::Tiles { stride, each })
+            }
+            _ => (variant.flag("BATCHED", false), Count::Rows(row_threads * thread_rows)),
+        };
+        let dispatch = self.dispatch(variant, [Count::Fixed(heads.query), down]);
         dispatch.bind("output", output).bindings.extend(attention.bindings());
-        dispatch.work.per_row_and_key = 2 * u64::from(heads.query_width());
+        dispatch.work = Work::Attention(heads, attention.mask);
     }
 
     fn split_attention(&mut self, attention: &Attention, partials: BufferId, output: BufferId) {
@@ -162,6 +171,7 @@ impl Program {
         let dispatch =
             self.dispatch(variant, [Count::Fixed(heads.query / group_heads), Count::Splits { keys, most, mask }]);
         dispatch.bind("partials", partials).bind("output", output).bindings.extend(attention.bindings());
+        dispatch.work = Work::Attention(heads, mask);
 
         let grid = [Count::Fixed(heads.query), Count::IfSplit { keys, mask }];
         self.dispatch(splitting("attention/merge"), grid).bind("partials", partials).bind("output", output);

@@ -2,8 +2,8 @@
 
 use ocellus_shaders::Variant;
 
-use crate::program::{Binding, Count};
-use crate::{Attention, BufferId, Heads, KvCache, Matrix, Norm, Program, Segment};
+use crate::program::{Binding, Work};
+use crate::{Attention, BufferId, Heads, KvCache, Matrix, Norm, Program};
 
 /// A weight matrix and its bias.
 #[derive(Clone, Debug)]
@@ -116,44 +116,23 @@ impl Program {
     }
 
     fn multiply(&mut self, input: BufferId, norm: Option<&Norm>, linear: &Linear, store: Store<'_>) {
+        let operands = self.operands(&linear.matrix);
+        let (input, row_words) = self.narrow(input, linear.matrix.width, operands);
         for segment in &linear.matrix.segments {
             let mut bindings = vec![segment.binding()];
             bindings.extend(linear.bias.map(|bias| ("bias", bias)));
             bindings.extend(norm.map(|norm| ("gain", norm.gain)));
-            let (variant, grid) = if self.single_row { self.matvec(segment, norm) } else { self.matmul(segment) };
+            let (variant, grid) =
+                if self.single_row { self.matvec(segment, norm) } else { self.matmul(segment, operands) };
             let variant = variant
-                .flag("STAGED", self.tuning.staged)
+                .word("INPUT", operands.input())
+                .number("ROW_WORDS", row_words)
                 .flag("BIAS", linear.bias.is_some())
                 .number("OUTPUTS", linear.matrix.rows);
             let dispatch = self.dispatch(store.apply(variant, &mut bindings), grid).bind("input", input);
             dispatch.bindings.extend(bindings);
-            dispatch.work.per_row = u64::from(segment.rows) * u64::from(segment.width);
+            let (rows, (packets, side)) = (u64::from(segment.rows), segment.format.row_bytes(segment.width));
+            dispatch.work = Work::Matrix { weights: rows * u64::from(segment.width), bytes: rows * (packets + side) };
         }
-    }
-
-    fn matvec(&self, segment: &Segment, norm: Option<&Norm>) -> (Variant, [Count; 2]) {
-        // The largest power of two that leaves no lane without a block.
-        let lanes = 1 << segment.width.div_ceil(32).min(self.tuning.lanes).ilog2();
-        let quads = self.tuning.matvec_threads / lanes;
-        let variant = segment
-            .variant("linear/matvec")
-            .number("LANES", lanes)
-            .number("GROUP_QUADS", quads)
-            .flag("NORM", norm.is_some())
-            .real("EPSILON", norm.map_or(0.0, |norm| norm.epsilon));
-        (variant, [Count::Fixed(segment.quads().div_ceil(quads)), Count::Fixed(1)])
-    }
-
-    fn matmul(&self, segment: &Segment) -> (Variant, [Count; 2]) {
-        let tuning = &self.tuning;
-        let variant = segment
-            .variant("linear/matmul")
-            .number("QUAD_THREADS", tuning.matmul_quad_threads)
-            .number("THREAD_QUADS", tuning.matmul_thread_quads)
-            .number("STEP", tuning.matmul_step.min(segment.format.fours()))
-            .number("ROW_THREADS", tuning.matmul_row_threads)
-            .number("THREAD_ROWS", tuning.matmul_thread_rows);
-        let across = Count::Fixed(segment.quads().div_ceil(tuning.matmul_quad_threads * tuning.matmul_thread_quads));
-        (variant, [across, Count::Rows(tuning.matmul_row_threads * tuning.matmul_thread_rows)])
     }
 }

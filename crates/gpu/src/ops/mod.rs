@@ -3,10 +3,11 @@
 mod attention;
 mod embed;
 mod linear;
+mod multiply;
 mod norm;
 mod sample;
 
 pub use attention::{Attention, Heads, KvCache, Mask};
 pub use linear::{Activation, Linear, Store};
 pub use norm::Norm;
-pub use sample::{Sampler, Sampling};
+pub use sample::{History, Sampler, Sampling};

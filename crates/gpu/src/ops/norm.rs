@@ -40,7 +40,7 @@ impl Program {
         output: BufferId,
         slots: Option<u32>,
     ) {
-        let group_rows = self.tuning.threads / self.tuning.lanes;
+        let group_rows = self.tuning.rows_in_group();
         let variant = Variant::of("norm")
             .flag("CENTRED", norm.bias.is_some())
             .flag("TO_CACHE", slots.is_some())

@@ -19,11 +19,43 @@ pub struct Sampling {
     pub min_p: f32,
     /// With the position, decides the draw.
     pub seed: u64,
+    /// Taken off the logit of a token that has been picked.
+    pub presence_penalty: f32,
+    /// Taken off it for each time.
+    pub frequency_penalty: f32,
+    /// Shrinks the logit of a token that has been picked or is in the prompt, before those two apply.
+    pub repetition_penalty: f32,
+    /// [`Self::USES_HISTORY`] and [`Self::USES_ALLOWED`].
+    pub flags: u32,
 }
 
 impl Sampling {
     /// Always picks the best token.
-    pub const GREEDY: Self = Self { temperature: 0.0, top_k: 0, top_p: 1.0, min_p: 0.0, seed: 0 };
+    pub const GREEDY: Self = Self {
+        temperature: 0.0,
+        top_k: 0,
+        top_p: 1.0,
+        min_p: 0.0,
+        seed: 0,
+        presence_penalty: 0.0,
+        frequency_penalty: 0.0,
+        repetition_penalty: 1.0,
+        flags: 0,
+    };
+    /// Biases and penalties apply, by [`Sampler::history`].
+    pub const USES_HISTORY: u32 = 1;
+    /// Only the tokens of [`Sampler::allowed`] are picked.
+    pub const USES_ALLOWED: u32 = 2;
+}
+
+/// What changes one token's logit.
+#[derive(Clone, Copy, Debug, Default, PartialEq, bytemuck::Pod, bytemuck::Zeroable)]
+#[repr(C)]
+pub struct History {
+    /// Added before any penalty.
+    pub bias: f32,
+    /// 1 if it is in the prompt, else 0. Each pick adds 2.
+    pub seen: u32,
 }
 
 /// The buffers of the sampling kernels.
@@ -31,6 +63,11 @@ impl Sampling {
 pub struct Sampler {
     /// Holds a [`Sampling`].
     pub settings: BufferId,
+    /// Holds a [`History`] for each token.
+    pub history: BufferId,
+    /// Holds a bit for each token, lowest first.
+    pub allowed: BufferId,
+    scores: BufferId,
     parts: BufferId,
 }
 
@@ -44,8 +81,14 @@ impl Sampler {
 
 impl Plan {
     /// Declares the buffers for [`Program::sample`].
-    pub fn sampler(&mut self) -> Sampler {
-        Sampler { settings: self.rows("sampling settings", 1, 6), parts: self.rows("best logits", PARTS, 2) }
+    pub fn sampler(&mut self, vocabulary: u32) -> Sampler {
+        Sampler {
+            settings: self.rows("sampling settings", 1, 10),
+            history: self.rows("token history", vocabulary, 2),
+            allowed: self.rows("allowed tokens", 1, vocabulary.div_ceil(32)),
+            scores: self.rows("token scores", 1, vocabulary),
+            parts: self.rows("best logits", PARTS, 2),
+        }
     }
 }
 
@@ -61,6 +104,9 @@ impl Program {
             self.dispatch(variant, [Count::Fixed(groups), Count::Fixed(1)])
                 .bind("settings", sampler.settings)
                 .bind("logits", logits)
+                .bind("history", sampler.history)
+                .bind("allowed", sampler.allowed)
+                .bind("scores", sampler.scores)
                 .bind("parts", sampler.parts)
                 .bind("ids", ids);
         }

@@ -24,9 +24,11 @@ async fn check(gpu: &Gpu, tuning: Tuning, heads: Heads, mask: Mask, span: Span, 
         let visible = match mask {
             Mask::Causal => (span.position + row + 1) as usize,
             Mask::Padded if row >= span.keys => span.keys as usize,
+            Mask::Tiles(_) => span.keys as usize,
             _ => length,
         };
-        let (start, query) = ((kv_head * capacity) as usize * size, widen(query));
+        let first = if let Mask::Tiles(stride) = mask { row / stride * stride } else { 0 };
+        let (start, query) = ((kv_head * capacity + first) as usize * size, widen(query));
         let weights: Vec<f64> = keys[start..]
             .chunks(size)
             .take(visible)
@@ -76,7 +78,7 @@ gpu_test! { fn decode_attention_matches_with_one_split_and_with_many(gpu) {
     }
 }}
 
-gpu_test! { fn cross_and_padded_attention_match(gpu) {
+gpu_test! { fn cross_padded_and_tiled_attention_match(gpu) {
     let heads = Heads { query: 4, kv: 2, size: 16 };
     for tuning in Tuning::ALL {
         for (rows, keys) in [(1, 3), (1, 700), (2, 1), (67, 13), (90, 333)] {
@@ -84,6 +86,9 @@ gpu_test! { fn cross_and_padded_attention_match(gpu) {
         }
         for (rows, keys) in [(70, 1), (70, 65), (133, 20), (64, 64)] {
             check(gpu, tuning, heads, Mask::Padded, Span { rows, position: 0, keys }, 701).await;
+        }
+        for tiles in [1, 3] {
+            check(gpu, tuning, heads, Mask::Tiles(68), Span { rows: 68 * tiles, position: 0, keys: 65 }, 701).await;
         }
     }
 }}

@@ -1,6 +1,6 @@
 //! One run of a program on random inputs, with sentinels round its outputs.
 
-use half::{bf16, f16};
+use half::f16;
 use ocellus_gpu::*;
 
 /// A finite pattern, as an f32 and as two f16, that no kernel computes by chance.
@@ -12,6 +12,8 @@ pub struct Case {
     pub random: fastrand::Rng,
     pub plan: Plan,
     pub program: Program,
+    /// See [`crate::weights::quad`].
+    pub exact_weights: bool,
     state: BufferId,
     writes: Vec<(BufferId, Vec<u8>)>,
     weights: Vec<(Segment, Vec<u8>)>,
@@ -33,7 +35,15 @@ impl Case {
         let mut plan = Plan::new(limit);
         let state = plan.span();
         let program = if one_row { Program::for_one_row(tuning, state) } else { Program::for_rows(tuning, state) };
-        Self { random: fastrand::Rng::with_seed(seed), plan, program, state, writes: Vec::new(), weights: Vec::new() }
+        Self {
+            random: fastrand::Rng::with_seed(seed),
+            plan,
+            program,
+            exact_weights: false,
+            state,
+            writes: Vec::new(),
+            weights: Vec::new(),
+        }
     }
 
     /// Values in -1..1.
@@ -67,50 +77,22 @@ impl Case {
         let matrix = self.plan.matrix("weights", format, rows, width);
         let mut values = Vec::new();
         for &segment in &matrix.segments {
-            let (blocks, padded_rows) = (width.div_ceil(32) as usize, segment.rows.next_multiple_of(4) as usize);
-            let (mut packets, mut scales) = (Vec::new(), vec![f16::ZERO; padded_rows * blocks]);
-            for row in 0..padded_rows {
-                let mut weights = Vec::new();
-                for block in 0..blocks {
-                    let real = if row < segment.rows as usize { width as usize - 32 * block } else { 0 };
-                    let (scale, block_weights) = self.block(format, real, &mut packets);
-                    scales[(row / 4 * blocks + block) * 4 + row % 4] = scale;
-                    weights.extend(block_weights);
-                }
-                weights.truncate(width as usize);
-                values.push(weights);
+            let (mut packets, mut side) = (Vec::new(), Vec::new());
+            for first in (0..segment.rows as usize).step_by(4) {
+                let shape = [segment.rows as usize - first, width as usize];
+                let quad = crate::weights::quad(&mut self.random, format, shape, self.exact_weights);
+                packets.extend(quad.0);
+                side.extend(quad.1);
+                values.extend(quad.2);
             }
-            if matches!(format, Format::Q4 | Format::Q8) {
-                packets.extend(scales.iter().flat_map(|scale| scale.to_le_bytes()));
-            }
-            self.weights.push((segment, packets));
+            self.weights.push((segment, [packets, side].concat()));
         }
         values.truncate(rows as usize);
         (matrix, values)
     }
 
-    /// Appends a block whose weights after the first `real` are zero.
-    fn block(&mut self, format: Format, real: usize, packets: &mut Vec<u8>) -> (f16, Vec<f32>) {
-        let limit: i32 = if format == Format::Q4 { 8 } else { 128 };
-        let scale = f16::from_f32((self.random.f32() - 0.5) / limit as f32);
-        let levels: Vec<i32> = (0..32).map(|at| if at < real { self.random.i32(-limit..limit) } else { 0 }).collect();
-        let mut weights: Vec<f32> = levels.iter().map(|&level| level as f32 * scale.to_f32()).collect();
-        match format {
-            Format::Q4 => packets.extend(levels.chunks(2).map(|pair| (pair[0] & 15 | pair[1] << 4) as u8)),
-            Format::Q8 => packets.extend(levels.iter().map(|&level| level as u8)),
-            Format::F32 => packets.extend(weights.iter().flat_map(|weight| weight.to_le_bytes())),
-            Format::F16 | Format::Bf16 => {
-                for weight in &mut weights {
-                    let (short, brain) = (f16::from_f32(*weight), bf16::from_f32(*weight));
-                    packets.extend(if format == Format::F16 { short.to_le_bytes() } else { brain.to_le_bytes() });
-                    *weight = if format == Format::F16 { short.to_f32() } else { brain.to_f32() };
-                }
-            }
-        }
-        (scale, weights)
-    }
-
-    pub async fn run(self, gpu: &Gpu, span: Span) -> Outcome<'_> {
+    pub async fn run(mut self, gpu: &Gpu, span: Span) -> Outcome<'_> {
+        self.plan.provide_for(&self.program);
         let memory = Memory::allocate(gpu, &self.plan).await.unwrap();
         self.writes.iter().for_each(|(id, bytes)| gpu.write(&memory[*id], 0, bytes));
         self.weights.iter().for_each(|(segment, packed)| segment.write(gpu, &memory, 0, packed));

@@ -31,7 +31,7 @@ struct Setup {
 fn setups() -> impl Iterator<Item = Setup> {
     let kernels = Tuning::ALL.into_iter().flat_map(|tuning| [(tuning, true), (tuning, false)]);
     kernels.flat_map(|(tuning, one_row)| {
-        Format::ALL.into_iter().enumerate().map(move |(turn, format)| Setup { tuning, one_row, format, turn })
+        Format::ALL.into_iter().take(5).enumerate().map(move |(turn, format)| Setup { tuning, one_row, format, turn })
     })
 }
 
@@ -48,6 +48,8 @@ impl Layer {
     fn new(case: &mut Case, setup: Setup, outputs: u32) -> Self {
         let rows = if setup.one_row { 1 } else { case.random.u32(2..150) };
         let width = 4 * case.random.u32(1..if setup.one_row { 700 } else { 60 });
+        // GGUF's types have whole blocks.
+        let width = if Format::ALL[7..].contains(&setup.format) { width.next_multiple_of(256) } else { width };
         let (matrix, weights) = case.matrix(setup.format, outputs, width);
         let (input, gain, bias) = (case.values(rows * width), case.values(width), case.values(outputs));
         let (has_bias, has_norm) = (setup.turn.is_multiple_of(2), setup.turn % 3 != 1);
@@ -91,6 +93,19 @@ gpu_test! { fn activated_outputs_match(gpu) {
         let output = case.blank(layer.rows * outputs);
         let expected: Vec<f64> = layer.products.concat().into_iter().map(|x| activate(activation, x)).collect();
         layer.run(gpu, case, Store::Write(activation, output), 0).await.expect(output, &expected, &setup.describe()).await;
+    }
+}}
+
+gpu_test! { fn the_further_integer_formats_match(gpu) {
+    for first in setups().filter(|setup| setup.turn == 0) {
+        for (turn, &format) in Format::ALL[5..].iter().enumerate() {
+            let setup = Setup { format, turn, ..first };
+            let mut case = setup.case(8);
+            let layer = Layer::new(&mut case, setup, 76);
+            let output = case.blank(layer.rows * 76);
+            let outcome = layer.run(gpu, case, Store::Write(Activation::Identity, output), 0).await;
+            outcome.expect(output, &layer.products.concat(), &setup.describe()).await;
+        }
     }
 }}
 

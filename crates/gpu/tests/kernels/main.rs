@@ -34,3 +34,5 @@ mod rows;
 mod sample;
 #[cfg(not(target_arch = "wasm32"))]
 mod translate;
+mod variants;
+mod weights;

@@ -25,8 +25,9 @@ gpu_test! { fn norms_match(gpu) {
 gpu_test! { fn embedding_copies_rows_from_every_segment_and_skips_other_ids(gpu) {
     for tuning in Tuning::ALL {
         for (seed, format) in (0..).zip(Format::ALL) {
-            let mut case = Case::with_binding_limit(tuning, false, seed, 8_000 << seed);
+            let mut case = Case::with_binding_limit(tuning, false, seed, if seed < 5 { 8_000 << seed } else { 8_000 });
             let (vocabulary, width) = (case.random.u32(40..60), 4 * case.random.u32(100..290));
+            let width = if Format::ALL[7..].contains(&format) { width.next_multiple_of(256) } else { width };
             let (table, values) = case.matrix(format, vocabulary, width);
             assert!(table.segments.len() > 1 || format == Format::F32);
             let mut ids: Vec<u32> = (0..vocabulary).chain([vocabulary, u32::MAX]).collect();
@@ -75,8 +76,8 @@ gpu_test! { fn rows_and_scaled_embeddings_are_added(gpu) {
     }
 }}
 
-gpu_test! { fn random_weights_have_the_promised_size_in_every_format(gpu) {
-    for format in Format::ALL {
+gpu_test! { fn random_weights_have_the_promised_size_in_every_format_that_a_load_quantizes_to(gpu) {
+    for format in Format::ALL.into_iter().take(7) {
         let mut case = Case::new(gpu.tuning(), false, 10);
         let table = case.plan.matrix("noise", format, 300, 1024);
         let (ids, output, vector) = (case.input(&[0, 299]), case.blank(2048), case.plan.rows("vector", 1, 400));

@@ -6,8 +6,20 @@ use crate::case::Case;
 
 /// Picks `count` tokens in a row from the same logits.
 async fn pick(gpu: &Gpu, tuning: Tuning, logits: &[f32], sampling: Sampling, count: u32) -> Vec<u32> {
+    pick_after(gpu, tuning, logits, sampling, count, (&vec![History::default(); logits.len()], &[0])).await
+}
+
+async fn pick_after(
+    gpu: &Gpu,
+    tuning: Tuning,
+    logits: &[f32],
+    sampling: Sampling,
+    count: u32,
+    (history, allowed): (&[History], &[u32]),
+) -> Vec<u32> {
     let mut case = Case::new(tuning, true, 0);
-    let mut sampler = case.plan.sampler();
+    let mut sampler = case.plan.sampler(logits.len() as u32);
+    (sampler.history, sampler.allowed) = (case.input(history), case.input(allowed));
     sampler.settings = case.input(&[sampling]);
     let (input, ids, picks) = (case.input(logits), case.blank(1), case.plan.rows("picks", count, 1));
     case.program.sample(&sampler, input, logits.len() as u32, ids);
@@ -87,6 +99,31 @@ gpu_test! { fn draws_follow_the_filtered_distribution_and_a_seed_repeats(gpu) {
             }
             assert_eq!(pick(gpu, tuning, &logits, sampling, 20).await, picks[..20]);
             assert_ne!(pick(gpu, tuning, &logits, Sampling { seed: 12, ..sampling }, 20).await, picks[..20]);
+        }
+    }
+}}
+
+gpu_test! { fn biases_penalties_and_the_mask_decide_as_on_the_host(gpu) {
+    for tuning in Tuning::ALL {
+        let mut case = Case::new(tuning, true, 4);
+        let logits: Vec<f32> = case.values(70).iter().map(|x| 3.0 * x).collect();
+        let mut history: Vec<History> = (0..70).map(|_| History { bias: case.random.f32(), seen: case.random.u32(..2) }).collect();
+        let allowed = [(); 3].map(|()| case.random.u32(..));
+        let is_allowed = |token: usize| allowed[token / 32] >> (token % 32) & 1 == 1;
+        let flags = Sampling::USES_HISTORY | Sampling::USES_ALLOWED;
+        let sampling = Sampling { presence_penalty: 0.7, frequency_penalty: 0.4, repetition_penalty: 1.3, flags, ..Sampling::GREEDY };
+        let drawn = pick_after(gpu, tuning, &logits, Sampling { temperature: 2.0, top_p: 0.99, ..sampling }, 200, (&history, &allowed)).await;
+        assert!(drawn.iter().all(|&token| is_allowed(token as usize)));
+
+        for token in pick_after(gpu, tuning, &logits, sampling, 120, (&history, &allowed)).await {
+            let score = |token: usize| {
+                let (score, seen) = (logits[token] + history[token].bias, history[token].seen);
+                let score = if seen == 0 { score } else { f32::min(score * 1.3, score / 1.3) };
+                if seen < 2 { score } else { score - 0.7 - 0.4 * (seen / 2) as f32 }
+            };
+            let best = (0..70).filter(|&token| is_allowed(token)).max_by(|&a, &b| score(a).total_cmp(&score(b)));
+            assert_eq!(Some(token as usize), best);
+            history[token as usize].seen += 2;
         }
     }
 }}

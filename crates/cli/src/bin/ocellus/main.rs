@@ -2,11 +2,14 @@
 
 mod bench;
 mod cache;
+mod chat;
 mod model;
+mod pack;
 mod prompt;
 mod run;
 mod serve;
 mod terminal;
+mod tune;
 
 use std::process::ExitCode;
 
@@ -39,6 +42,10 @@ enum Command {
     Prompt(prompt::Arguments),
     /// Measure loading, picture encoding, prefill and decode
     Bench(bench::Arguments),
+    /// Find the fastest kernel parameters for this GPU
+    Tune(tune::Arguments),
+    /// Write a model quantized, in small files that any static host serves
+    Pack(pack::Arguments),
     /// List or remove cached models
     #[command(subcommand)]
     Cache(cache::Command),
@@ -58,6 +65,8 @@ async fn execute(command: Command) -> Result<()> {
         }
         Command::Prompt(arguments) => prompt::show(arguments).await,
         Command::Bench(arguments) => bench::bench(arguments).await,
+        Command::Tune(arguments) => tune::tune(arguments).await,
+        Command::Pack(arguments) => pack::pack(arguments).await,
         Command::Cache(command) => cache::execute(command).await,
     }
 }

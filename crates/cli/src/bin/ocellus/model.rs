@@ -5,7 +5,8 @@ use std::cell::Cell;
 use indicatif::{DecimalBytes, ProgressBar, ProgressStyle};
 use ocellus::chat::ChatRequest;
 use ocellus::{
-    Engine, Event, Inspection, Limits, LoadOptions, Platform, Progress, PromptReport, Quant, Result, Stage, parse_size,
+    BenchOptions, BenchReport, Engine, Event, Inspection, Limits, LoadOptions, Platform, Progress, PromptReport, Quant,
+    Result, Stage, parse_size,
 };
 
 use crate::terminal;
@@ -13,8 +14,11 @@ use crate::terminal;
 #[derive(clap::Args)]
 #[group(skip)]
 pub struct Arguments {
-    /// A Hugging Face id (owner/name[@revision]), a base URL, or a folder
+    /// A Hugging Face id (owner/name[@revision][:Q4_K_M]), a folder or GGUF file, or the URL of one
     model: String,
+    /// The vision projector of a GGUF model
+    #[arg(long, value_name = "FILE")]
+    mmproj: Option<String>,
     /// How weights are stored on the GPU: auto, none, q8 or q4
     #[arg(long, default_value = "auto")]
     quant: Quant,
@@ -24,6 +28,9 @@ pub struct Arguments {
     /// The most GPU memory to use, such as 4GB [default: the weights and 2GB more]
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
     memory_budget: Option<u64>,
+    /// Changes to the kernel parameters and variants, such as int8=1,lanes=16
+    #[arg(long, value_name = "CHANGES", env = "OCELLUS_TUNING", default_value = "", hide_default_value = true)]
+    tuning: String,
     /// Pixels in a picture
     #[arg(long, value_name = "N", help_heading = "Limits", default_value_t = Limits::default().picture_pixels)]
     max_picture_pixels: u64,
@@ -36,6 +43,9 @@ pub struct Arguments {
     /// Tokens for a picture in Qwen2-VL; a larger picture is scaled down
     #[arg(long, value_name = "N", help_heading = "Limits", default_value_t = Limits::default().picture_tokens)]
     max_picture_tokens: u64,
+    /// GPU memory for the embeddings of recent pictures
+    #[arg(long, value_name = "SIZE", help_heading = "Limits", value_parser = parse_size, default_value_t = Limits::default().picture_cache_bytes)]
+    max_picture_cache_bytes: u64,
     /// Size of a request
     #[arg(long, value_name = "SIZE", help_heading = "Limits", value_parser = parse_size, default_value_t = Limits::default().request_bytes)]
     max_request_bytes: u64,
@@ -52,11 +62,16 @@ impl Arguments {
         (limits.picture_pixels, limits.picture_bytes) = (self.max_picture_pixels, self.max_picture_bytes);
         (limits.pictures, limits.request_bytes) = (self.max_pictures, self.max_request_bytes);
         (limits.picture_tokens, limits.metadata_bytes) = (self.max_picture_tokens, self.max_metadata_bytes);
+        limits.picture_cache_bytes = self.max_picture_cache_bytes;
+        options.tuning.clone_from(&self.tuning);
         options
     }
 
     pub fn platform(&self) -> Result<Platform> {
-        ocellus::platform(&self.model)
+        self.mmproj.as_ref().map_or_else(
+            || ocellus::platform(&self.model),
+            |mmproj| ocellus::platform_with_projector(&self.model, mmproj),
+        )
     }
 
     pub async fn preview(&self, request: &ChatRequest, with_pngs: bool) -> Result<PromptReport> {
@@ -66,6 +81,16 @@ impl Arguments {
 
     pub async fn inspect(&self) -> Result<Inspection> {
         ocellus::inspect(&self.platform()?, &self.options(), &|event| Display::new().show(event)).await
+    }
+
+    pub async fn bench(&self, options: &BenchOptions) -> Result<BenchReport> {
+        let display = Display::new();
+        ocellus::bench(&self.platform()?, &self.options(), options, &|event| display.show(event)).await
+    }
+
+    pub async fn pack(&self, write: &mut dyn FnMut(&str, &[u8]) -> Result<()>) -> Result<()> {
+        let display = Display::new();
+        ocellus::pack(&self.platform()?, &self.options(), write, &|event| display.show(event)).await
     }
 
     pub async fn load(&self) -> Result<Engine> {
@@ -108,6 +133,7 @@ impl Display {
     fn show(&self, event: Event) {
         match event {
             Event::Warning(text) => self.bar.suspend(|| terminal::note(&format!("warning: {text}"))),
+            Event::Progress(Progress { stage: Stage::Ready, .. }) => self.bar.finish_and_clear(),
             Event::Progress(Progress { stage, loaded, total, cached, .. }) => {
                 let message = match stage {
                     Stage::Config => "Reading configs",

@@ -1,18 +1,19 @@
-//! `ocellus run`: one answer, or a chat.
+//! `ocellus run`: one answer, or the start of a chat.
 
-use std::io::{self, IsTerminal, Read};
+use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use ocellus::chat::{ChatCompletion, ChatRequest, Detail, Image, ImageSource, Message, Part, Role};
 use ocellus::{Cancel, Engine, ErrorCode, Result};
 
+use crate::chat::chat;
 use crate::{model, terminal};
 
 #[derive(clap::Args)]
 pub struct Arguments {
     #[command(flatten)]
     model: model::Arguments,
-    /// What to ask. Without it, each line of the input is a turn of a chat
+    /// What to ask. Without it, a chat starts
     prompt: Option<String>,
     #[command(flatten)]
     pictures: Pictures,
@@ -51,52 +52,25 @@ impl Pictures {
 }
 
 pub async fn run(arguments: Arguments) -> Result<()> {
-    let mut pictures = arguments.pictures.parts(&arguments.model)?;
+    let pictures = arguments.pictures.parts(&arguments.model)?;
     let mut request = ChatRequest::default();
     (request.max_tokens, request.temperature) = (arguments.max_tokens, arguments.temperature);
     let mut engine = arguments.model.load().await?;
-
-    if let Some(prompt) = arguments.prompt {
-        request.messages.push(Message::new(Role::User, pictures.into_iter().chain([Part::Text(prompt)])));
-        return answer(&mut engine, &request).await.map(drop);
-    }
-    while let Some(line) = read_turn()? {
-        request.messages.push(Message::new(Role::User, pictures.drain(..).chain([Part::Text(line)])));
-        match answer(&mut engine, &request).await {
-            Ok(text) => request.messages.push(Message::new(Role::Assistant, [Part::Text(text)])),
-            Err(error) if error.code.status() < 500 => {
-                terminal::report(&error);
-                request.messages.pop();
-            }
-            Err(error) => return Err(error),
-        }
-    }
-    Ok(())
+    let Some(prompt) = arguments.prompt else {
+        let picture = |path: PathBuf| arguments.pictures.part(&path, arguments.model.options().limits.picture_bytes);
+        return chat(&mut engine, request, pictures, picture).await;
+    };
+    request.messages.push(Message::new(Role::User, pictures.into_iter().chain([Part::Text(prompt)])));
+    answer(&mut engine, &request, &Cancel::default(), &mut String::new()).await
 }
 
-/// The next line that is not blank, or `None` at the end of the input.
-fn read_turn() -> Result<Option<String>> {
-    loop {
-        if io::stdin().is_terminal() {
-            eprint!("> ");
-        }
-        let mut line = String::new();
-        match io::stdin().read_line(&mut line) {
-            Ok(0) => return Ok(None),
-            Ok(_) if line.trim().is_empty() => {}
-            Ok(_) => return Ok(Some(line.trim().to_owned())),
-            Err(error) => return Err(ErrorCode::Io.with(format!("the input cannot be read: {error}"))),
-        }
-    }
-}
-
-/// Streams an answer to stdout and returns it, without the space that many models start with.
-async fn answer(engine: &mut Engine, request: &ChatRequest) -> Result<String> {
-    let (cancel, mut started, mut printed) = (Cancel::default(), false, Ok(()));
-    let completion = engine.chat(request, &cancel, |chunk| {
+/// Streams an answer to stdout and to `said`, without the space that many models start with.
+pub async fn answer(engine: &mut Engine, request: &ChatRequest, cancel: &Cancel, said: &mut String) -> Result<()> {
+    let mut printed = Ok(());
+    let completion = engine.chat(request, cancel, |chunk| {
         for text in chunk.choices.iter().filter_map(|choice| choice.delta.content.as_deref()) {
-            let text = if started { text } else { text.trim_start_matches(' ') };
-            started |= !text.is_empty();
+            let text = if said.is_empty() { text.trim_start_matches(' ') } else { text };
+            said.push_str(text);
             if let Err(error) = terminal::print(text) {
                 printed = Err(error);
                 cancel.cancel();
@@ -108,7 +82,7 @@ async fn answer(engine: &mut Engine, request: &ChatRequest) -> Result<String> {
     let completion = completion?;
     terminal::print("\n")?;
     terminal::note(&statistics(&completion));
-    Ok(completion.choices[0].message.content.trim_start_matches(' ').to_owned())
+    Ok(())
 }
 
 fn statistics(ChatCompletion { usage, timings, .. }: &ChatCompletion) -> String {
@@ -117,11 +91,10 @@ fn statistics(ChatCompletion { usage, timings, .. }: &ChatCompletion) -> String 
     if timings.picture_ms >= 1.0 {
         phases.push(format!("pictures {:.2} s", timings.picture_ms / 1e3));
     }
-    phases.push(format!(
-        "prefill {} tokens at {}",
-        usage.prompt_tokens,
-        speed(usage.prompt_tokens, timings.prefill_ms)
-    ));
+    let cached = usage.prompt_tokens_details.cached_tokens;
+    let (fresh, reuse) =
+        (usage.prompt_tokens - cached, if cached > 0 { format!(" after {cached} cached") } else { String::new() });
+    phases.push(format!("prefill {fresh} tokens at {}{reuse}", speed(fresh, timings.prefill_ms)));
     if usage.completion_tokens > 1 {
         phases.push(format!(
             "decode {} tokens at {}",

@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use axum::http::uri::Authority;
-use axum::http::{HeaderMap, header};
+use axum::http::{HeaderMap, HeaderValue, header};
 use ocellus::{ErrorCode, Result};
 use subtle::ConstantTimeEq;
 
@@ -11,9 +11,21 @@ pub struct Guard {
     /// Whether the server listens on this machine alone.
     pub loopback: bool,
     pub api_key: Option<String>,
+    /// The other origins whose pages may call it, or `*`.
+    pub origins: Vec<String>,
 }
 
 impl Guard {
+    /// The request's origin, if it is one that was allowed by name.
+    pub fn guest(&self, headers: &HeaderMap) -> Option<HeaderValue> {
+        let is_allowed = |origin: &&HeaderValue| {
+            self.origins.iter().any(|allowed| {
+                allowed == "*" || allowed.trim_end_matches('/').as_bytes().eq_ignore_ascii_case(origin.as_bytes())
+            })
+        };
+        headers.get(header::ORIGIN).filter(is_allowed).cloned()
+    }
+
     pub fn check_site(&self, headers: &HeaderMap) -> Result<()> {
         let text = |name| headers.get(name).map(|value| value.to_str().unwrap_or_default());
         let host = text(header::HOST).unwrap_or_default();
@@ -21,8 +33,9 @@ impl Guard {
         if self.loopback && !is_loopback(host) {
             return Err(ErrorCode::AccessDenied.with("the Host header must be localhost or a loopback address"));
         }
-        if text(header::ORIGIN).is_some_and(|origin| origin.split_once("://").is_none_or(|(_, rest)| rest != host)) {
-            return Err(ErrorCode::AccessDenied.with("requests from web pages of other origins are refused"));
+        let is_foreign = |origin: &str| origin.split_once("://").is_none_or(|(_, rest)| rest != host);
+        if text(header::ORIGIN).is_some_and(is_foreign) && self.guest(headers).is_none() {
+            return Err(ErrorCode::AccessDenied.with("web pages of other origins are refused; see --allow-origin"));
         }
         Ok(())
     }
@@ -53,7 +66,8 @@ mod tests {
 
     fn check(headers: &[(&'static str, &str)]) -> Result<()> {
         let headers = headers.iter().map(|&(name, value)| (name.parse().unwrap(), value.parse().unwrap())).collect();
-        let guard = Guard { loopback: true, api_key: Some("key".to_owned()) };
+        let guard =
+            Guard { loopback: true, api_key: Some("key".to_owned()), origins: vec!["https://app.example/".to_owned()] };
         guard.check_site(&headers).and(guard.check_key(&headers))
     }
 
@@ -63,6 +77,7 @@ mod tests {
         for host in ["localhost:8080", "127.0.0.1", "[::1]:80"] {
             assert_eq!(check(&[("host", host), key, ("origin", &format!("http://{host}"))]), Ok(()));
         }
+        assert_eq!(check(&[("host", "localhost"), key, ("origin", "https://app.example")]), Ok(()));
         let code = |headers: &[(&'static str, &str)]| check(headers).unwrap_err().code;
         assert_eq!(code(&[("host", "localhost.example:8080"), key]), ErrorCode::AccessDenied);
         assert_eq!(code(&[("host", "localhost"), key, ("origin", "null")]), ErrorCode::AccessDenied);

@@ -10,13 +10,13 @@ use axum::routing::{get, post};
 use axum::{Json, Router};
 use base64::prelude::{BASE64_STANDARD, Engine as _};
 use include_dir::{Dir, include_dir};
-use ocellus::chat::{ChatRequest, parse_boxes};
+use ocellus::chat::parse_boxes;
 use ocellus::{DiskStore, ErrorCode, Result, cached_models, remove_cached_model};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::sync::oneshot;
 
-use super::routes::{read_body, refusal, shutting_down};
+use super::routes::{Shared, read_body, read_request, refusal, shutting_down};
 use super::{Job, Server};
 
 static FILES: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/../../web/src");
@@ -46,7 +46,7 @@ pub fn file(uri: &Uri) -> Option<Response> {
 pub fn routes() -> Router<Arc<Server>> {
     let reply = |outcome: Result<Value>| outcome.map_or_else(refusal, |value| Json(value).into_response());
     Router::new()
-        .route("/api/info", get(async |State(server): State<Arc<Server>>| Json(json!(server.info))))
+        .route("/api/info", get(async |State(server): Shared| Json(json!(server.info.wait().await))))
         .route("/api/prompt", post(async move |State(server), body| reply(prompt(server, body).await)))
         .route("/api/boxes", post(async move |State(server), body| reply(boxes(server, body).await)))
         .route(
@@ -57,7 +57,7 @@ pub fn routes() -> Router<Arc<Server>> {
 
 async fn prompt(server: Arc<Server>, body: Body) -> Result<Value> {
     let (place, (sender, receiver)) = (server.reserve()?, oneshot::channel());
-    place.send(Job::Prompt(ChatRequest::from_json(&read_body(&server, body).await?)?, sender));
+    place.send(Job::Prompt(read_request(&server, body).await?, sender));
     let mut report = receiver.await.map_err(|_| shutting_down())??;
     let tiles = report.pictures.iter_mut().flat_map(|picture| &mut picture.tiles);
     let pngs: Vec<_> = tiles.map(|tile| BASE64_STANDARD.encode(tile.png.take().unwrap_or_default())).collect();

@@ -1,0 +1,80 @@
+//! The model's message, as its tokens arrive.
+
+use crate::tools::CallParser;
+use crate::{AnswerText, ChatRequest, Delta, FinishReason, FunctionCall, Reply, Tokenizer, ToolCall, ToolFormat};
+
+/// Turns tokens into deltas, and keeps their sum. So a streamed answer is exactly the whole one.
+pub struct ReplyBuilder<'a> {
+    text: AnswerText<'a>,
+    calls: Option<CallParser<'a>>,
+    /// A space before JSON is still to be dropped.
+    trims: bool,
+    reply: Reply,
+}
+
+impl<'a> ReplyBuilder<'a> {
+    /// Starts a reply. The ids of its calls start with `call_id`.
+    pub fn new(tokenizer: &'a Tokenizer, request: &'a ChatRequest, format: &'a ToolFormat, call_id: String) -> Self {
+        // A grammar lets through only the special tokens that calls are written with.
+        let skips = request.skip_special_tokens != Some(false) && !request.is_constrained();
+        let tools = request.offered_tools();
+        Self {
+            text: AnswerText::new(tokenizer, &request.stop, skips),
+            calls: (!tools.is_empty()).then(|| CallParser::new(format, tools, call_id)),
+            trims: request.wants_json(),
+            reply: Reply::default(),
+        }
+    }
+
+    /// Takes a token that is no stop token, and gives what has become final.
+    pub fn push(&mut self, token: u32) -> Delta {
+        let text = self.text.push(token);
+        self.take(&text, false)
+    }
+
+    /// Whether a stop string has appeared.
+    pub fn stopped(&self) -> bool {
+        self.text.stopped()
+    }
+
+    /// The last delta, the whole message, and why it ended. `by_stop_token` says whether the model ended it.
+    pub fn finish(mut self, by_stop_token: bool) -> (Delta, Reply, FinishReason) {
+        let rest = self.text.finish();
+        let delta = self.take(&rest, true);
+        let reason = match (by_stop_token, self.reply.tool_calls.is_some()) {
+            (true, true) => FinishReason::ToolCalls,
+            _ if by_stop_token || self.stopped() => FinishReason::Stop,
+            _ => FinishReason::Length,
+        };
+        if self.reply.tool_calls.is_none() {
+            self.reply.content.get_or_insert_default();
+        }
+        (delta, self.reply, reason)
+    }
+
+    fn take(&mut self, text: &str, is_last: bool) -> Delta {
+        let text = if self.trims { text.trim_start() } else { text };
+        self.trims &= text.is_empty();
+        let mut delta = Delta::default();
+        match &mut self.calls {
+            Some(parser) => {
+                parser.push(text, &mut delta);
+                delta.content.get_or_insert_default().extend(is_last.then(|| parser.finish()));
+            }
+            None => delta.content = Some(text.to_owned()),
+        }
+        delta.content.take_if(|content| content.is_empty());
+
+        if let Some(content) = &delta.content {
+            self.reply.content.get_or_insert_default().push_str(content);
+        }
+        for part in delta.tool_calls.iter().flatten() {
+            let calls = self.reply.tool_calls.get_or_insert_default();
+            if let (Some(id), Some(r#type), Some(name)) = (part.id.clone(), part.r#type, part.function.name.clone()) {
+                calls.push(ToolCall { id, r#type, function: FunctionCall { name, arguments: String::new() } });
+            }
+            calls[part.index as usize].function.arguments.push_str(&part.function.arguments);
+        }
+        delta
+    }
+}

@@ -1,0 +1,65 @@
+//! The vocabulary in a GGUF file's metadata.
+
+use serde_json::{Map, Value, json};
+
+use super::scored::{CONTROL, UNKNOWN, USER_DEFINED};
+use super::sources::{assemble, splitter};
+use super::{Spelling, Tokenizer, broken};
+use crate::Result;
+
+impl Tokenizer {
+    /// `needed` is a control token to add if it is not there, as LLaVA's `<image>` may not be.
+    pub fn from_gguf(metadata: &Value, needed: &str) -> Result<Self> {
+        let key = |name: &str| &metadata[format!("tokenizer.ggml.{name}")];
+        let (kinds, scores) = (key("token_type"), key("scores"));
+        let texts = key("tokens").as_array().ok_or_else(|| broken("the GGUF file has no vocabulary"))?;
+        let piece = |(id, text): (usize, &Value)| {
+            (
+                text.as_str().unwrap_or_default().to_owned(),
+                scores[id].as_f64().unwrap_or(0.0) as f32,
+                kinds[id].as_u64().unwrap_or(1),
+            )
+        };
+        let mut pieces: Vec<(String, f32, u64)> = texts.iter().enumerate().map(piece).collect();
+        match pieces.iter_mut().find(|piece| piece.0 == needed) {
+            Some(piece) => piece.2 = CONTROL,
+            None => pieces.extend((!needed.is_empty()).then(|| (needed.to_owned(), 0.0, CONTROL))),
+        }
+        let start = key("bos_token_id")
+            .as_u64()
+            .and_then(|id| u32::try_from(id).ok())
+            .filter(|&id| (id as usize) < pieces.len());
+
+        let (mut tokenizer, adds_start) = match key("model").as_str() {
+            Some("llama") => (Self::from_pieces(pieces, *key("add_space_prefix") != false, &Value::Null)?, true),
+            Some("gpt2") => {
+                (Self::from_gguf_merges(&pieces, key("merges"), key("pre").as_str().unwrap_or("(none)"))?, false)
+            }
+            _ => {
+                return Err(broken(format!(
+                    "the GGUF vocabulary has the type {}, rather than llama or gpt2",
+                    key("model")
+                )));
+            }
+        };
+        tokenizer.leading =
+            start.filter(|_| key("add_bos_token").as_bool().unwrap_or(adds_start)).into_iter().collect();
+        Ok(tokenizer)
+    }
+
+    fn from_gguf_merges(pieces: &[(String, f32, u64)], merges: &Value, rule: &str) -> Result<Self> {
+        let unknown =
+            || broken(format!("the GGUF vocabulary splits text by the rule {rule:?}, which is not supported"));
+        let mut parts = splitter(rule).ok_or_else(unknown)?;
+        let vocabulary: Map<String, Value> =
+            pieces.iter().enumerate().map(|(id, piece)| (piece.0.clone(), id.into())).collect();
+        parts["model"] = json!({"type": "BPE", "ignore_merges": rule.starts_with("llama")});
+        (parts["model"]["vocab"], parts["model"]["merges"]) = (vocabulary.into(), merges.clone());
+        let mut inner = assemble(&parts)?;
+        let added = pieces.iter().filter(|piece| [CONTROL, UNKNOWN, USER_DEFINED].contains(&piece.2));
+        let added =
+            added.map(|piece| tokenizers::AddedToken::from(piece.0.clone(), piece.2 != USER_DEFINED).normalized(false));
+        inner.add_tokens(added).map_err(broken)?;
+        Self::new(inner, None, Spelling::ByteLevel, Vec::new(), &Value::Null)
+    }
+}

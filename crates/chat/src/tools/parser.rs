@@ -1,0 +1,107 @@
+//! Parts an answer's text from its calls, as it arrives. The grammar has made sure of the calls' form.
+
+use super::{FunctionDelta, Tool, ToolCallDelta, ToolFormat, ToolKind};
+use crate::Delta;
+
+pub(crate) struct CallParser<'a> {
+    format: &'a ToolFormat,
+    tools: &'a [Tool],
+    /// Each call's id is this and its index.
+    id: String,
+    state: State,
+    /// Text whose meaning is still open.
+    held: String,
+    calls: u32,
+}
+
+enum State {
+    /// Nothing but white space has come.
+    Start,
+    Text,
+    Arguments {
+        depth: u32,
+        in_string: bool,
+        escaped: bool,
+    },
+    AfterCall,
+}
+
+impl<'a> CallParser<'a> {
+    pub fn new(format: &'a ToolFormat, tools: &'a [Tool], id: String) -> Self {
+        Self { format, tools, id, state: State::Start, held: String::new(), calls: 0 }
+    }
+
+    /// Takes more text, and adds what has become final to `delta`.
+    pub fn push(&mut self, text: &str, delta: &mut Delta) {
+        for character in text.chars() {
+            match &mut self.state {
+                State::Arguments { depth, in_string, escaped } => {
+                    match (character, *in_string, std::mem::take(escaped)) {
+                        (_, _, true) => {}
+                        ('\\', true, _) => *escaped = true,
+                        ('"', ..) => *in_string ^= true,
+                        ('{', false, _) => *depth += 1,
+                        ('}', false, _) => *depth = depth.saturating_sub(1),
+                        _ => {}
+                    }
+                    if *depth == 0 {
+                        self.state = State::AfterCall;
+                    }
+                    self.current(delta).function.arguments.push(character);
+                }
+                State::AfterCall => {
+                    self.held.push(character);
+                    self.try_call(self.format.joint.as_deref().unwrap_or_default(), delta);
+                }
+                State::Start | State::Text => {
+                    self.held.push(character);
+                    self.release(delta);
+                }
+            }
+        }
+    }
+
+    /// Gives out the held text up to where a call may be starting. White space before a call is dropped.
+    fn release(&mut self, delta: &mut Delta) {
+        let anywhere = self.format.tag().is_some();
+        while anywhere || matches!(self.state, State::Start) {
+            if self.try_call(&self.format.open, delta) {
+                return;
+            }
+            let first = self.held.trim_start().chars().next().map_or(0, char::len_utf8);
+            let end = self.held.len() - self.held.trim_start().len() + first;
+            delta.content.get_or_insert_default().extend(self.held.drain(..end));
+            self.state = State::Text;
+        }
+        delta.content.get_or_insert_default().extend(self.held.drain(..));
+    }
+
+    /// Starts a call if the held text is `before`, a name and the middle. Says whether it is or may become that.
+    fn try_call(&mut self, before: &str, delta: &mut Delta) -> bool {
+        let held = if matches!(self.state, State::AfterCall) { &self.held } else { self.held.trim_start() };
+        let Some(rest) = held.strip_prefix(before) else { return before.starts_with(held) };
+        let names = || self.tools.iter().map(|tool| &tool.function.name);
+        let Some(name) = names().find(|name| rest.strip_prefix(*name) == Some(&self.format.middle)) else {
+            return names().any(|name| format!("{name}{}", self.format.middle).starts_with(rest));
+        };
+        self.held.clear();
+        self.calls += 1;
+        self.state = State::Arguments { depth: 0, in_string: false, escaped: false };
+        let call = self.current(delta);
+        (call.id, call.r#type) = (Some(format!("{}{}", self.id, call.index)), Some(ToolKind::Function));
+        call.function.name = Some(name.clone());
+        true
+    }
+
+    fn current<'d>(&self, delta: &'d mut Delta) -> &'d mut ToolCallDelta {
+        let (index, calls) = (self.calls - 1, delta.tool_calls.get_or_insert_default());
+        let function = FunctionDelta { name: None, arguments: String::new() };
+        let call = calls.pop_if(|call| call.index == index);
+        calls.push_mut(call.unwrap_or(ToolCallDelta { index, id: None, r#type: None, function }))
+    }
+
+    /// The text that was held back and did not become a call.
+    pub fn finish(&mut self) -> String {
+        if self.calls == 0 { std::mem::take(&mut self.held) } else { String::new() }
+    }
+}

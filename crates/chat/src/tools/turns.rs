@@ -1,0 +1,114 @@
+//! A request's messages as its chat template gets them.
+
+use std::borrow::Cow;
+
+use serde_json::{Map, Value, json};
+
+use super::{Tool, ToolCall, ToolFormat};
+use crate::python_json::python_json;
+use crate::{ChatRequest, Part, Role, Shield};
+
+/// A message without its pictures' contents.
+#[derive(Clone, Debug)]
+pub struct Turn<'a> {
+    /// Who speaks.
+    pub role: Role,
+    /// Its texts, and `None` for each picture.
+    pub parts: Vec<Option<Cow<'a, str>>>,
+    pub(super) calls: &'a [ToolCall],
+    pub(super) call_id: Option<&'a str>,
+}
+
+impl<'a> Turn<'a> {
+    pub(super) fn of_text(role: Role, text: Cow<'a, str>) -> Self {
+        Self { role, parts: vec![Some(text)], calls: &[], call_id: None }
+    }
+
+    /// All that a user may have typed in it.
+    pub fn texts(&self) -> impl Iterator<Item = &str> {
+        let calls = self.calls.iter().flat_map(|call| [&*call.id, &call.function.name, &call.function.arguments]);
+        self.parts.iter().flatten().map(AsRef::as_ref).chain(calls).chain(self.call_id)
+    }
+
+    /// The keys of its message about tools. As in transformers, arguments are an object.
+    pub fn tool_fields(&self, shield: &Shield<'_>) -> Map<String, Value> {
+        let calls = self.calls.iter().map(|call| {
+            let arguments =
+                serde_json::from_str(&call.function.arguments).unwrap_or_else(|_| json!(call.function.arguments));
+            json!({"id": call.id, "type": "function", "function": {"name": call.function.name, "arguments": arguments}})
+        });
+        let calls = (!self.calls.is_empty()).then(|| ("tool_calls", calls.collect()));
+        let fields = calls.into_iter().chain(self.call_id.map(|id| ("tool_call_id", id.into())));
+        fields.map(|(key, value)| (key.to_owned(), shield.protect_json(value))).collect()
+    }
+
+    /// Adds text after a line break, to its last part if that is text.
+    fn append(&mut self, text: &str) {
+        match self.parts.last_mut() {
+            Some(Some(last)) if last.is_empty() => *last = text.to_owned().into(),
+            Some(Some(last)) => *last = format!("{last}\n{text}").into(),
+            _ => self.parts.push(Some(text.to_owned().into())),
+        }
+    }
+}
+
+impl ToolFormat {
+    /// The turns and the tools for the template. If it knows no tools, all that concerns them becomes text.
+    pub fn turns<'a>(&self, request: &'a ChatRequest) -> (Vec<Turn<'a>>, &'a [Tool]) {
+        let given = request.messages.iter().map(|message| {
+            let part = |part: &'a Part| if let Part::Text(text) = part { Some(text.into()) } else { None };
+            let (calls, call_id) = (message.tool_calls.as_deref().unwrap_or_default(), message.tool_call_id.as_deref());
+            Turn { role: message.role, parts: message.content.iter().map(part).collect(), calls, call_id }
+        });
+        let tools = request.offered_tools();
+        if self.in_template {
+            return (given.collect(), tools);
+        }
+
+        let (mut turns, mut after_result) = (Vec::<Turn<'a>>::new(), false);
+        for mut turn in given {
+            let is_result = turn.role == Role::Tool;
+            if !turn.calls.is_empty() {
+                turn.append(&self.write(turn.calls));
+            }
+            if is_result {
+                let text: String = turn.parts.iter().flatten().map(AsRef::as_ref).collect();
+                turn.parts.retain(Option::is_none);
+                turn.append(&format!("<tool_response>\n{text}\n</tool_response>"));
+            }
+            // Many templates require that the user and the assistant take turns.
+            match turns.last_mut().filter(|_| after_result && matches!(turn.role, Role::Tool | Role::User)) {
+                Some(last) => {
+                    for part in turn.parts {
+                        match part {
+                            Some(text) => last.append(&text),
+                            None => last.parts.push(None),
+                        }
+                    }
+                }
+                None => {
+                    let role = if is_result { Role::User } else { turn.role };
+                    turns.push(Turn { role, parts: turn.parts, calls: &[], call_id: None });
+                }
+            }
+            after_result = is_result;
+        }
+        if !tools.is_empty() {
+            if turns.first().is_none_or(|first| first.role != Role::System) {
+                turns.insert(0, Turn::of_text(Role::System, "".into()));
+            }
+            turns[0].append(&self.instructions(tools));
+        }
+        (turns, &[])
+    }
+
+    fn instructions(&self, tools: &[Tool]) -> String {
+        let list: Vec<String> = tools.iter().map(|tool| python_json(&json!(tool.function), None)).collect();
+        let Self { open, middle, close, .. } = self;
+        format!(
+            "You can call these functions:\n{}\nTo call one, write:\n{open}NAME{middle}{{ARGUMENTS}}{close}\n\
+             Its result comes back between <tool_response> tags.",
+            list.join("\n")
+        )
+    }
+}

@@ -1,0 +1,93 @@
+//! `ocellus run` without a prompt: a chat in the terminal.
+
+use std::io::{self, IsTerminal};
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use ocellus::chat::{ChatRequest, Message, Part, Role};
+use ocellus::{Cancel, Engine, Error, ErrorCode, Result};
+use rustyline::DefaultEditor;
+use rustyline::error::ReadlineError;
+
+use crate::run::answer;
+use crate::terminal;
+
+const HELP: &str = "\
+/image PATH  adds a picture to your next message
+/clear       starts a new chat
+/exit        ends the chat, as Ctrl-D does
+Ctrl-C stops an answer. A message that starts with a slash is written with two.";
+
+fn unreadable(error: impl std::fmt::Display) -> Error {
+    ErrorCode::Io.with(format!("the input cannot be read: {error}"))
+}
+
+/// The next line, or `None` at the end of the input.
+fn read_line(editor: Option<&mut DefaultEditor>) -> Result<Option<String>> {
+    let Some(editor) = editor else { return io::stdin().lines().next().transpose().map_err(unreadable) };
+    match editor.readline("> ") {
+        Ok(line) => {
+            _ = editor.add_history_entry(&line);
+            Ok(Some(line))
+        }
+        Err(ReadlineError::Interrupted) => Ok(Some(String::new())),
+        Err(ReadlineError::Eof) => Ok(None),
+        Err(error) => Err(unreadable(error)),
+    }
+}
+
+/// A path as it is typed, or as a terminal writes a file that is dropped on it.
+fn path_in(text: &str) -> PathBuf {
+    let text = text.trim().trim_matches(['"', '\'']).replace("\\ ", " ");
+    let in_home = text.strip_prefix("~/").and_then(|rest| Some(dirs::home_dir()?.join(rest)));
+    in_home.unwrap_or_else(|| text.into())
+}
+
+/// `pictures` go with the first message, and `picture` reads a further one.
+pub async fn chat(
+    engine: &mut Engine,
+    mut request: ChatRequest,
+    mut pictures: Vec<Part>,
+    picture: impl Fn(PathBuf) -> Result<Part>,
+) -> Result<()> {
+    let mut editor = io::stdin().is_terminal().then(DefaultEditor::new).transpose().map_err(unreadable)?;
+    let current = Arc::new(Mutex::new(Cancel::default()));
+    if editor.is_some() {
+        let current = Arc::clone(&current);
+        ctrlc::set_handler(move || current.lock().unwrap_or_else(PoisonError::into_inner).cancel())
+            .map_err(unreadable)?;
+        terminal::note("Type a message, or /help.");
+    }
+    while let Some(line) = read_line(editor.as_mut())? {
+        let line = line.trim();
+        let (command, rest) = line.split_once(' ').unwrap_or((line, ""));
+        match command {
+            "" => {}
+            "/exit" | "/quit" => break,
+            "/clear" => (request.messages, pictures) = Default::default(),
+            "/image" if !rest.is_empty() => match picture(path_in(rest)) {
+                Ok(part) => pictures.push(part),
+                Err(error) => terminal::report(&error),
+            },
+            _ if line.starts_with('/') && !line.starts_with("//") => terminal::note(HELP),
+            _ => {
+                let text = Part::Text(line.strip_prefix('/').unwrap_or(line).to_owned());
+                request.messages.push(Message::new(Role::User, pictures.drain(..).chain([text])));
+                let (cancel, mut said) = (Cancel::default(), String::new());
+                *current.lock().unwrap_or_else(PoisonError::into_inner) = cancel.clone();
+                match answer(engine, &request, &cancel, &mut said).await {
+                    Ok(()) => {}
+                    Err(error) if error.code == ErrorCode::Aborted => terminal::note("\n(stopped)"),
+                    Err(error) if error.code == ErrorCode::Io => return Err(error),
+                    Err(error) => terminal::report(&error),
+                }
+                if said.is_empty() {
+                    request.messages.pop();
+                } else {
+                    request.messages.push(Message::new(Role::Assistant, [Part::Text(said)]));
+                }
+            }
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,202 @@
+//! Fetches the pictures that a request gives by URL, without becoming a way into the server's own network.
+
+use std::io::Read;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::time::{Duration, Instant};
+
+use ocellus::chat::{ChatRequest, ImageSource, Message};
+use ocellus::{ErrorCode, Limits, Result};
+use ureq::config::Config;
+use ureq::http::Uri;
+use ureq::tls::{RootCerts, TlsConfig};
+use ureq::unversioned::resolver::{DefaultResolver, ResolvedSocketAddrs, Resolver};
+use ureq::unversioned::transport::{DefaultConnector, NextTimeout};
+
+const PRIVATE: &str = "it leads to a private or local address, which only --allow-private-urls permits";
+
+/// Whether an address is one of the internet's, by IANA's registries of special-purpose addresses.
+pub fn is_public(address: IpAddr) -> bool {
+    const SPECIAL: [([u8; 3], u32); 14] = [
+        ([0, 0, 0], 8),
+        ([10, 0, 0], 8),
+        ([100, 64, 0], 10),
+        ([127, 0, 0], 8),
+        ([169, 254, 0], 16),
+        ([172, 16, 0], 12),
+        ([192, 0, 0], 24),
+        ([192, 0, 2], 24),
+        ([192, 88, 99], 24),
+        ([192, 168, 0], 16),
+        ([198, 18, 0], 15),
+        ([198, 51, 100], 24),
+        ([203, 0, 113], 24),
+        ([224, 0, 0], 3),
+    ];
+    match address.to_canonical() {
+        IpAddr::V4(address) => SPECIAL
+            .iter()
+            .all(|&([a, b, c], bits)| (address.to_bits() ^ u32::from_be_bytes([a, b, c, 0])).leading_zeros() < bits),
+        IpAddr::V6(address) => match address.segments() {
+            // NAT64 reaches the IPv4 address in its last bits.
+            [0x64, 0xff9b, 0, 0, 0, 0, ..] => is_public(Ipv4Addr::from_bits(address.to_bits() as u32).into()),
+            [0x2001, 0..0x200 | 0xdb8, ..] | [0x2002 | 0x3fff, ..] => false,
+            [first, ..] => (0x2000..0x4000).contains(&first),
+        },
+    }
+}
+
+/// Every connection, after a redirect too, goes to an address that this has passed.
+struct Vetting(Box<dyn Fn(SocketAddr) -> bool + Send + Sync>);
+
+impl std::fmt::Debug for Vetting {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        out.write_str("Vetting")
+    }
+}
+
+impl Resolver for Vetting {
+    fn resolve(
+        &self,
+        uri: &Uri,
+        config: &Config,
+        timeout: NextTimeout,
+    ) -> std::result::Result<ResolvedSocketAddrs, ureq::Error> {
+        let addresses = DefaultResolver::default().resolve(uri, config, timeout)?;
+        if addresses.iter().all(|address| (self.0)(*address)) {
+            Ok(addresses)
+        } else {
+            Err(ureq::Error::Other(PRIVATE.into()))
+        }
+    }
+}
+
+#[derive(Clone)]
+pub struct Fetcher {
+    agent: ureq::Agent,
+    limits: Limits,
+    /// For all pictures of a request.
+    time: Duration,
+}
+
+impl Fetcher {
+    pub fn new(allows: impl Fn(SocketAddr) -> bool + Send + Sync + 'static, limits: Limits, time: Duration) -> Self {
+        let config = Config::builder()
+            .user_agent(concat!("ocellus/", env!("CARGO_PKG_VERSION")))
+            .tls_config(TlsConfig::builder().root_certs(RootCerts::PlatformVerifier).build())
+            // A proxy would look the name up itself, past the rule.
+            .proxy(None)
+            .max_redirects(5);
+        Self {
+            agent: ureq::Agent::with_parts(config.build(), DefaultConnector::default(), Vetting(Box::new(allows))),
+            limits,
+            time,
+        }
+    }
+
+    /// Puts each picture's file in the place of its http(s) URL. It blocks.
+    pub fn inline(&self, request: &mut ChatRequest) -> Result<()> {
+        let (end, mut room) = (Instant::now() + self.time, self.limits.request_bytes);
+        let images = request.messages.iter_mut().flat_map(Message::images_mut).take(self.limits.pictures as usize);
+        for (number, image) in (1..).zip(images) {
+            let ImageSource::Url(url) = &image.source else { continue };
+            let url = url.trim();
+            if !url
+                .split_once("://")
+                .is_some_and(|(scheme, _)| ["http", "https"].iter().any(|known| scheme.eq_ignore_ascii_case(known)))
+            {
+                continue;
+            }
+            let limit = self.limits.picture_bytes.min(room);
+            let bytes = self.get(url, limit, end).map_err(|error| {
+                let cause = match error {
+                    ureq::Error::Other(cause) => cause.to_string(),
+                    ureq::Error::StatusCode(status) => format!("its server answered {status}"),
+                    _ if Instant::now() >= end => format!("it took more than {} seconds", self.time.as_secs()),
+                    other => other.to_string(),
+                };
+                ErrorCode::InvalidImage.with(format!("picture {number} could not be fetched: {cause:.200}"))
+            })?;
+            if bytes.len() as u64 > limit {
+                return Err(
+                    ErrorCode::TooLarge.with(format!("picture {number} is larger than the limit of {limit} bytes"))
+                );
+            }
+            room -= bytes.len() as u64;
+            image.source = ImageSource::Bytes(bytes);
+        }
+        Ok(())
+    }
+
+    fn get(&self, url: &str, limit: u64, end: Instant) -> std::result::Result<Vec<u8>, ureq::Error> {
+        let left = end.saturating_duration_since(Instant::now()).max(Duration::from_millis(1));
+        let (response, mut bytes) =
+            (self.agent.get(url).config().timeout_global(Some(left)).build().call()?, Vec::new());
+        response.into_body().into_reader().take(limit.saturating_add(1)).read_to_end(&mut bytes)?;
+        Ok(bytes)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::{BufRead, BufReader, Write};
+    use std::net::TcpListener;
+
+    use super::*;
+
+    #[test]
+    fn only_addresses_of_the_internet_are_public() {
+        let public = "1.1.1.1 100.128.0.1 172.32.0.1 223.255.255.255 2606:4700::1 ::ffff:8.8.8.8 64:ff9b::808:808";
+        let private = "0.0.0.0 10.1.2.3 100.127.0.1 127.9.9.9 169.254.1.1 172.31.0.1 192.168.1.1 198.19.0.1 224.0.0.1 \
+            255.255.255.255 :: ::1 fe80::1 fd00::1 ff02::1 ::ffff:127.0.0.1 ::10.0.0.1 64:ff9b::a00:1 2002:7f00:1:: 2001::1";
+        for (addresses, expected) in [(public, true), (private, false)] {
+            for address in addresses.split_whitespace() {
+                assert_eq!(is_public(address.parse().unwrap()), expected, "{address}");
+            }
+        }
+    }
+
+    /// A loopback server that gives every request this answer, and leaves the connection open.
+    fn serve(answer: String) -> SocketAddr {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let address = listener.local_addr().unwrap();
+        std::thread::spawn(move || {
+            let mut open = Vec::new();
+            for mut stream in listener.incoming().map(|stream| stream.unwrap()) {
+                BufReader::new(&stream).lines().map_while(|line| line.ok()).find(String::is_empty);
+                _ = stream.write_all(format!("HTTP/1.1 {answer}").as_bytes());
+                open.push(stream);
+            }
+        });
+        address
+    }
+
+    #[test]
+    fn redirects_are_vetted_and_size_and_time_are_limited() {
+        let file = |length: usize, sent: usize| {
+            format!("200 OK\r\nconnection: close\r\ncontent-length: {length}\r\n\r\n{}", "a".repeat(sent))
+        };
+        let redirect = |to| {
+            serve(format!("302 Found\r\nconnection: close\r\nlocation: http://{to}/\r\ncontent-length: 0\r\n\r\n"))
+        };
+        let (small, forbidden) = (serve(file(10, 10)), serve(file(10, 10)));
+        let mut limits = Limits::default();
+        limits.picture_bytes = 100;
+        let fetcher = Fetcher::new(move |address| address != forbidden, limits, Duration::from_secs(2));
+        let fetch = |address: SocketAddr| {
+            let part = serde_json::json!({"type": "image_url", "image_url": format!("http://{address}/")});
+            let request = serde_json::json!({"messages": [{"role": "user", "content": [part]}]}).to_string();
+            let mut request = ChatRequest::from_json(request.as_bytes()).unwrap();
+            fetcher.inline(&mut request).map(|()| request.messages[0].images().next().unwrap().source.clone())
+        };
+        assert_eq!(fetch(redirect(small)), Ok(ImageSource::Bytes(b"a".repeat(10))));
+        for (address, fault) in [
+            (forbidden, "private"),
+            (redirect(forbidden), "private"),
+            (serve(file(5000, 5000)), "limit of 100"),
+            (serve(file(50, 10)), "more than 2 seconds"),
+        ] {
+            let message = fetch(address).unwrap_err().message;
+            assert!(message.contains(fault), "{message}");
+        }
+    }
+}

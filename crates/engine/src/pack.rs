@@ -1,0 +1,108 @@
+//! Writing a model in its quantized form, for any static host.
+
+use std::collections::BTreeMap;
+
+use ocellus_formats::Dtype;
+use ocellus_gpu::Tuning;
+use serde_json::json;
+
+use crate::load::{Blueprint, Checkpoint, Chunk, Origin, Rows, TextFiles, fetch};
+use crate::storage::manifest::{LARGEST_PART, MANIFEST, MARK, Manifest, PackedTensor, Part, VERSION, WEIGHTS};
+use crate::storage::{Files, sha256};
+use crate::{ErrorCode, Event, LoadOptions, Platform, Result};
+
+/// Writes a file in parts.
+struct Cutter<'a> {
+    write: &'a mut dyn FnMut(&str, &[u8]) -> Result<()>,
+    files: BTreeMap<String, Vec<Part>>,
+}
+
+impl Cutter<'_> {
+    /// A part's name has its hash, so a host may let it be cached for ever.
+    fn part(&mut self, of: &str, bytes: &[u8], is_whole: bool) -> Result<()> {
+        let (parts, sha256) = (self.files.entry(of.to_owned()).or_default(), sha256(bytes));
+        let file = if is_whole { of.to_owned() } else { format!("{of}-{:04}-{}.bin", parts.len(), &sha256[..12]) };
+        (self.write)(&file, bytes)?;
+        parts.push(Part { file, size: bytes.len() as u64, sha256 });
+        Ok(())
+    }
+
+    fn file(&mut self, name: &str, bytes: &[u8]) -> Result<()> {
+        if bytes.len() as u64 <= LARGEST_PART {
+            return self.part(name, bytes, true);
+        }
+        bytes.chunks(LARGEST_PART as usize).try_for_each(|part| self.part(name, part, false))
+    }
+}
+
+/// The tensors that the model uses, in the order of its files, each with the type to store it as. That is the type of
+/// its matrices if they take its rows as they are. Any other tensor stays as it is, and a load treats it as it always does.
+fn choose_types<'a>(checkpoint: &'a Checkpoint, chunks: &[Chunk]) -> Vec<(&'a str, &'a Rows, Dtype)> {
+    let place = |rows: &Rows| (rows.place(0).shard, rows.place(0).offset);
+    let usable =
+        checkpoint.tensors.iter().filter_map(|(name, stored)| Some((name.as_str(), stored.rows.as_ref().ok()?, None)));
+    let mut tensors: Vec<(&str, &Rows, Option<Dtype>)> = usable.collect();
+    tensors.sort_by_key(|(_, rows, _)| place(rows));
+    for chunk in chunks {
+        for row in chunk.places() {
+            let index = tensors.partition_point(|(_, rows, _)| place(rows) <= (row.shard, row.offset)) - 1;
+            let (_, rows, chosen) = &mut tensors[index];
+            let wanted = chunk.stores_rows_of(rows.width).filter(|dtype| !dtype.is_float()).unwrap_or(rows.dtype);
+            *chosen = Some(if chosen.is_none_or(|chosen| chosen == wanted) { wanted } else { rows.dtype });
+        }
+    }
+    tensors.into_iter().filter_map(|(name, rows, chosen)| Some((name, rows, chosen?))).collect()
+}
+
+/// Quantizes a safetensors checkpoint as a load with these options would. Hands each file to `write`, the manifest last.
+pub async fn pack(
+    platform: &Platform,
+    options: &LoadOptions,
+    write: &mut dyn FnMut(&str, &[u8]) -> Result<()>,
+    notify: &dyn Fn(Event),
+) -> Result<()> {
+    let files = Files::new(platform, options.limits.metadata_bytes, notify);
+    let checkpoint = Checkpoint::open(&files).await?;
+    if !matches!(checkpoint.origin, Origin::Safetensors) {
+        return Err(ErrorCode::UnsupportedModel
+            .with("only safetensors can be packed; GGUF and packed models can be hosted as they are"));
+    }
+    let blueprint = Blueprint::new(&checkpoint, options, Tuning::HARDWARE, u64::MAX)?;
+    TextFiles::open(&files, &checkpoint, &blueprint.model.style).await?.template(&blueprint.model.style)?;
+
+    let (mut cutter, mut config) = (Cutter { write, files: BTreeMap::new() }, checkpoint.config.clone());
+    config[MARK] = json!(VERSION);
+    cutter.file("config.json", format!("{config:#}\n").as_bytes())?;
+    for name in files.names_seen().into_iter().filter(|name| {
+        name != "config.json"
+            && !name.contains(".safetensors")
+            && !checkpoint.shards.iter().any(|shard| shard.file == *name)
+    }) {
+        cutter.file(&name, &files.read(&name).await?.unwrap_or_default())?;
+    }
+
+    let (mut tensors, mut chunks, mut offset) = (BTreeMap::new(), Vec::new(), 0);
+    for (name, rows, dtype) in choose_types(&checkpoint, &blueprint.chunks) {
+        tensors.insert(
+            name.to_owned(),
+            PackedTensor { r#type: dtype, shape: checkpoint.tensors[name].shape.clone(), offset },
+        );
+        offset += u64::from(rows.count) * dtype.bytes(rows.width.into());
+        chunks.extend(Chunk::for_file(rows, dtype));
+    }
+    // Several parts are then in flight, and a cut loses little.
+    let (part_bytes, mut pending) = ((offset / 64).clamp(1 << 18, 16 << 20) as usize, Vec::new());
+    let take = async |_: &Chunk, bytes: Vec<u8>| {
+        pending.extend(bytes);
+        while pending.len() >= part_bytes {
+            cutter.part(WEIGHTS, pending.drain(..part_bytes).as_slice(), false)?;
+        }
+        Ok(())
+    };
+    options.cancel.guard(fetch(&files, &checkpoint.shards, &chunks, take)).await?;
+    if !pending.is_empty() {
+        cutter.part(WEIGHTS, &pending, false)?;
+    }
+    let manifest = Manifest { version: VERSION, quant: blueprint.quant, files: cutter.files, tensors };
+    write(MANIFEST, format!("{}\n", json!(manifest)).as_bytes())
+}

@@ -1,0 +1,132 @@
+//! From pictures to their embeddings.
+
+use std::rc::Rc;
+
+use ocellus_gpu::{Buffer, Commands, Gpu, Picture, Span};
+
+use super::{Pacer, Runner};
+use crate::model::{Batch, Step};
+use crate::prompt::PromptPicture;
+use crate::{Cancel, Result};
+
+/// A picture's source, and each picture that its layout has made of it so far.
+pub(crate) struct Pictures(pub Vec<Picture>);
+
+impl Pictures {
+    pub fn upload(gpu: &Gpu, picture: &PromptPicture<'_>) -> Result<Self> {
+        Ok(Self(vec![Picture::upload(gpu, picture.file.size, picture.file.decode()?)?]))
+    }
+
+    /// Makes the next picture, if that is what `step` does.
+    pub fn follow(&mut self, gpu: &Gpu, step: &Step) -> Result<()> {
+        if let Step::Resize { picture, size, window, filter } = *step {
+            self.0.push(self.0[picture].resize_and_crop(gpu, size, window, filter)?);
+        }
+        Ok(())
+    }
+}
+
+struct Encoder<'a> {
+    runner: &'a Runner,
+    pacer: Pacer<'a>,
+    batch: Option<Batch>,
+    /// For each tile that waits in the tower's input: the buffer and the row that its embeddings go to.
+    waiting: Vec<(Rc<Buffer>, u32)>,
+}
+
+impl Runner {
+    /// The embeddings of each picture that is `wanted`, from the cache where it has them.
+    pub async fn encode(
+        &self,
+        pictures: &[PromptPicture<'_>],
+        wanted: &[bool],
+        cancel: &Cancel,
+    ) -> Result<Vec<Option<Rc<Buffer>>>> {
+        let (pacer, batch) = (
+            Pacer { gpu: &self.gpu, cancel, last: None },
+            self.model.vision.as_ref().and_then(|vision| vision.tower().batch),
+        );
+        let mut encoder = Encoder { runner: self, pacer, batch, waiting: Vec::new() };
+        let (mut all, mut fresh) = (Vec::new(), Vec::new());
+        for (picture, &wanted) in pictures.iter().zip(wanted) {
+            let twin = fresh.iter().find(|(key, _)| *key == picture.key).map(|(_, rows)| Rc::clone(rows));
+            let known = twin.or_else(|| self.pictures.borrow_mut().get(&picture.key));
+            all.push(match known {
+                None if wanted => Some(Rc::clone(&fresh.push_mut((picture.key, encoder.add(picture).await?)).1)),
+                known => known.filter(|_| wanted),
+            });
+        }
+        if !fresh.is_empty() {
+            encoder.run_batch().await?;
+            self.gpu.flush().await?;
+            fresh.iter().for_each(|(key, rows)| self.pictures.borrow_mut().put(*key, rows));
+        }
+        Ok(all)
+    }
+}
+
+impl Encoder<'_> {
+    /// Follows a picture's layout. Its last tiles may be left waiting for those of the next picture.
+    async fn add(&mut self, picture: &PromptPicture<'_>) -> Result<Rc<Buffer>> {
+        let (runner @ Runner { gpu, memory, .. }, layout) = (self.runner, &picture.layout);
+        self.pacer.cancel.check()?;
+        let mut pictures = Pictures::upload(gpu, picture)?;
+        let (output, mut count) = (Rc::new(gpu.buffer("a picture's embeddings", runner.bytes(layout.rows()))?), 0);
+        for step in &layout.steps {
+            match *step {
+                Step::Resize { .. } => pictures.follow(gpu, step)?,
+                Step::Tile { picture, origin, ref patches, output, first_row } => {
+                    let taken = self.batch.map_or(0, |batch| batch.stride * self.waiting.len() as u32);
+                    pictures.0[picture].patches(gpu, patches, origin, &memory[output], taken + first_row)?;
+                }
+                Step::Write { buffer, ref words } => gpu.write(&memory[buffer], 0, &words()),
+                Step::Clear { buffer, ref values } => {
+                    let mut commands = Commands::new(gpu);
+                    commands.clear(&memory[buffer], 4 * values.start, 4 * (values.end - values.start));
+                    commands.send();
+                }
+                Step::Run { program, rows, keys } => self.run(program, rows, keys).await?,
+                Step::Emit { buffer, rows } => {
+                    let mut commands = Commands::new(gpu);
+                    commands.copy(&memory[buffer], 0, &output, runner.bytes(count), runner.bytes(rows));
+                    commands.send();
+                    count += rows;
+                }
+                Step::Join { rows } => {
+                    self.waiting.push((Rc::clone(&output), count));
+                    count += rows;
+                    if self.batch.is_some_and(|batch| self.waiting.len() as u32 == batch.tiles) {
+                        self.run_batch().await?;
+                    }
+                }
+            }
+        }
+        Ok(output)
+    }
+
+    async fn run(&mut self, program: usize, rows: u32, keys: u32) -> Result<()> {
+        let (runnable, span) = &self.runner.vision[program];
+        self.pacer.run(runnable, &self.runner.memory[*span], Span { rows, position: 0, keys }).await
+    }
+
+    async fn run_batch(&mut self) -> Result<()> {
+        let (runner, tiles) = (self.runner, self.waiting.len() as u32);
+        let Some(batch) = self.batch.filter(|_| tiles > 0) else { return Ok(()) };
+        let token_stride = batch.stride / batch.join;
+        self.run(0, tiles * batch.stride, batch.rows).await?;
+        self.run(1, tiles * token_stride, batch.rows).await?;
+        let (mut commands, size) = (Commands::new(&runner.gpu), runner.bytes(batch.tokens));
+        for (tile, (output, row)) in (0..).zip(&self.waiting) {
+            commands.copy(
+                &runner.memory[batch.output],
+                runner.bytes(tile * token_stride),
+                output,
+                runner.bytes(*row),
+                size,
+            );
+        }
+        commands.send();
+        self.waiting.clear();
+        Ok(())
+    }
+}

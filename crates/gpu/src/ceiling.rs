@@ -1,0 +1,63 @@
+//! What the adapter does at best, to hold the kernels' speed against.
+
+use ocellus_shaders::Variant;
+
+use crate::{Commands, Error, Gpu, Result};
+
+const THREADS: u32 = 256;
+/// Vectors of 16 bytes that a thread copies.
+const COPY_STEPS: u32 = 4;
+/// A thread runs `STEPS` times 16 multiply-adds on each of `CHAINS` vectors.
+const CHAINS: u32 = 3;
+const STEPS: u32 = 128;
+
+/// A limit of the adapter.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ceiling {
+    /// Bytes read plus bytes written.
+    Copy,
+    /// `f32` operations, two to a multiply-add. Matrix units can do more.
+    Arithmetic,
+}
+
+impl Gpu {
+    /// Measures a limit, in billions a second. `now` gives milliseconds.
+    pub async fn ceiling(&self, ceiling: Ceiling, now: impl Fn() -> f64) -> Result<f64> {
+        // Far more than the adapter's cache holds, and enough threads to fill it.
+        let (bytes, groups) = if self.adapter().software { (64 << 20, 64) } else { (256 << 20, 4096) };
+        let bytes: u64 = self.adapter().binding_limit.min(bytes);
+        let (groups, steps, work, expected) = match ceiling {
+            Ceiling::Copy => ((bytes / u64::from(16 * THREADS * COPY_STEPS)) as u32, COPY_STEPS, 2 * bytes, 0.5),
+            Ceiling::Arithmetic => {
+                (groups, STEPS, u64::from(groups * THREADS) * u64::from(128 * STEPS * CHAINS), CHAINS as f32)
+            }
+        };
+        let (input, output) = (self.buffer("a ceiling's input", bytes)?, self.buffer("a ceiling's output", bytes)?);
+        // x / 2 + 1 / 2 tends to 1.
+        self.write(&input, 0, &[0.5f32; 64]);
+        let variant = Variant::of("ceiling")
+            .flag("ARITHMETIC", ceiling == Ceiling::Arithmetic)
+            .flag("UNCHECKED", true)
+            .number("THREADS", THREADS)
+            .number("CHAINS", CHAINS)
+            .number("STEPS", steps);
+        let buffers =
+            [("input", &input), ("output", &output)].map(|(name, buffer)| (name, buffer.0.as_entire_buffer_binding()));
+        let (kernel, readback) = (self.kernel(&variant, &buffers), self.readback_buffer("a ceiling's result", 4)?);
+
+        let (mut best, mut repeats) = (0.0, 1);
+        for _ in 0..5 {
+            let (mut commands, start) = (Commands::new(self), now());
+            commands.dispatch((0..repeats).map(|_| (&kernel, [groups, 1])));
+            commands.copy(&output, 0, &readback, 0, 4);
+            let result: Vec<f32> = commands.submit_and_read(&readback, 4).take(self).await?;
+            if (result[0] - expected).abs() > 1e-3 {
+                return Err(Error::Rejected(format!("the {ceiling:?} ceiling computed {}, not {expected}", result[0])));
+            }
+            let each = (now() - start).max(0.01) / f64::from(repeats);
+            best = f64::max(best, work as f64 / each / 1e6);
+            repeats = (200.0 / each).clamp(1.0, 1000.0) as u32;
+        }
+        Ok(best)
+    }
+}

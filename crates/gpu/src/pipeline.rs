@@ -1,0 +1,117 @@
+//! Compiling kernels, and binding them to buffers.
+
+use std::collections::HashSet;
+use std::rc::Rc;
+
+use ocellus_shaders::{Access, Variant};
+use wgpu::ShaderRuntimeChecks;
+
+use crate::{Gpu, Program};
+
+pub(crate) struct Pipeline {
+    pub pipeline: wgpu::ComputePipeline,
+    layout: wgpu::BindGroupLayout,
+    binding_names: Vec<String>,
+    /// Its name in profiles.
+    pub summary: String,
+}
+
+/// A pipeline with its buffers.
+pub(crate) struct Kernel {
+    pub pipeline: Rc<Pipeline>,
+    pub bind_group: wgpu::BindGroup,
+}
+
+impl Gpu {
+    /// Binds a kernel to buffers by name, compiling it on first use.
+    pub(crate) fn kernel(&self, variant: &Variant, buffers: &[(&str, wgpu::BufferBinding<'_>)]) -> Kernel {
+        let pipeline = self.pipeline(variant);
+        let entries = pipeline.binding_names.iter().zip(0..).map(|(name, binding)| {
+            let Some((_, buffer)) = buffers.iter().find(|(given, _)| given == name) else {
+                panic!("{} was recorded without its buffer {name}", variant.kernel())
+            };
+            wgpu::BindGroupEntry { binding, resource: wgpu::BindingResource::Buffer(buffer.clone()) }
+        });
+        self.count(|counters| counters.bind_groups += 1);
+        let bind_group = self.device.create_bind_group(&wgpu::BindGroupDescriptor {
+            label: Some(variant.kernel()),
+            layout: &pipeline.layout,
+            entries: &entries.collect::<Vec<_>>(),
+        });
+        Kernel { pipeline, bind_group }
+    }
+
+    fn pipeline(&self, variant: &Variant) -> Rc<Pipeline> {
+        if let Some(pipeline) = self.pipelines.borrow().get(variant) {
+            return Rc::clone(pipeline);
+        }
+        let pipeline = Rc::new(compile(&self.device, variant));
+        self.pipelines.borrow_mut().insert(variant.clone(), Rc::clone(&pipeline));
+        pipeline
+    }
+
+    /// Compiles the kernels of these programs, while the caller's other futures go on. A browser does that by itself.
+    pub async fn compile_ahead(&self, programs: impl IntoIterator<Item = &Program>) {
+        let variants = programs.into_iter().flat_map(|program| &program.dispatches).map(|dispatch| &dispatch.variant);
+        let fresh: HashSet<&Variant> =
+            variants.filter(|variant| !self.pipelines.borrow().contains_key(variant)).collect();
+        #[cfg(target_arch = "wasm32")]
+        fresh.into_iter().for_each(|variant| drop(self.pipeline(variant)));
+        #[cfg(not(target_arch = "wasm32"))]
+        for task in Vec::from_iter(fresh.into_iter().cloned().map(|variant| {
+            let device = self.device.clone();
+            blocking::unblock(move || (compile(&device, &variant), variant))
+        })) {
+            let (pipeline, variant) = task.await;
+            self.pipelines.borrow_mut().insert(variant, Rc::new(pipeline));
+        }
+    }
+
+    /// Every kernel variant compiled so far.
+    pub fn variants(&self) -> Vec<Variant> {
+        self.pipelines.borrow().keys().cloned().collect()
+    }
+}
+
+fn compile(device: &wgpu::Device, variant: &Variant) -> Pipeline {
+    let label = Some(variant.kernel());
+    let shader = variant.expand();
+    let entries = shader.bindings.iter().zip(0..).map(|((_, access), binding)| {
+        let ty = match access {
+            Access::Uniform => wgpu::BufferBindingType::Uniform,
+            Access::Read => wgpu::BufferBindingType::Storage { read_only: true },
+            Access::ReadWrite => wgpu::BufferBindingType::Storage { read_only: false },
+        };
+        let ty = wgpu::BindingType::Buffer { ty, has_dynamic_offset: false, min_binding_size: None };
+        wgpu::BindGroupLayoutEntry { binding, visibility: wgpu::ShaderStages::COMPUTE, ty, count: None }
+    });
+    let entries = &entries.collect::<Vec<_>>();
+    let layout = device.create_bind_group_layout(&wgpu::BindGroupLayoutDescriptor { label, entries });
+    let pipeline_layout = device.create_pipeline_layout(&wgpu::PipelineLayoutDescriptor {
+        label,
+        bind_group_layouts: &[Some(&layout)],
+        immediate_size: 0,
+    });
+    let source = wgpu::ShaderSource::Wgsl(shader.source.into());
+    let checks =
+        ShaderRuntimeChecks { force_loop_bounding: false, ..ShaderRuntimeChecks::all(!variant.is_on("UNCHECKED")) };
+    // SAFETY: every loop must end, and each counts up to a value that is fixed before it starts. The unchecked
+    // variant must also stay within its arrays and divide by no zero. Sizes are constants that the plan was made
+    // from; the only index that comes from data is a token id, which the kernels compare with its bound.
+    let module = unsafe { device.create_shader_module_trusted(wgpu::ShaderModuleDescriptor { label, source }, checks) };
+    let pipeline = device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
+        label,
+        layout: Some(&pipeline_layout),
+        module: &module,
+        entry_point: Some("main"),
+        // No kernel reads workgroup memory that it has not written.
+        compilation_options: wgpu::PipelineCompilationOptions {
+            constants: &[],
+            zero_initialize_workgroup_memory: false,
+        },
+        cache: None,
+    });
+    let shape = ["NAME", "WIDTH", "OUTPUTS", "HEAD_SIZE"].into_iter().filter_map(|name| variant.show(name));
+    let summary = [variant.kernel().to_owned()].into_iter().chain(shape.take(3)).collect::<Vec<_>>().join(" ");
+    Pipeline { pipeline, layout, summary, binding_names: shader.bindings.into_iter().map(|(name, _)| name).collect() }
+}

@@ -1,0 +1,3 @@
+fn block_scales(quad: u32, block: u32) -> Scales {
+    return Scales(vec4f(1.0), vec4f(1.0), vec4f());
+}

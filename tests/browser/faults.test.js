@@ -1,0 +1,126 @@
+// A GPU that is slow to answer, loses its device, runs out of memory or computes wrongly.
+
+/* global ocellus, question, about, failure, engine, spy */
+
+import assert from "node:assert/strict";
+import { test } from "node:test";
+
+import { startSite } from "./support.js";
+import { watchWorkers } from "./worker-spy.js";
+
+const site = await startSite();
+
+/** A page in whose workers `fault` has run. */
+async function pageWith(fault) {
+  const page = await site.open();
+  await watchWorkers(page, `(${fault})();`);
+  return page;
+}
+
+const load = (page, options) =>
+  page.evaluate(async (options) => {
+    const warnings = [];
+    globalThis.engine = await ocellus.createEngine("/models/smolvlm", { ...options, onWarning: (text) => warnings.push(text) });
+    return warnings.join("\n");
+  }, options);
+const answer = (page) => page.evaluate(async () => (await engine.chat.completions.create(about("/images/sign.png"))).choices);
+const usual = await answer(await site.openWith("/models/smolvlm"));
+
+test("with readbacks delayed by 100 ms, 32 tokens wait for at most 8 of them in series", async (t) => {
+  // A wait that begins after another has ended is one further along a chain.
+  const page = await pageWith(() => {
+    spy.chain = 0;
+    for (const [kind, name] of [[GPUBuffer, "mapAsync"], [GPUQueue, "onSubmittedWorkDone"]]) {
+      const original = kind.prototype[name];
+      kind.prototype[name] = async function (...values) {
+        const length = spy.chain + 1;
+        await original.apply(this, values);
+        await new Promise((resolve) => setTimeout(resolve, 100));
+        spy.chain = Math.max(spy.chain, length);
+      };
+    }
+  });
+  await load(page);
+  const chain = () => page.workers()[0].evaluate(() => spy.chain);
+  const before = await chain();
+  const request = await page.evaluate(() => question("Hi", { max_tokens: 32, logit_bias: { 300: 100 } }));
+  const { usage } = await page.evaluate((request) => engine.chat.completions.create(request), request);
+  const waits = (await chain()) - before;
+  t.diagnostic(`${waits} waits in series`);
+  assert.ok(usage.completion_tokens === 32 && waits <= 8, `${waits}`);
+});
+
+test("a device that is destroyed mid-answer fails that answer, and the next request loads from the cache", async () => {
+  const page = await pageWith(() => undefined);
+  await load(page);
+  site.requests.length = 0;
+  await page.evaluate(async () => {
+    const stream = await engine.chat.completions.create(question("Hi", { stream: true, max_tokens: null, logit_bias: { 300: 100 } }));
+    globalThis.outcome = failure(Array.fromAsync(stream));
+  });
+  await page.workers()[0].evaluate(() => spy.device.destroy());
+  assert.equal((await page.evaluate(() => globalThis.outcome)).code, "device_lost");
+  assert.deepEqual(await answer(page), usual);
+
+  await page.workers()[0].evaluate(() => (spy.device.destroy(), spy.device.lost.then(() => undefined)));
+  assert.deepEqual(await answer(page), usual);
+  assert.ok(!site.requests.some((line) => /^GET .*safetensors/.test(line)));
+  assert.deepEqual(await page.evaluate(() => engine.dispose().then(() => [spy.liveBuffers, spy.liveDevices])), [0, 0]);
+});
+
+test("an allocation that fails gives the sizes and frees everything, and a smaller context then loads", async () => {
+  const page = await pageWith(() => {
+    const { createBuffer, popErrorScope } = GPUDevice.prototype;
+    let total = 0;
+    GPUDevice.prototype.createBuffer = function (descriptor) {
+      total += descriptor.size;
+      return createBuffer.call(this, descriptor);
+    };
+    GPUDevice.prototype.popErrorScope = async function () {
+      return (await popErrorScope.call(this)) ?? (total > 2e6 ? new GPUOutOfMemoryError("full") : null);
+    };
+  });
+  const [{ code, message }, left] = await page.evaluate(async () => [await failure(ocellus.createEngine("/models/smolvlm")), spy]);
+  assert.deepEqual([code, left.liveBuffers, left.liveDevices], ["out_of_memory", 0, 0]);
+  assert.match(message, /needs [\d.]+ MB \(weights .* cache .* for a context of \d+.*smaller context/);
+  await load(page, { context: 400 });
+  assert.deepEqual(await answer(page), usual);
+});
+
+/** The source of a fault that changes each shader's text. */
+const planted = (from, to) => `() => {
+  const original = GPUDevice.prototype.createShaderModule;
+  GPUDevice.prototype.createShaderModule = function (descriptor) {
+    return original.call(this, { ...descriptor, code: descriptor.code.replace(${JSON.stringify(from)}, ${JSON.stringify(to)}) });
+  };
+}`;
+
+test("a variant that computes wrongly or does not compile gives way to the baseline", async () => {
+  for (const [tuning, fault] of [
+    ["hardware,subgroups=1", planted("sum += subgroupShuffleXor", "sum -= subgroupShuffleXor")],
+    ["hardware,f16=1", planted("enable f16;", "")],
+  ]) {
+    const page = await pageWith(fault);
+    assert.match(await load(page, { tuning }), /fails a self-test .* the baseline is used/);
+    assert.deepEqual(await answer(page), usual);
+  }
+});
+
+test("a baseline that computes wrongly is refused", async () => {
+  for (const fault of [planted("fma(w[0], x.xxxx", "fma(w[0], x.yyyy"), planted("sum[0] / total;", "sum[1] / total;")]) {
+    const page = await pageWith(fault);
+    const { code, message } = await page.evaluate(() => failure(ocellus.createEngine("/models/smolvlm")));
+    assert.deepEqual([code, /wrong values in a self-test/.test(message)], ["gpu_failure", true]);
+  }
+});
+
+test("20 loads and disposals leave no buffer, device or worker", async () => {
+  const page = await pageWith(() => undefined);
+  for (let round = 0; round < 20; round++) {
+    await load(page, { context: 64 });
+    const closed = page.workers()[0].waitForEvent("close");
+    assert.deepEqual(await page.evaluate(() => engine.dispose().then(() => [spy.liveBuffers, spy.liveDevices])), [0, 0]);
+    await closed;
+  }
+  assert.deepEqual(page.workers(), []);
+});
