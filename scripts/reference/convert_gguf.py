@@ -60,10 +60,21 @@ def checkpoint(config: dict[str, Any], tensors: dict[str, torch.Tensor], tokeniz
 def llava() -> None:
     config, tensors = read("llava15")
     convert(checkpoint(config["text_config"], part(tensors, "language_model."), "llava15"), "llava15")
-    tower = checkpoint({**config["vision_config"], "hidden_act": "quick_gelu", "layer_norm_eps": 1e-5}, part(tensors, "vision_tower."))
+    tower = checkpoint(
+        {**config["vision_config"], "hidden_act": "quick_gelu", "layer_norm_eps": 1e-5}, part(tensors, "vision_tower.")
+    )
     projector = part(tensors, "multi_modal_projector.linear_")
-    torch.save({f"model.mm_projector.{2 * int(name[0]) - 2}{name[1:]}": t for name, t in projector.items()}, tower / "mlp")
-    run(f"{LEGACY}/convert_image_encoder_to_gguf.py", "-m", tower, "--clip-model-is-vision", "--llava-projector", tower / "mlp")
+    torch.save(
+        {f"model.mm_projector.{2 * int(name[0]) - 2}{name[1:]}": t for name, t in projector.items()}, tower / "mlp"
+    )
+    run(
+        f"{LEGACY}/convert_image_encoder_to_gguf.py",
+        "-m",
+        tower,
+        "--clip-model-is-vision",
+        "--llava-projector",
+        tower / "mlp",
+    )
     shutil.move(tower / "mmproj-model-f16.gguf", OUTPUT / "mmproj-llava15.gguf")
 
 
@@ -76,7 +87,17 @@ def minicpmv() -> None:
     torch.save({name: t for name, t in floats.items() if name.startswith("resampler")}, folder / "minicpmv.projector")
     torch.save(part(floats, "vpm."), folder / "minicpmv.clip")
     half = [0.5] * 3
-    run(f"{LEGACY}/minicpmv-convert-image-encoder-to-gguf.py", "-m", folder, "--minicpmv_version", 3, "--image-mean", *half, "--image-std", *half)
+    run(
+        f"{LEGACY}/minicpmv-convert-image-encoder-to-gguf.py",
+        "-m",
+        folder,
+        "--minicpmv_version",
+        3,
+        "--image-mean",
+        *half,
+        "--image-std",
+        *half,
+    )
     # The file has a table of 70x70 waves that Ocellus computes itself. Zeros let git compress it.
     from gguf import GGUFReader
 
@@ -106,7 +127,7 @@ def types() -> None:
     from gguf import GGML_QUANT_SIZES, GGMLQuantizationType, GGUFWriter, quants
 
     random, writer = np.random.default_rng(1), GGUFWriter(OUTPUT / "types.gguf", "none")
-    for name in "F32 F16 BF16 Q4_0 Q4_1 Q5_0 Q5_1 Q8_0 Q4_K Q5_K Q6_K Q2_K".split():
+    for name in ["F32", "F16", "BF16", "Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q8_0", "Q4_K", "Q5_K", "Q6_K", "Q2_K"]:
         kind = GGMLQuantizationType[name]
         count, size = GGML_QUANT_SIZES[kind]
         blocks = random.integers(0, 256, (5, 512 // count, size), dtype=np.uint8)

@@ -45,7 +45,9 @@ class ClientTest(unittest.TestCase):
         tools = [openai.pydantic_function_tool(Finding), openai.pydantic_function_tool(Place)]
         choice = {"type": "function", "function": {"name": "Place"}}
         messages = [{"role": "developer", "content": "Be brief."}, {"role": "user", "content": "Hi"}]
-        with self.chat.stream(messages=messages, tools=tools, tool_choice=choice, **COMMON, stream_options={"include_usage": True}) as stream:
+        with self.chat.stream(
+            messages=messages, tools=tools, tool_choice=choice, **COMMON, stream_options={"include_usage": True}
+        ) as stream:
             first = stream.get_final_completion()
         [call] = first.choices[0].message.tool_calls
         self.assertIsInstance(call.function.parsed_arguments, Place)

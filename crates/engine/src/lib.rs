@@ -5,6 +5,7 @@
 
 mod answer;
 mod bench;
+mod compare;
 mod engine;
 mod error;
 mod families;
@@ -22,6 +23,7 @@ mod storage;
 mod typescript;
 
 pub use bench::{BenchOptions, BenchReport, Ceilings, KernelReport, PictureSpeed, TextSpeed, bench};
+pub use compare::{Comparison, compare};
 pub use engine::Engine;
 pub use error::{Error, ErrorCode, Result};
 pub use inspect::{AdapterReport, Inspection, MemoryReport, inspect};

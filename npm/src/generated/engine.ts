@@ -21,6 +21,10 @@ memoryBudget?: number | string,
  */
 limits?: Partial<Limits>,
 /**
+ * The vision projector of a GGUF model: a URL, `owner/name:FILE`, or the name of a file beside the model.
+ */
+mmproj?: string,
+/**
  * Changes to the kernel parameters and variants, such as `"int8=1,lanes=16"`.
  */
 tuning?: string,

@@ -1,9 +1,12 @@
 //! The vocabulary in a GGUF file's metadata.
 
-use serde_json::{Map, Value, json};
+use std::collections::HashSet;
 
-use super::scored::{CONTROL, UNKNOWN, USER_DEFINED};
-use super::sources::{assemble, splitter};
+use serde_json::Value;
+
+use super::file::Merging;
+use super::scored::{CONTROL, UNKNOWN, UNUSED, USER_DEFINED};
+use super::sources::splitter;
 use super::{Spelling, Tokenizer, broken};
 use crate::Result;
 
@@ -21,6 +24,13 @@ impl Tokenizer {
             )
         };
         let mut pieces: Vec<(String, f32, u64)> = texts.iter().enumerate().map(piece).collect();
+        // The converter for InternLM2 repeats the added tokens, past the end of the embedding.
+        let mut added = HashSet::new();
+        for (id, piece) in pieces.iter_mut().enumerate() {
+            if [CONTROL, USER_DEFINED].contains(&piece.2) && !added.insert(piece.0.clone()) {
+                *piece = (format!("[REPEATED {id}]"), 0.0, UNUSED);
+            }
+        }
         match pieces.iter_mut().find(|piece| piece.0 == needed) {
             Some(piece) => piece.2 = CONTROL,
             None => pieces.extend((!needed.is_empty()).then(|| (needed.to_owned(), 0.0, CONTROL))),
@@ -50,12 +60,13 @@ impl Tokenizer {
     fn from_gguf_merges(pieces: &[(String, f32, u64)], merges: &Value, rule: &str) -> Result<Self> {
         let unknown =
             || broken(format!("the GGUF vocabulary splits text by the rule {rule:?}, which is not supported"));
-        let mut parts = splitter(rule).ok_or_else(unknown)?;
-        let vocabulary: Map<String, Value> =
-            pieces.iter().enumerate().map(|(id, piece)| (piece.0.clone(), id.into())).collect();
-        parts["model"] = json!({"type": "BPE", "ignore_merges": rule.starts_with("llama")});
-        (parts["model"]["vocab"], parts["model"]["merges"]) = (vocabulary.into(), merges.clone());
-        let mut inner = assemble(&parts)?;
+        let model = Merging {
+            vocab: pieces.iter().map(|piece| piece.0.clone()).zip(0..).collect(),
+            merges: merges.as_array().cloned().ok_or_else(|| broken("the GGUF vocabulary has no merges"))?,
+            ignore_merges: Some(rule.starts_with("llama")),
+            ..Merging::default()
+        };
+        let mut inner = splitter(rule).ok_or_else(unknown)?.around(model.build()?)?;
         let added = pieces.iter().filter(|piece| [CONTROL, UNKNOWN, USER_DEFINED].contains(&piece.2));
         let added =
             added.map(|piece| tokenizers::AddedToken::from(piece.0.clone(), piece.2 != USER_DEFINED).normalized(false));

@@ -1,5 +1,6 @@
 //! Text to token ids and back. Only this module knows the `tokenizers` crate.
 
+mod file;
 mod gguf;
 mod pieces;
 mod scored;

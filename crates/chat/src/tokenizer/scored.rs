@@ -8,6 +8,7 @@ const NORMAL: u64 = 1;
 pub(super) const UNKNOWN: u64 = 2;
 pub(super) const CONTROL: u64 = 3;
 pub(super) const USER_DEFINED: u64 = 4;
+pub(super) const UNUSED: u64 = 5;
 const BYTE: u64 = 6;
 
 pub(super) struct Scored {

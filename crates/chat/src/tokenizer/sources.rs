@@ -1,17 +1,18 @@
 //! The three forms in which checkpoints publish a tokenizer. `config` is `tokenizer_config.json`.
 
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
+use super::file::{self, Merging, Steps};
 use super::scored::{CONTROL, Scored, UNKNOWN};
 use super::{Spelling, Tokenizer, added_tokens, broken};
-use crate::{Error, Result};
+use crate::Result;
 
 /// How Qwen2 splits text before merging: GPT-4's pattern, with single digits.
 const QWEN_PATTERN: &str =
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+";
 
 /// The normalizer and the pre-tokenizer of a byte-level vocabulary, by llama.cpp's name for its rule.
-pub(super) fn splitter(rule: &str) -> Option<Value> {
+pub(super) fn splitter(rule: &str) -> Option<Steps> {
     let bytes = |use_regex| json!({"type": "ByteLevel", "add_prefix_space": false, "trim_offsets": false, "use_regex": use_regex});
     let split = |pattern: &str| json!({"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Isolated", "invert": false});
     let (normalizer, steps) = match rule {
@@ -23,20 +24,15 @@ pub(super) fn splitter(rule: &str) -> Option<Value> {
         }
         _ => return None,
     };
-    Some(json!({"normalizer": normalizer, "pre_tokenizer": {"type": "Sequence", "pretokenizers": steps}}))
-}
-
-pub(super) fn assemble(parts: &Value) -> Result<tokenizers::Tokenizer> {
-    parts.to_string().parse().map_err(broken)
+    let steps = json!({"normalizer": normalizer, "pre_tokenizer": {"type": "Sequence", "pretokenizers": steps}});
+    serde_json::from_slice(steps.to_string().as_bytes()).ok()
 }
 
 impl Tokenizer {
     /// Reads `tokenizer.json`.
     pub fn from_json(tokenizer: &[u8], config: &Value) -> Result<Self> {
-        let mut inner = tokenizers::Tokenizer::from_bytes(tokenizer)
-            .map_err(|error| Error::Checkpoint(format!("tokenizer.json cannot be read: {error}")))?;
-        let spelling = Spelling::of(&serde_json::to_value(inner.get_decoder()).map_err(broken)?)?;
-        inner.with_padding(None).with_truncation(None).map_err(broken)?;
+        let (steps, model) = file::read(tokenizer)?;
+        let (spelling, inner) = (Spelling::of(&steps.decoder)?, steps.around(model)?);
         let probe = inner.encode("a", true).map_err(broken)?;
         let marks = probe.get_ids().iter().zip(probe.get_special_tokens_mask());
         let leading = marks.take_while(|(_, added)| **added == 1).map(|(id, _)| *id).collect();
@@ -51,10 +47,10 @@ impl Tokenizer {
             .find(|(name, _)| class.starts_with(name));
         let unknown =
             || broken(format!("vocab.json is not enough for the class {class}; add the model's tokenizer.json"));
-        let mut parts = rule.and_then(|(_, rule)| splitter(rule)).ok_or_else(unknown)?;
-        let lines = merges.lines().filter(|line| !line.starts_with("#version"));
-        parts["model"] = json!({"type": "BPE", "vocab": vocabulary, "merges": lines.filter_map(|line| line.split_once(' ')).collect::<Vec<_>>()});
-        let inner = assemble(&parts)?;
+        let steps = rule.and_then(|(_, rule)| splitter(rule)).ok_or_else(unknown)?;
+        let merges = merges.lines().filter(|line| line.contains(' ')).map(Value::from).collect();
+        let vocab = serde_json::from_value(vocabulary).map_err(broken)?;
+        let inner = steps.around(Merging { vocab, merges, ..Merging::default() }.build()?)?;
         Self::new(inner, None, Spelling::ByteLevel, Vec::new(), config)
     }
 
@@ -69,9 +65,8 @@ impl Tokenizer {
         }
         let scored = Scored::new(&pieces, prefixed);
         // The inner tokenizer only finds added tokens and looks up ids.
-        let vocabulary: Map<String, Value> =
-            (0..).zip(&pieces).map(|(id, piece): (u32, _)| (piece.0.clone(), id.into())).collect();
-        let mut inner = assemble(&json!({"model": {"type": "WordLevel", "vocab": vocabulary, "unk_token": ""}}))?;
+        let vocab = pieces.iter().map(|piece| piece.0.clone()).zip(0..).collect();
+        let mut inner = Steps::default().around(Merging { vocab, ..Merging::default() }.build()?)?;
         let controls = pieces.iter().filter(|piece| [CONTROL, UNKNOWN].contains(&piece.2));
         inner.add_tokens(controls.map(|piece| tokenizers::AddedToken::from(piece.0.clone(), true))).map_err(broken)?;
         let start = config["bos_token"].as_str().or(config["bos_token"]["content"].as_str()).unwrap_or("<s>");

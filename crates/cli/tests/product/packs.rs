@@ -1,10 +1,13 @@
 //! Packed models, and what released versions stored.
 
 use std::fs;
+use std::ops::Range;
 use std::path::Path;
 use std::process::Command;
+use std::rc::Rc;
 
-use ocellus::Quant;
+use ocellus::{DiskStore, Engine, ErrorCode, FileInfo, Platform, Quant, Result, Source};
+use pollster::block_on;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -69,10 +72,20 @@ fn a_later_format_and_a_folder_in_use_are_refused() {
     assert_refused(load(pack.path(), &options(Quant::Auto)), "unsupported_model", "needs a later Ocellus");
 }
 
+#[test]
+fn the_divergence_is_zero_unquantized_and_grows_with_fewer_bits() {
+    let (model, text) = (platform("models/llama2"), fs::read_to_string("../../LICENSE-APACHE").unwrap());
+    let compare = |quant, text| block_on(ocellus::compare([&model; 2], &options(quant), text, 1, &|_| {}));
+    let [none, q8, q4] = [Quant::None, Quant::Q8, Quant::Q4].map(|quant| compare(quant, &text).unwrap());
+    assert_eq!((none.tokens, none.kl_divergence, none.same_top_token), (255, 0.0, 1.0));
+    assert!(0.0 < q8.kl_divergence && q8.kl_divergence < q4.kl_divergence && q4.weight_bytes < q8.weight_bytes);
+    assert_refused(compare(Quant::Q8, "Hi"), "invalid_request", "512 tokens");
+}
+
 /// Holds a model from `tests/fixtures/stored` to the answer of the version that stored it.
-fn check_stored(platform: &ocellus::Platform) {
+fn check_stored(platform: &Platform) {
     let expected: Value = serde_json::from_slice(&fs::read(fixture("stored/answer.json")).unwrap()).unwrap();
-    let mut engine = pollster::block_on(ocellus::Engine::load(platform, &options(Quant::Q4), &|_| {})).unwrap();
+    let mut engine = block_on(Engine::load(platform, &options(Quant::Q4), &|_| {})).unwrap();
     let completion = ask(&mut engine, &expected["request"]).unwrap();
     assert_eq!(completion.choices[0].message.text(), expected["text"]);
     for (step, expected) in top_logprobs(&completion).iter().zip(expected["logprobs"].as_array().unwrap()) {
@@ -85,21 +98,31 @@ fn a_pack_of_format_1_opens() {
     check_stored(&platform("stored/pack-v1"));
 }
 
+/// The hub id that the cache was filled from, when there is no network.
+struct Unreachable;
+
+#[async_trait::async_trait(?Send)]
+impl Source for Unreachable {
+    fn name(&self) -> &str {
+        "owner/name"
+    }
+
+    fn is_local(&self) -> bool {
+        false
+    }
+
+    async fn info(&self, _: &str) -> Result<Option<FileInfo>> {
+        Err(ErrorCode::DownloadFailed.with("there is no network"))
+    }
+
+    async fn read_range(&self, file: &str, _: Range<u64>) -> Result<Vec<u8>> {
+        panic!("{file} is not whole in the cache")
+    }
+}
+
 #[test]
-fn a_cache_of_format_1_opens_whole_without_its_hub() {
-    let (hub, cache) = (Host::start(&fixture("")), tempfile::tempdir().unwrap());
-    hub.behaviour().status = Some(503);
-    let stored = fixture("stored/cache-v1/v1").read_dir().unwrap().next().unwrap().unwrap();
-    fs::create_dir(cache.path().join("v1")).unwrap();
-    fs::rename(
-        copy_of(stored.path().strip_prefix(fixture("")).unwrap().to_str().unwrap()),
-        cache.path().join("v1").join(stored.file_name()),
-    )
-    .unwrap();
-    let expected: Value = serde_json::from_slice(&fs::read(fixture("stored/answer.json")).unwrap()).unwrap();
-    let mut run =
-        ocellus(cache.path(), &["run", "owner/name", "--quant", "q4", "--temperature", "0", "--max-tokens", "6"]);
-    let prompt = expected["request"]["messages"][0]["content"].as_str().unwrap();
-    let answer = succeeds(run.arg(prompt).env("HF_ENDPOINT", &hub.url).env("HF_HOME", cache.path()));
-    assert_eq!(answer.trim(), expected["text"].as_str().unwrap().trim());
+fn a_cache_of_format_1_opens_whole() {
+    let cache = copy_of("stored/cache-v1");
+    let store = Rc::new(DiskStore::new(cache.path()));
+    check_stored(&Platform { source: Rc::new(Unreachable), store: Some(store), ..platform("stored") });
 }

@@ -65,7 +65,7 @@ fn sentencepiece_models() {
 #[test]
 fn requests_and_data_urls() {
     survives(parse::request, &read("request.json"), 20_000);
-    survives(parse::data_url, b"data:image/png;base64,iVBORw0K\r\nGgo-_AAANSUhEUg==", 20_000);
+    survives(parse::data_url, b"data:image/png;base64,iVBORw0K\r\nGgo-_AANSUhEUg==", 20_000);
 }
 
 /// Past the parser: the names, shapes and settings of a damaged header go through planning and a prompt.

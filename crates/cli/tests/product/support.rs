@@ -35,10 +35,15 @@ pub fn load(model: impl AsRef<Path>, options: &LoadOptions) -> Result<Engine> {
 
 /// A copy of a tiny checkpoint, to damage or change.
 pub fn copy_of(model: &str) -> TempDir {
-    let copy = tempfile::tempdir().unwrap();
-    for file in fixture(model).read_dir().unwrap().map(|entry| entry.unwrap()) {
-        std::fs::copy(file.path(), copy.path().join(file.file_name())).unwrap();
+    fn copy_all(from: &Path, to: &Path) {
+        std::fs::create_dir_all(to).unwrap();
+        for entry in from.read_dir().unwrap().map(|entry| entry.unwrap()) {
+            let (from, to) = (entry.path(), to.join(entry.file_name()));
+            if from.is_dir() { copy_all(&from, &to) } else { _ = std::fs::copy(from, to).unwrap() }
+        }
     }
+    let copy = tempfile::tempdir().unwrap();
+    copy_all(&fixture(model), copy.path());
     copy
 }
 

@@ -91,6 +91,13 @@ impl Case {
         (matrix, values)
     }
 
+    /// A matrix of one segment, from its packed rows.
+    pub fn packed(&mut self, format: Format, rows: u32, width: u32, bytes: Vec<u8>) -> Matrix {
+        let matrix = self.plan.matrix("weights", format, rows, width);
+        self.weights.push((matrix.segments[0], bytes));
+        matrix
+    }
+
     pub async fn run(mut self, gpu: &Gpu, span: Span) -> Outcome<'_> {
         self.plan.provide_for(&self.program);
         let memory = Memory::allocate(gpu, &self.plan).await.unwrap();

@@ -43,6 +43,24 @@ gpu_test! { fn embedding_copies_rows_from_every_segment_and_skips_other_ids(gpu)
     }
 }}
 
+gpu_test! { fn each_gguf_type_is_repacked_to_the_values_of_the_gguf_package(gpu) {
+    use Format::*;
+    let file = include_bytes!("../../../../tests/fixtures/gguf/types.gguf");
+    let tensors = ocellus_formats::gguf::parse_header(file, None).unwrap().tensors;
+    let bytes = |name: &str| &file[tensors[name].bytes.start as usize..tensors[name].bytes.end as usize];
+    let names = "F32 F16 BF16 Q4_0 Q4_1 Q5_0 Q5_1 Q8_0 Q4_K Q5_K Q6_K".split(' ');
+    for (name, format) in names.zip([F32, F16, Bf16, Q4, Q4Min, Q5, Q5Min, Q8, Q4K, Q5K, Q6K]) {
+        let (mut case, dtype) = (Case::new(Tuning::HARDWARE, false, 0), tensors[name].dtype.clone().unwrap());
+        let mut packer = ocellus_formats::Packer::new(dtype, 512);
+        bytes(name).chunks(dtype.bytes(512) as usize).for_each(|row| packer.push(dtype, row));
+        let table = case.packed(format, 5, 512, packer.finish());
+        let (input, output) = (case.input(&[0, 1, 2, 3, 4]), case.blank(5 * 512));
+        case.program.embed(&table, input, output);
+        let expected = widen(&bytemuck::pod_collect_to_vec(bytes(&format!("{name} values"))));
+        case.run(gpu, Span::new(5, 0)).await.expect(output, &expected, name).await;
+    }
+}}
+
 gpu_test! { fn heads_are_normalized_one_by_one(gpu) {
     for tuning in Tuning::ALL {
         let (mut case, heads, rows) = (Case::new(tuning, false, 8), Heads { query: 3, kv: 3, size: 40 }, 37);

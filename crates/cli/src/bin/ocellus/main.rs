@@ -3,6 +3,7 @@
 mod bench;
 mod cache;
 mod chat;
+mod compare;
 mod model;
 mod pack;
 mod prompt;
@@ -46,6 +47,8 @@ enum Command {
     Tune(tune::Arguments),
     /// Write a model quantized, in small files that any static host serves
     Pack(pack::Arguments),
+    /// Measure how far quantizing moves a model's predictions
+    Compare(compare::Arguments),
     /// List or remove cached models
     #[command(subcommand)]
     Cache(cache::Command),
@@ -67,6 +70,7 @@ async fn execute(command: Command) -> Result<()> {
         Command::Bench(arguments) => bench::bench(arguments).await,
         Command::Tune(arguments) => tune::tune(arguments).await,
         Command::Pack(arguments) => pack::pack(arguments).await,
+        Command::Compare(arguments) => compare::compare(arguments).await,
         Command::Cache(command) => cache::execute(command).await,
     }
 }

@@ -5,8 +5,8 @@ use std::cell::Cell;
 use indicatif::{DecimalBytes, ProgressBar, ProgressStyle};
 use ocellus::chat::ChatRequest;
 use ocellus::{
-    BenchOptions, BenchReport, Engine, Event, Inspection, Limits, LoadOptions, Platform, Progress, PromptReport, Quant,
-    Result, Stage, parse_size,
+    BenchOptions, BenchReport, Comparison, Engine, Event, Inspection, Limits, LoadOptions, Platform, Progress,
+    PromptReport, Quant, Result, Stage, parse_size,
 };
 
 use crate::terminal;
@@ -91,6 +91,11 @@ impl Arguments {
     pub async fn pack(&self, write: &mut dyn FnMut(&str, &[u8]) -> Result<()>) -> Result<()> {
         let display = Display::new();
         ocellus::pack(&self.platform()?, &self.options(), write, &|event| display.show(event)).await
+    }
+
+    pub async fn compare(&self, reference: &Platform, text: &str, passages: usize) -> Result<Comparison> {
+        let (display, model) = (Display::new(), self.platform()?);
+        ocellus::compare([&model, reference], &self.options(), text, passages, &|event| display.show(event)).await
     }
 
     pub async fn load(&self) -> Result<Engine> {

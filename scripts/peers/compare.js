@@ -1,0 +1,137 @@
+/** Runs each runtime in turn and prints the ratios: compare.js PEERS_FOLDER PART... See scripts/bench-peers. */
+
+import { execFileSync } from "node:child_process";
+import { mkdtempSync, rmSync } from "node:fs";
+import { tmpdir } from "node:os";
+import path from "node:path";
+
+import { chromium } from "playwright-core";
+
+import { chromiumArguments } from "../../tests/browser/chromium.js";
+import { listen, sendFile } from "../static-server.js";
+
+/** @typedef {Record<string, number>} Figures by runtime */
+
+const [peers = "", ...parts] = process.argv.slice(2);
+const RUNS = Number(process.env.RUNS ?? 3);
+const folders = {
+  "/ocellus/": "npm/dist",
+  "/images/": "tests/fixtures/images",
+  "/harness/": import.meta.dirname,
+  "/modules/": path.join(peers, "node_modules"),
+  "/": peers,
+};
+const { server, origin } = await listen((request, response) => {
+  // The peers use threads where the page is isolated.
+  response.setHeader("cross-origin-opener-policy", "same-origin").setHeader("cross-origin-embedder-policy", "require-corp");
+  if (request.url === "/") response.writeHead(200, { "content-type": "text/html" }).end("<!doctype html>");
+  else sendFile(folders, request, response);
+}, 0);
+
+/** @type {(values: number[]) => number} */
+const median = (values) => values.toSorted((a, b) => a - b)[values.length >> 1] ?? NaN;
+
+/**
+ * One browser profile: a cold load with a warm-up and the timed runs, and then warm loads in new pages.
+ * @param {string} name
+ * @param {boolean} sees
+ * @returns {Promise<{ decode: number, prefill: number, wait: number, load: number }>}
+ */
+async function inChromium(name, sees) {
+  const profile = mkdtempSync(path.join(tmpdir(), "ocellus-peers-"));
+  const browser = await chromium.launchPersistentContext(profile, {
+    executablePath: process.env.FAST_CHROMIUM ?? "",
+    args: chromiumArguments,
+  });
+  /** @type {(runs: number) => ReturnType<typeof import("./page.js").measure>} */
+  const visit = async (runs) => {
+    const page = await browser.newPage();
+    await page.goto(origin);
+    const call = `import("/harness/page.js").then((page) => page.measure(${JSON.stringify({ name, sees, runs })}))`;
+    return page.evaluate(call).finally(() => page.close());
+  };
+  try {
+    const [runs, loads] = [(await visit(RUNS + 1)).runs.slice(1), []];
+    while (!sees && loads.length < RUNS) loads.push((await visit(0)).loadMs);
+    console.error(`${name}: ${runs[0]?.promptTokens} prompt tokens, ${JSON.stringify(runs[0]?.text)}`);
+    return {
+      decode: median(runs.map((run) => run.decode)),
+      prefill: median(runs.map((run) => (1e3 * run.promptTokens) / run.firstTokenMs)),
+      wait: median(runs.map((run) => run.firstTokenMs)) / 1e3,
+      load: median(loads) / 1e3,
+    };
+  } finally {
+    await browser.close();
+    rmSync(profile, { recursive: true, force: true, maxRetries: 3 });
+  }
+}
+
+/** @type {(program: string, words: string[], env?: Record<string, string>) => any} */
+const report = (program, words, env = {}) =>
+  JSON.parse(execFileSync(program, words, { encoding: "utf8", env: { ...process.env, ...env }, stdio: "pipe" }));
+
+/**
+ * Prints a line of the table, with how many times better Ocellus is than the best peer.
+ * @param {string} what
+ * @param {Figures} figures
+ * @param {"more" | "less"} better
+ * @returns {void}
+ */
+function row(what, { Ocellus = NaN, ...others }, better) {
+  const ratio = Math.min(...Object.values(others).map((other) => (better === "more" ? Ocellus / other : other / Ocellus)));
+  const listed = Object.entries(others).map(([name, value]) => `${name} ${value.toPrecision(3)}`);
+  console.log(`| ${what} | ${Ocellus.toPrecision(3)} | ${listed.join(", ")} | ${ratio.toFixed(1)}x |`);
+}
+
+/**
+ * @param {string[]} names
+ * @param {boolean} sees
+ * @returns {Promise<(key: "decode" | "prefill" | "wait" | "load") => Figures>}
+ */
+async function sideBySide(names, sees) {
+  /** @type {[string, Awaited<ReturnType<typeof inChromium>>][]} */
+  const results = [];
+  for (const name of names) results.push([name, await inChromium(name, sees)]);
+  return (key) => Object.fromEntries(results.map(([name, result]) => [name, result[key]]));
+}
+
+/** @type {Record<string, () => Promise<void> | void>} */
+const benchmarks = {
+  async text() {
+    const figures = await sideBySide(["Ocellus", "Transformers.js", "wllama"], false);
+    row("Chromium decode, tokens/s", figures("decode"), "more");
+    row("Chromium prefill, tokens/s", figures("prefill"), "more");
+    row("Chromium warm load, s", figures("load"), "less");
+  },
+
+  async picture() {
+    // On a software adapter wllama gives up on a tile, at its limit of 30 s for a submission.
+    const figures = await sideBySide(["Ocellus", "Transformers.js"], true);
+    row("Chromium first token for one tile, s", figures("wait"), "less");
+  },
+
+  native() {
+    const sizes = `--quant q4 --context 1024 --prompt-tokens 128 --decode-tokens 16 --runs ${RUNS} --json`.split(" ");
+    const ours = report("target/release/ocellus", ["bench", path.join(peers, "hf/SmolLM2-135M-Instruct"), ...sizes]);
+    const words = ["-m", path.join(peers, "gguf/smollm2-q4_0.gguf"), ...`-p 128 -n 16 -ngl 99 -r ${RUNS} -o json`.split(" ")];
+    // Its matrix kernels are slower on some adapters, so it gets the better of both modes.
+    const modes = [{}, { GGML_VK_DISABLE_COOPMAT: "1", GGML_VK_DISABLE_COOPMAT2: "1" }].map((mode) =>
+      report(path.join(peers, "llama.cpp/bin/llama-bench"), words, { GGML_VK_VISIBLE_DEVICES: "0", ...mode }),
+    );
+    console.error(`Ocellus on ${ours.model.adapter.name}; llama.cpp on ${modes[0][0].gpu_info}`);
+    const best = (/** @type {number} */ test) => Math.max(...modes.map((tests) => median(tests[test].samples_ts)));
+    row("Native decode, tokens/s", { Ocellus: ours.text[0].decodeTokensPerSecond, "llama.cpp": best(1) }, "more");
+    row("Native prefill, tokens/s", { Ocellus: ours.text[0].prefillTokensPerSecond, "llama.cpp": best(0) }, "more");
+    console.log(`| Peak GPU memory at context 1,024, MB | ${(ours.peakGpuBytes / 1e6).toFixed(1)} | | |`);
+  },
+};
+
+console.log("| Measure | Ocellus | Peers | Against the best |\n|---|---|---|---|");
+try {
+  for (const part of parts) {
+    if (!Object.hasOwn(benchmarks, part)) throw new Error(`no such part: ${part}`);
+    await benchmarks[part]?.();
+  }
+} finally {
+  server.close();
+}

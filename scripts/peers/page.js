@@ -1,0 +1,107 @@
+/** Runs in the page: each runtime behind one interface, timed from outside by the arrival of its tokens. */
+
+/**
+ * @typedef {{ role: string, content: string }} Turn
+ * @typedef {(turns: Turn[], picture: Blob | undefined, tokens: number, onToken: (text: string) => void) => Promise<number>} Ask
+ *   Gives the number of prompt tokens that were computed.
+ * @typedef {{ promptTokens: number, firstTokenMs: number, decode: number, text: string }} Run
+ */
+
+const CONTEXT = 1024;
+const TEXT_MODEL = "SmolLM2-135M-Instruct";
+const VISION_MODEL = "SmolVLM-256M-Instruct";
+/** With the chat template, 128 tokens. */
+const STORY =
+  "A ferry crosses the lake four times a day. It carries bread, letters, bicycles and now and then a sheep. The captain " +
+  "has made the trip for thirty years, and knows each rock by name. One foggy morning in March the engine stopped " +
+  "halfway, and the passengers had to row with planks from the deck. They reached the far shore at noon, cold, hungry " +
+  "and singing. Tell this story again at length, and add what each passenger did afterwards.";
+
+/**
+ * @param {string} address served by compare.js, so the type checker does not know it
+ * @returns {Promise<any>}
+ */
+const library = (address) => import(address);
+
+/** @type {Record<string, (sees: boolean) => Promise<Ask>>} */
+const loaders = {
+  async Ocellus(sees) {
+    const { createEngine } = await library("/ocellus/index.js");
+    const options = { quant: "q4", context: CONTEXT, limits: { pictureCacheBytes: 0 } };
+    const engine = await createEngine(`/hf/${sees ? VISION_MODEL : TEXT_MODEL}`, options);
+    return async (turns, picture, tokens, onToken) => {
+      const image = { type: "image_url", image_url: { url: picture, detail: "low" } };
+      const messages = picture ? [{ role: "user", content: [{ type: "text", text: turns[0]?.content }, image] }] : turns;
+      const request = { messages, max_tokens: tokens, temperature: 0, stream: true, stream_options: { include_usage: true } };
+      let computed = 0;
+      for await (const { choices, usage } of await engine.chat.completions.create(request)) {
+        if (choices[0]?.delta.content) onToken(choices[0].delta.content);
+        if (usage) computed = usage.prompt_tokens - usage.prompt_tokens_details.cached_tokens;
+      }
+      return computed;
+    };
+  },
+
+  async "Transformers.js"(sees) {
+    const peer = await library("/modules/@huggingface/transformers/dist/transformers.min.js");
+    Object.assign(peer.env, { allowRemoteModels: false, allowLocalModels: true, localModelPath: "/onnx/" });
+    const runtime = "/modules/onnxruntime-web/dist/ort-wasm-simd-threaded.asyncify";
+    peer.env.backends.onnx.wasm.wasmPaths = { mjs: `${runtime}.mjs`, wasm: `${runtime}.wasm` };
+    const name = sees ? VISION_MODEL : TEXT_MODEL;
+    const [reader, model] = await Promise.all([
+      (sees ? peer.AutoProcessor : peer.AutoTokenizer).from_pretrained(name),
+      (sees ? peer.AutoModelForVision2Seq : peer.AutoModelForCausalLM).from_pretrained(name, { device: "webgpu", dtype: "q4" }),
+    ]);
+    return async (turns, picture, tokens, onToken) => {
+      const messages = picture ? [{ role: "user", content: [{ type: "text", text: turns[0]?.content }, { type: "image" }] }] : turns;
+      const prompt = reader.apply_chat_template(messages, { add_generation_prompt: true, return_dict: true });
+      const inputs = picture ? await reader(prompt, [await peer.RawImage.fromBlob(picture)], { do_image_splitting: false }) : prompt;
+      let calls = 0;
+      // The first call hands over the prompt.
+      const put = (/** @type {bigint[][]} */ ids) => calls++ > 0 && onToken(reader.batch_decode(ids)[0]);
+      await model.generate({ ...inputs, do_sample: false, max_new_tokens: tokens, streamer: { put, end: () => undefined } });
+      return inputs.input_ids.dims[1];
+    };
+  },
+
+  async wllama() {
+    const { Wllama } = await library("/modules/@wllama/wllama/esm/index.min.js");
+    const peer = new Wllama({ default: "/modules/@wllama/wllama/esm/wasm/wllama.wasm" });
+    peer.setCompat(null);
+    await peer.loadModelFromUrl(`${location.origin}/gguf/smollm2-q4_0.gguf`, { n_ctx: CONTEXT });
+    return async (messages, _, tokens, onToken) => {
+      let computed = 0;
+      const onData = (/** @type {any} */ { choices, timings }) => {
+        if (choices?.[0]?.delta?.content) onToken(choices[0].delta.content);
+        computed = timings?.prompt_n ?? computed;
+      };
+      await peer.createChatCompletion({ messages, max_tokens: tokens, temperature: 0, cache_prompt: false, stream: true, onData });
+      return computed;
+    };
+  },
+};
+
+/**
+ * Loads a runtime, its code included, and then asks it so many times.
+ * @param {{ name: string, sees: boolean, runs: number }} what
+ * @returns {Promise<{ loadMs: number, runs: Run[] }>}
+ */
+export async function measure({ name, sees, runs }) {
+  const picture = sees ? await (await fetch("/images/sign.png")).blob() : undefined;
+  const start = performance.now();
+  const ask = await loaders[name]?.(sees);
+  const result = { loadMs: performance.now() - start, runs: /** @type {Run[]} */ ([]) };
+  for (let run = 1; ask && run <= runs; run++) {
+    // Each prompt starts differently, so that no runtime reuses the last one.
+    const system = { role: "system", content: `${run}. ${sees ? "Describe this picture." : "You tell stories."}` };
+    const [times, asked] = [/** @type {number[]} */ ([]), performance.now()];
+    let text = "";
+    const promptTokens = await ask([system, { role: "user", content: STORY }], picture, sees ? 4 : 25, (piece) => {
+      times.push(performance.now());
+      text += piece;
+    });
+    const [first = NaN, last = NaN] = [times[0], times.at(-1)];
+    result.runs.push({ promptTokens, firstTokenMs: first - asked, decode: (1e3 * (times.length - 1)) / (last - first), text });
+  }
+  return result;
+}
