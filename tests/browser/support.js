@@ -70,15 +70,15 @@ export function readCases(suite) {
 }
 
 /** Runs a suite of tests/fixtures/cases in the page. Its picture paths are URLs there. */
-export async function checkSuite(page, suite, tuning = "") {
+export async function checkSuite(page, suite, options = {}) {
   const cases = readCases(suite);
-  const answers = await page.evaluate(async ([cases, tuning]) => {
-    const engine = await globalThis.ocellus.createEngine(`/${cases[0].model}/`, { quant: "none", tuning });
+  const answers = await page.evaluate(async ([cases, { model = `/${cases[0].model}/`, tuning = "", ...more }]) => {
+    const engine = await globalThis.ocellus.createEngine(model, { quant: "none", tuning, ...more });
     if (!engine.info.tuning.includes(tuning)) throw new Error(`it runs on ${engine.info.tuning}`);
     const answers = await Promise.all(cases.map(({ request }) => engine.chat.completions.create(request)));
     await engine.dispose();
     return answers;
-  }, [cases, tuning]);
+  }, [cases, options]);
 
   for (const [index, { name, expect }] of cases.entries()) {
     const { usage, choices } = answers[index];
