@@ -15,7 +15,8 @@ const STORY =
   "A ferry crosses the lake four times a day. It carries bread, letters, bicycles and now and then a sheep. The captain " +
   "has made the trip for thirty years, and knows each rock by name. One foggy morning in March the engine stopped " +
   "halfway, and the passengers had to row with planks from the deck. They reached the far shore at noon, cold, hungry " +
-  "and singing. Tell this story again at length, and add what each passenger did afterwards.";
+  "and singing. Tell this story again at length, and add what each passenger did afterwards, " +
+  "and what the captain said to the mechanic when they met at the inn.";
 
 /**
  * @param {string} address served by compare.js, so the type checker does not know it
@@ -59,7 +60,7 @@ const loaders = {
       let calls = 0;
       // The first call hands over the prompt.
       const put = (/** @type {bigint[][]} */ ids) => calls++ > 0 && onToken(reader.batch_decode(ids)[0]);
-      await model.generate({ ...inputs, do_sample: false, max_new_tokens: tokens, streamer: { put, end: () => undefined } });
+      await model.generate({ ...inputs, do_sample: false, min_new_tokens: tokens, max_new_tokens: tokens, streamer: { put, end: () => undefined } });
       return inputs.input_ids.dims[1];
     };
   },
@@ -75,7 +76,7 @@ const loaders = {
         if (choices?.[0]?.delta?.content) onToken(choices[0].delta.content);
         computed = timings?.prompt_n ?? computed;
       };
-      await peer.createChatCompletion({ messages, max_tokens: tokens, temperature: 0, cache_prompt: false, stream: true, onData });
+      await peer.createChatCompletion({ messages, max_tokens: tokens, temperature: 0, ignore_eos: true, cache_prompt: false, stream: true, onData });
       return computed;
     };
   },

@@ -80,8 +80,18 @@ async fn prepare(model: &JsValue, options: JsValue, notify: &dyn Fn(Event)) -> R
 
 /// Calls `listener("progress", progress)` and `listener("warning", text)`.
 fn forward(listener: &Function) -> impl Fn(Event) {
+    /// Chunks come from the cache faster than a page could show them, and each message slows the load.
+    const QUIET_MS: f64 = 50.0;
+    let last = std::cell::Cell::new(0.0);
     move |event| match event {
-        Event::Progress(progress) => _ = listener.call2(&JsValue::NULL, &"progress".into(), &to_js(&progress)),
+        Event::Progress(news)
+            if (1..news.total).contains(&news.cached)
+                && news.cached == news.loaded
+                && (js_sys::Date::now() - last.get()).abs() < QUIET_MS => {}
+        Event::Progress(progress) => {
+            last.set(js_sys::Date::now());
+            _ = listener.call2(&JsValue::NULL, &"progress".into(), &to_js(&progress));
+        }
         Event::Warning(text) => _ = listener.call2(&JsValue::NULL, &"warning".into(), &text.into()),
         _ => {}
     }
