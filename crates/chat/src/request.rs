@@ -115,6 +115,8 @@ pub struct JsonSchema {
 }
 
 const MAX_TOP_LOGPROBS: u32 = 20;
+/// A parsed value takes up to a hundred times its bytes.
+const MAX_VALUES: usize = 1 << 20;
 const MAX_STOPS: usize = 64;
 const MAX_STOP_BYTES: usize = 1024;
 
@@ -127,6 +129,9 @@ impl ChatRequest {
     /// Reads a request. Unknown fields are ignored, except those that would change the answer.
     pub fn from_json(bytes: &[u8]) -> Result<Self> {
         let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
+        if count_values(bytes) > MAX_VALUES {
+            return Err(Error::Request(format!("the request has more than {MAX_VALUES} JSON values")));
+        }
         let mut value: Value = serde_json::from_slice(bytes)
             .map_err(|error| Error::Request(format!("the request is not valid JSON: {error}")))?;
         let Some(fields) = value.as_object_mut() else {
@@ -205,6 +210,20 @@ impl ChatRequest {
     pub fn token_limit(&self) -> Option<u32> {
         self.max_completion_tokens.or(self.max_tokens)
     }
+}
+
+/// The commas and opening brackets outside strings.
+fn count_values(json: &[u8]) -> usize {
+    let (mut bytes, mut quoted, mut count) = (json.iter(), false, 0);
+    while let Some(byte) = bytes.next() {
+        match byte {
+            b'\\' => _ = bytes.next(),
+            b'"' => quoted = !quoted,
+            b',' | b'[' | b'{' if !quoted => count += 1,
+            _ => {}
+        }
+    }
+    count
 }
 
 fn refuse_unsupported(request: &Value) -> Result<()> {

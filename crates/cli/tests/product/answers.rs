@@ -93,6 +93,20 @@ fn after_a_cancelled_or_refused_request_the_next_is_right() {
 }
 
 #[test]
+fn requests_that_would_take_gigabytes_to_read_are_refused_first() {
+    let mut engine = load("models/llama2", &options(Quant::Q8)).unwrap();
+    let long = question(json!("[\",{ ".repeat(1 << 20)), json!({}));
+    assert_refused(ask(&mut engine, &long), "context_length_exceeded", "5242882 bytes");
+    let turns = json!({"messages": vec![json!({"role": "user", "content": ""}); 100_000]});
+    assert_refused(ask(&mut engine, &turns), "context_length_exceeded", "100000 messages");
+    let values = format!("{{\"messages\": [{}]}}", "[],".repeat(1 << 20));
+    assert!(ocellus::chat::ChatRequest::from_json(values.as_bytes()).unwrap_err().to_string().contains("JSON values"));
+    let cache = tempfile::tempdir().unwrap();
+    let words = ["prompt", "models/llama2", "--request", "request.json", "--max-request-bytes", "100"];
+    assert!(crate::command::fails(&mut crate::command::ocellus(cache.path(), &words)).contains("too_large"));
+}
+
+#[test]
 fn transparency_is_white_and_low_detail_is_the_unsplit_picture() {
     let mut engine = load("models/smolvlm", &options(Quant::Q8)).unwrap();
     let striped =

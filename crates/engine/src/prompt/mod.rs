@@ -16,8 +16,9 @@ use crate::{Error, ErrorCode, Limits, Result};
 pub use report::{PictureReport, PromptReport, TileReport, preview};
 pub(crate) use style::{Content, Style};
 
-/// No token is longer than this, so text beyond `context` times it is refused without tokenizing.
-const MAX_TOKEN_BYTES: usize = 256;
+/// Tokenizing takes a hundred times a text's size in memory. So text is refused uncounted beyond this many bytes,
+/// and this many more for each token of context, which is four times what prose takes.
+const COUNTED_BYTES: (u64, u64) = (2 << 20, 16);
 
 pub(crate) struct Prompt<'a> {
     pub text: String,
@@ -88,10 +89,10 @@ impl Prompter {
         let tool_text = json!(tools).to_string();
         let texts = || turns.iter().flat_map(Turn::texts).chain([tool_text.as_str()]);
         let text_bytes: usize = texts().map(str::len).sum();
-        if text_bytes / MAX_TOKEN_BYTES > context as usize {
-            let message = format!(
-                "the prompt has {text_bytes} bytes of text, far more than the context of {context} tokens holds"
-            );
+        if text_bytes as u64 > COUNTED_BYTES.0 + COUNTED_BYTES.1 * u64::from(context) || turns.len() > context as usize
+        {
+            let size = format!("{text_bytes} bytes of text in {} messages", turns.len());
+            let message = format!("the prompt has {size}, far more than the context of {context} tokens holds");
             return Err(ErrorCode::ContextLengthExceeded.with(message));
         }
         let (style, mut pictures) = (&model.style, self.pictures(model.vision.as_deref(), request)?);

@@ -18,7 +18,7 @@ use crate::storage::Files;
 use crate::{Cancel, Engine, ErrorCode, Event, LoadOptions, Platform, Result};
 
 /// A report is made even for a prompt that the context does not hold, up to this many tokens.
-const LONGEST_PROMPT: u32 = 1 << 20;
+const LONGEST_PROMPT: u32 = 1 << 17;
 
 /// A request as the model gets it.
 #[derive(Clone, Debug, Serialize)]

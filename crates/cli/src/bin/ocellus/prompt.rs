@@ -33,7 +33,11 @@ fn failed(path: &Path) -> impl Fn(std::io::Error) -> Error {
 
 pub async fn show(arguments: Arguments) -> Result<()> {
     let request = match &arguments.request {
-        Some(path) => ChatRequest::from_json(&std::fs::read(path).map_err(failed(path))?)?,
+        Some(path) => ChatRequest::from_json(&run::read_within(
+            path,
+            arguments.model.options().limits.request_bytes,
+            ErrorCode::Io,
+        )?)?,
         None => {
             let parts = arguments.pictures.parts(&arguments.model)?.into_iter().chain(arguments.prompt.map(Part::Text));
             ChatRequest::new(vec![Message::new(Role::User, parts)])

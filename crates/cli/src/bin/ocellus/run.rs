@@ -35,13 +35,21 @@ pub struct Pictures {
     detail: String,
 }
 
+/// Reads no more of a file than shows that it is past `limit`.
+pub fn read_within(path: &Path, limit: u64, unreadable: ErrorCode) -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    std::fs::File::open(path)
+        .and_then(|file| file.take(limit.saturating_add(1)).read_to_end(&mut bytes))
+        .map_err(|error| unreadable.with(format!("{} cannot be read: {error}", path.display())))?;
+    if bytes.len() as u64 > limit {
+        return Err(ErrorCode::TooLarge.with(format!("{} is larger than the limit of {limit} bytes", path.display())));
+    }
+    Ok(bytes)
+}
+
 impl Pictures {
-    /// Reads no more of a file than shows that it is past `limit`.
     fn part(&self, path: &Path, limit: u64) -> Result<Part> {
-        let mut bytes = Vec::new();
-        std::fs::File::open(path)
-            .and_then(|file| file.take(limit.saturating_add(1)).read_to_end(&mut bytes))
-            .map_err(|error| ErrorCode::InvalidImage.with(format!("{} cannot be read: {error}", path.display())))?;
+        let bytes = read_within(path, limit, ErrorCode::InvalidImage)?;
         let detail = if self.detail == "low" { Detail::Low } else { Detail::High };
         Ok(Part::Image(Image { source: ImageSource::Bytes(bytes), detail }))
     }
