@@ -51,7 +51,8 @@ async function inChromium(name, sees) {
     return page.evaluate(call).finally(() => page.close());
   };
   try {
-    const [runs, loads] = [(await visit(RUNS + 1)).runs.slice(1), []];
+    const runs = (await visit(RUNS + 1)).runs.slice(1);
+    const loads = [];
     while (!sees && loads.length < RUNS) loads.push((await visit(0)).loadMs);
     console.error(`${name}: ${runs[0]?.promptTokens} prompt tokens, ${JSON.stringify(runs[0]?.text)}`);
     return {
@@ -66,7 +67,7 @@ async function inChromium(name, sees) {
   }
 }
 
-/** @type {(program: string, words: string[], env?: Record<string, string>) => any} */
+/** @type {(program: string, words: string[], env?: NodeJS.ProcessEnv) => any} */
 const report = (program, words, env = {}) =>
   JSON.parse(execFileSync(program, words, { encoding: "utf8", env: { ...process.env, ...env }, stdio: "pipe" }));
 
