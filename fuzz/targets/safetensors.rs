@@ -1,3 +1,5 @@
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|bytes: &[u8]| _ = ocellus_fuzz::safetensors(bytes));
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    ocellus_fuzz::safetensors(bytes);
+});
