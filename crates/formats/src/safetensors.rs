@@ -28,10 +28,10 @@ struct Entry {
 /// How many bytes from the start of the file the header takes, given at least the first 8.
 pub fn header_end(start: &[u8], limit: u64) -> Result<u64> {
     let Some(&length) = start.first_chunk() else { return Err(truncated(start.len() as u64, 8)) };
-    match u64::from_le_bytes(length) {
-        length if length <= limit => Ok(length.saturating_add(8)),
-        length => Err(impostor(start).unwrap_or_else(|| {
-            Error(format!("is not a safetensors file: its header would take {length} bytes, and the limit is {limit}"))
+    match u64::from_le_bytes(length).saturating_add(8) {
+        end if end <= limit => Ok(end),
+        end => Err(impostor(start).unwrap_or_else(|| {
+            Error(format!("is not a safetensors file: its header would take {end} bytes, and the limit is {limit}"))
         })),
     }
 }
@@ -88,6 +88,12 @@ mod tests {
 
     fn file(header: &str) -> Vec<u8> {
         [&(header.len() as u64).to_le_bytes(), header.as_bytes()].concat()
+    }
+
+    #[test]
+    fn the_limit_counts_the_length_field() {
+        assert_eq!(header_end(&92u64.to_le_bytes(), 100).unwrap(), 100);
+        assert!(header_end(&93u64.to_le_bytes(), 100).is_err());
     }
 
     #[test]
