@@ -4,7 +4,8 @@
 // hold them in registers for THREAD_ROWS rows. STAGED passes each tile through workgroup memory,
 // where the lanes also add their partial scores. Without it there is one lane and no barrier.
 //
-// With BATCHED, each run of STRIDE rows is a picture's tile, which sees only its own keys.
+// With BATCHED, each run of STRIDE rows is a picture's tile, which sees only its own keys. Those are
+// KEY_STRIDE slots apart. A stride of 0 stands for `span.keys`.
 #include attention/cache
 
 const THREADS = LANES * ROW_THREADS;
@@ -30,16 +31,18 @@ fn fence(length: u32, index: u32) -> bool {
 fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) thread: u32) {
     let head = group.x;
 #if BATCHED
-    const GROUPS = (STRIDE + GROUP_ROWS - 1u) / GROUP_ROWS;
-    let start = group.y / GROUPS * STRIDE;
-    let end = start + STRIDE;
-    let group_row = start + group.y % GROUPS * GROUP_ROWS;
+    let stride = select(STRIDE, span.keys, STRIDE == 0u);
+    let groups = (stride + GROUP_ROWS - 1u) / GROUP_ROWS;
+    let tile = group.y / groups;
+    let first_key = tile * select(KEY_STRIDE, span.keys, KEY_STRIDE == 0u);
+    let end = (tile + 1u) * stride;
+    let group_row = tile * stride + group.y % groups * GROUP_ROWS;
 #else
-    let start = 0u;
+    let first_key = 0u;
     let end = span.rows;
     let group_row = group.y * GROUP_ROWS;
 #endif
-    let cache = head / SHARING * CAPACITY + start;
+    let cache = head / SHARING * CAPACITY + first_key;
     // Neighbouring threads have the same lane, so that they read the same entry of a tile.
     let first_octet = select(thread / ROW_THREADS, 0u, LANES == 1u) * LANE_OCTETS;
     let first_row = group_row + thread % ROW_THREADS * THREAD_ROWS;

@@ -24,7 +24,10 @@ impl Span {
 
     /// How many keys the one row of a decode step sees.
     fn visible(self, mask: Mask) -> u32 {
-        if matches!(mask, Mask::Cross | Mask::Tiles(_)) { self.keys } else { self.position + self.rows }
+        match mask {
+            Mask::Causal | Mask::Bidirectional | Mask::Padded => self.position + self.rows,
+            Mask::Cross | Mask::Tiles(_) | Mask::Runs | Mask::CrossRuns(_) => self.keys,
+        }
     }
 }
 
@@ -34,7 +37,7 @@ pub(crate) enum Count {
     Fixed(u32),
     /// One for every so many rows.
     Rows(u32),
-    /// So many for each run of `stride` rows.
+    /// One for every `each` rows of each run of `stride` rows, or of the span's `keys` if that is 0.
     Tiles {
         stride: u32,
         each: u32,
@@ -57,7 +60,10 @@ impl Count {
         match self {
             Self::Fixed(count) => count,
             Self::Rows(each) => span.rows.div_ceil(each),
-            Self::Tiles { stride, each } => span.rows / stride * each,
+            Self::Tiles { stride, each } => {
+                let stride = if stride == 0 { span.keys.max(1) } else { stride };
+                span.rows / stride * stride.div_ceil(each)
+            }
             Self::Splits { keys, most, mask } => span.visible(mask).div_ceil(keys).min(most),
             Self::IfSplit { keys, mask } => u32::from(span.visible(mask) > keys),
         }

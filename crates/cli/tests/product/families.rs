@@ -218,3 +218,24 @@ fn a_variant_that_would_answer_wrongly_is_refused_by_name() {
         assert_refused(load(copy.path(), &options(Quant::Q8)), "unsupported_model", key);
     }
 }
+
+#[test]
+fn tiles_of_one_size_run_together_across_pictures_and_give_the_same_answer() {
+    let source = image::open(fixture("images/cat.png")).unwrap();
+    let [square, wide] =
+        [(84, 84), (230, 110)].map(|(x, y)| source.resize_exact(x, y, image::imageops::FilterType::Triangle));
+    let pictures = [square.clone(), square.fliph(), square.flipv(), wide.clone(), wide.rotate90()];
+    let parts = pictures.map(|each| picture(&encoded(each, image::ImageFormat::Png)));
+    let content: Value = parts.into_iter().chain([text("Compare.")]).collect();
+    // Mllama's tiles attend to each other, so a picture is its batch.
+    for name in VISION_MODELS.into_iter().filter(|name| *name != "mllama") {
+        let [(alone, many), (together, few)] = [1, 4].map(|tiles| {
+            let mut options = options(Quant::None);
+            options.tuning = format!("tile_batch={tiles}");
+            let mut engine = load(format!("models/{name}"), &options).unwrap();
+            (fingerprint(&mut engine, content.clone()), engine.counters().dispatches)
+        });
+        assert!(few < many, "{name}: {few} dispatches against {many}");
+        assert_eq!(alone, together, "{name}");
+    }
+}

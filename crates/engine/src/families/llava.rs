@@ -109,8 +109,8 @@ impl Vision for Llava {
 
         let mut layout = Layout::new(source);
         let picture = layout.resize_and_crop(0, size, window, settings.pixels.filter(options)?);
-        self.tower.class_token_last(&mut layout, &patches, self.class_rows, self.positions);
-        self.tower.enqueue(&mut layout, (picture, [0, 0]), patches);
+        let ids = [self.class_rows, self.positions].map(|buffer| (buffer, Tower::class_token_last as _));
+        self.tower.enqueue(&mut layout, (picture, [0, 0]), patches, &ids);
         layout.text = IMAGE.repeat(tokens as usize);
         Ok(layout)
     }

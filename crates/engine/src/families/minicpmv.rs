@@ -10,7 +10,9 @@ use serde_json::json;
 use super::{qwen2, unsupported};
 use crate::Result;
 use crate::load::{Builder, Precision};
-use crate::model::{Decoder, Layout, Model, PictureOptions, PixelConfig, Rope, Tower, TowerConfig, Vision, rotation};
+use crate::model::{
+    Decoder, Layout, Model, PictureOptions, PixelConfig, Rope, Slot, Tower, TowerConfig, Vision, rotation,
+};
 use crate::prompt::{Content, Style};
 
 const SLOT: &str = "<unk>";
@@ -34,10 +36,13 @@ struct MiniCpmV {
     resolution: u32,
     queries: u32,
     width: u32,
+    /// The most patches in a tile.
+    largest: u32,
     tower: Tower,
     positions: BufferId,
     /// The resampler's sines and cosines, a row for each patch.
     waves: BufferId,
+    query_ids: BufferId,
     output: BufferId,
 }
 
@@ -64,14 +69,17 @@ pub(super) fn build(builder: &mut Builder<'_>) -> Result<Model> {
     let (resolution, queries) = (resolution as u32, queries as u32);
 
     // Rounding a thin picture's short side up to a patch can double its area, or more if it is very thin.
-    let rows = (2 * (resolution / config.patch_size).pow(2)).max(1280);
+    let area = (resolution / config.patch_size).pow(2);
+    let (largest, usual) = ((2 * area).max(1280), area + area / 8);
+    let spec = config.spec(TowerConfig::CLIP_NAMES)?;
+    let rows = largest.max(usual * Tower::batch_size(builder, usual, spec.mlp_width.max(width)));
     let layers = config.num_hidden_layers.saturating_sub((root["drop_vision_last_layer"] != false).into());
-    let mut tower = Tower::new(builder, config.spec(TowerConfig::CLIP_NAMES)?, config.patch_width(), rows);
+    let mut tower = Tower::batched_by_size(builder, spec, config.patch_width(), rows);
     tower.convolve(builder, "vpm.embeddings.patch_embedding")?;
     let positions = tower.add_table(builder, "vpm.embeddings.position_embedding.weight", config.side().pow(2), None)?;
     tower.layers(builder, "vpm.encoder.layers.", 0..layers)?;
     tower.norm(builder, "vpm.post_layernorm")?;
-    let [waves, output] = resampler(builder, &mut tower, queries, width)?;
+    let [waves, query_ids, output] = resampler(builder, &mut tower, queries, width)?;
 
     let style = Style {
         content: Content::Joined { between: "\n", after_picture: "" },
@@ -80,12 +88,12 @@ pub(super) fn build(builder: &mut Builder<'_>) -> Result<Model> {
         grounding: &["<ref>", "</ref>", "<box>", "</box>", "<quad>", "</quad>", "<point>", "</point>"],
         ..Style::with_picture("(<image>./</image>)")
     };
-    let vision = MiniCpmV { config, resolution, queries, width, tower, positions, waves, output };
+    let vision = MiniCpmV { config, resolution, queries, width, largest, tower, positions, waves, query_ids, output };
     Ok(Model { decoder, vision: Some(Box::new(vision)), style })
 }
 
-/// Learned queries attend to the patches. Returns the buffers for the patches' waves and for the output.
-fn resampler(builder: &mut Builder<'_>, tower: &mut Tower, queries: u32, width: u32) -> Result<[BufferId; 2]> {
+/// Learned queries attend to the patches. Returns the buffers for the patches' waves, the queries' ids and the output.
+fn resampler(builder: &mut Builder<'_>, tower: &mut Tower, queries: u32, width: u32) -> Result<[BufferId; 3]> {
     let heads = Heads { query: width / 128, kv: width / 128, size: 128 };
     let [kv_norm, query_norm, post_norm] =
         ["kv", "q", "post"].map(|name| builder.layer_norm(&format!("resampler.ln_{name}"), width, 1e-6));
@@ -100,7 +108,8 @@ fn resampler(builder: &mut Builder<'_>, tower: &mut Tower, queries: u32, width: 
         .rows("resampler.proj.weight", width, width)
         .or_else(|_| builder.floats("resampler.proj", width, width).map(|rows| rows.transpose()));
     let last = Linear { matrix: builder.matrix(last?, Precision::High)?, bias: None };
-    let learned = builder.vector(builder.rows("resampler.query", queries, width)?);
+    let learned = builder.table("resampler.query", queries, width)?;
+    let query_ids = builder.plan.rows("query ids", tower.rows, 1);
     let [waves, first, second] =
         ["patch waves", "resampler input", "resampler output"].map(|label| builder.plan.rows(label, tower.rows, width));
     let (cache, features) = (builder.plan.kv_cache(Role::Scratch, heads, tower.rows), tower.scratch.stream);
@@ -114,11 +123,12 @@ fn resampler(builder: &mut Builder<'_>, tower: &mut Tower, queries: u32, width: 
     program.linear(second, &key?, Store::Keys(heads, cache));
 
     let program = tower.next_program(builder);
-    program.norm_linear(learned, &query_norm?, second, &query?, write(first));
-    program.attend(&Attention { heads, mask: Mask::Cross, queries: first, cache }, second, second);
+    program.embed(&learned, query_ids, waves);
+    program.norm_linear(waves, &query_norm?, second, &query?, write(first));
+    program.attend(&Attention { heads, mask: Mask::CrossRuns(queries), queries: first, cache }, second, second);
     program.linear(second, &attention_output, write(first));
     program.norm_linear(first, &post_norm?, waves, &last, write(second));
-    Ok([waves, second])
+    Ok([waves, query_ids, second])
 }
 
 impl Vision for MiniCpmV {
@@ -165,18 +175,15 @@ impl Vision for MiniCpmV {
             let picture =
                 layout.resize(0, Size { width: grid.width * tile.width, height: grid.height * tile.height }, filter);
             let places = move || Layout::origins(shape, Size::square(1));
-            layout.write(self.positions, move || {
-                places().map(|[x, y]| side * y / shape.height * side + side * x / shape.width).collect()
-            });
+            let positions =
+                move || places().map(|[x, y]| side * y / shape.height * side + side * x / shape.width).collect();
+            let (slot, queries) = (Slot::unpadded(shape.area() as u32, self.queries, self.output), self.queries);
             for origin in Layout::origins(grid, tile) {
-                layout.write(self.waves, move || waves(shape, width));
-                self.tower.encode(
-                    &mut layout,
-                    (picture, origin),
-                    patches,
-                    [shape.area() as u32, self.queries],
-                    self.output,
-                );
+                self.tower.enqueue_in(&mut layout, slot, (picture, origin), patches, |layout| {
+                    layout.write(self.positions, positions);
+                    layout.write(self.waves, move || waves(shape, width));
+                    layout.write(self.query_ids, move || (0..queries).collect());
+                });
             }
         }
         Ok(layout)
@@ -190,7 +197,7 @@ impl MiniCpmV {
         let height = (f64::from(resolution) / ratio.sqrt()).floor();
         let patches = |pixels: f64| ((pixels / f64::from(self.config.patch_size)).round_ties_even() as u32).max(1);
         let (width, height) = (patches((height * ratio).floor()), patches(height));
-        let longest = self.tower.rows / width.min(height);
+        let longest = self.largest / width.min(height);
         Size { width: width.min(longest), height: height.min(longest) }
     }
 }

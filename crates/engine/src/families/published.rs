@@ -90,10 +90,16 @@ fn full_size_plans_fit_the_default_limits_of_webgpu() {
                 assert!(4 * u64::from(layout.rows()) * u64::from(model.decoder.spec.width) <= BINDING_LIMIT, "{name}");
                 assert!(keys == 0 || layout.rows() <= keys);
                 for step in &layout.steps {
-                    if let Step::Run { program, rows, keys } = *step {
-                        let groups = vision.tower().programs[program].most_workgroups(Span { rows, position: 0, keys });
-                        assert!(rows <= vision.tower().rows && groups <= 65_535, "{name} at {width}x{height}");
-                    }
+                    let (program, rows, keys) = match *step {
+                        Step::Run { program, rows, keys } => (program, rows, keys),
+                        Step::Join(slot) => (0, vision.tower().room(slot) * slot.stride, slot.rows),
+                        _ => continue,
+                    };
+                    let groups = vision.tower().programs[program].most_workgroups(Span { rows, position: 0, keys });
+                    assert!(
+                        (1..=vision.tower().rows).contains(&rows) && groups <= 65_535,
+                        "{name} at {width}x{height}"
+                    );
                 }
             }
         }

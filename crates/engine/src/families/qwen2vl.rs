@@ -10,7 +10,7 @@ use super::{qwen2, unsupported};
 use crate::Result;
 use crate::load::{Builder, overlay, read_config};
 use crate::model::{
-    BlockNames, BlockSpec, Decoder, DecoderKind, Layout, Model, PictureOptions, PixelConfig, Qkv, Rope, Tower,
+    BlockNames, BlockSpec, Decoder, DecoderKind, Layout, Model, PictureOptions, PixelConfig, Qkv, Rope, Slot, Tower,
     TowerConfig, Vision, rotation,
 };
 use crate::prompt::Style;
@@ -122,7 +122,7 @@ pub(super) fn build(builder: &mut Builder<'_>) -> Result<Model> {
 
     let prefix = builder.prefix("patch_embed.proj.weight");
     let name = |part: &str| format!("{prefix}{part}");
-    let mut tower = Tower::new(builder, spec, frames * plain.patch_width(), tokens * block);
+    let mut tower = Tower::batched_by_size(builder, spec, frames * plain.patch_width(), tokens * block);
     tower.convolve(builder, &name("patch_embed.proj"))?;
     tower.layers(builder, &name("blocks."), 0..config.depth)?;
     tower.norm(builder, &name("merger.ln_q"))?;
@@ -173,11 +173,13 @@ impl Vision for Qwen2Vl {
                 .map(f32::to_bits)
                 .collect()
         };
-        if let Some(rotations) = self.tower.rotations {
-            layout.write(rotations, angles);
-        }
         let count = tokens.area() as u32;
-        self.tower.encode(&mut layout, (picture, [0, 0]), patches, [count * block, count], self.output);
+        let slot = Slot::unpadded(count * block, count, self.output);
+        self.tower.enqueue_in(&mut layout, slot, (picture, [0, 0]), patches, |layout| {
+            if let Some(rotations) = self.tower.rotations {
+                layout.write(rotations, angles);
+            }
+        });
         (layout.text, layout.grid) = (SLOT.repeat(count as usize), Some(tokens));
         Ok(layout)
     }

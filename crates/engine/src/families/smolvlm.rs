@@ -3,7 +3,7 @@
 use std::fmt::Write;
 
 use ocellus_chat::Detail;
-use ocellus_gpu::{Activation, BufferId, Size, Store};
+use ocellus_gpu::{Activation, BufferId, Patches, Size, Store};
 use serde::Deserialize;
 use serde_json::json;
 
@@ -98,8 +98,9 @@ impl Vision for SmolVlm {
         let slots = IMAGE.repeat((self.config.side() / self.merge).pow(2) as usize);
 
         let mut layout = Layout::new(source);
-        self.tower.write_ids(&mut layout, self.positions, patches.order());
-        let encode = |layout: &mut Layout, picture, origin| self.tower.enqueue(layout, (picture, origin), patches);
+        let ids = [(self.positions, Patches::order as _)];
+        let encode =
+            |layout: &mut Layout, picture, origin| self.tower.enqueue(layout, (picture, origin), patches, &ids);
 
         let size = if settings.do_resize { scaled(source, settings.size.longest_edge) } else { source };
         let mut picture = layout.resize(0, size, filter);

@@ -1,5 +1,6 @@
 //! The one decoder and the one vision transformer that every family is made of.
 
+mod batch;
 mod block;
 #[cfg(all(test, not(target_arch = "wasm32")))]
 mod block_tests;
@@ -10,11 +11,12 @@ mod rope;
 mod tower;
 mod vision;
 
+pub(crate) use batch::Slot;
 pub(crate) use block::{Block, BlockNames, BlockSpec, OutputGains, Qkv, Scratch};
 pub(crate) use decoder::{Decoder, DecoderKind};
 pub(crate) use decoder_plan::DecoderPlan;
 pub(crate) use rope::{Rope, rotation};
-pub(crate) use tower::{Batch, Tower, TowerConfig};
+pub(crate) use tower::{Tower, TowerConfig};
 pub(crate) use vision::{Layout, PictureOptions, PixelConfig, Step, Vision};
 
 use ocellus_gpu::Program;

@@ -1,10 +1,10 @@
 //! The vision transformer.
 
-use ocellus_gpu::{Activation, BufferId, Heads, KvCache, Mask, Patches, Program, Role, Store};
+use ocellus_gpu::{Activation, BufferId, Heads, KvCache, Mask, Program, Role, Store};
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Block, BlockNames, BlockSpec, Layout, OutputGains, Qkv, Scratch, Step};
+use super::{Block, BlockNames, BlockSpec, OutputGains, Qkv, Scratch, Slot};
 use crate::load::{Builder, Precision, overlay, read_config};
 use crate::{Error, Result};
 
@@ -78,21 +78,6 @@ impl TowerConfig {
     }
 }
 
-/// How tiles of one size share a run of the tower, whichever pictures they are from.
-#[derive(Clone, Copy)]
-pub(crate) struct Batch {
-    /// The most tiles in a run.
-    pub tiles: u32,
-    /// A tile's rows, and those with the padding up to the next tile.
-    pub rows: u32,
-    pub stride: u32,
-    /// Program 1 reads so many adjacent rows as one.
-    pub join: u32,
-    /// The rows that a tile gives, and the buffer that program 1 leaves them in.
-    pub tokens: u32,
-    pub output: BufferId,
-}
-
 /// A vision transformer under construction: its buffers, and the stages that a family adds to its programs.
 pub(crate) struct Tower {
     pub spec: BlockSpec,
@@ -103,10 +88,13 @@ pub(crate) struct Tower {
     pub patches: BufferId,
     /// Present if queries and keys are rotated. See [`Store::Qkv`].
     pub rotations: Option<BufferId>,
-    /// [`Step::Run`] counts in these. Stages are added to the last.
+    /// [`Step::Run`](super::Step::Run) counts in these. Stages are added to the last.
     pub programs: Vec<Program>,
     /// Present if all tiles have the same size.
-    pub batch: Option<Batch>,
+    pub(super) slot: Option<Slot>,
+    pub(super) most_tiles: u32,
+    /// The spec's mask, or its form for batches.
+    pub(super) mask: Mask,
     /// Keys and values last only for one layer, so all layers share these.
     cache: KvCache,
     patch_width: u32,
@@ -124,32 +112,16 @@ impl Tower {
             rotations: spec.rotary.then(|| plan.rows("patch rotary angles", rows, spec.heads.size)),
             programs: vec![Program::for_rows(builder.tuning, plan.span())],
             cache: plan.kv_cache(Role::Scratch, spec.heads, rows),
-            batch: None,
+            slot: None,
+            most_tiles: builder.tuning.tile_batch,
+            mask: spec.mask,
             patch_width,
         }
     }
 
-    /// A tower for batches of tiles with `rows` rows each, of which `join` make a token of `token_width` values.
-    /// A class token makes none. The last stage writes [`Tower::tokens`].
-    pub fn batched(
-        builder: &mut Builder<'_>,
-        spec: BlockSpec,
-        config: &TowerConfig,
-        [rows, join, token_width]: [u32; 3],
-    ) -> Self {
-        let (stride, patch_width) = (rows.next_multiple_of(join), config.patch_width());
-        let widest = [spec.width, spec.mlp_width, patch_width, token_width].into_iter().fold(1, u32::max);
-        let fitting = builder.plan.binding_limit() / (4 * u64::from(stride) * u64::from(widest));
-        // Some kernels have a workgroup for each row.
-        let tiles = builder.tuning.tile_batch.min(fitting.min(65_535 / u64::from(stride)) as u32).max(1);
-        let output = builder.plan.rows("tile embeddings", tiles * stride / join, token_width);
-        let batch = Batch { tiles, rows, stride, join, tokens: config.side().pow(2) / join, output };
-        Self { batch: Some(batch), ..Self::new(builder, spec, patch_width, tiles * stride) }
-    }
-
     /// The buffer for up to `rows` rows of `width` values that the last stage writes.
     pub fn tokens(&self, builder: &mut Builder<'_>, rows: u32, width: u32) -> BufferId {
-        self.batch.map_or_else(|| builder.plan.rows("tile embeddings", rows, width), |batch| batch.output)
+        self.slot.map_or_else(|| builder.plan.rows("tile embeddings", rows, width), |slot| slot.output)
     }
 
     /// The program that stages are being added to.
@@ -207,9 +179,8 @@ impl Tower {
 
     /// Runs these layers, whose names are `prefix` and their number.
     pub fn layers(&mut self, builder: &mut Builder<'_>, prefix: &str, layers: std::ops::Range<u32>) -> Result<()> {
-        let mask = self.batch.map_or(self.spec.mask, |batch| Mask::Tiles(batch.stride));
         let (spec, scratch, cache, rotations) =
-            (BlockSpec { mask, ..self.spec }, self.scratch, self.cache, self.rotations);
+            (BlockSpec { mask: self.mask, ..self.spec }, self.scratch, self.cache, self.rotations);
         for layer in layers.take(Block::MAX_LAYERS as usize) {
             Block::load(builder, &spec, &format!("{prefix}{layer}."))?.record(
                 self.program(),
@@ -238,42 +209,5 @@ impl Tower {
         self.program().linear(input, &first, Store::Write(activation, inside));
         self.program().linear(inside, &second, Store::Write(Activation::Identity, output));
         Ok(output)
-    }
-
-    /// Encodes one tile: its patches, then program 0 over `rows` rows, then program 1 over the `tokens` that it emits from `output`.
-    pub fn encode(
-        &self,
-        layout: &mut Layout,
-        (picture, origin): (usize, [u32; 2]),
-        patches: Patches,
-        [rows, tokens]: [u32; 2],
-        output: BufferId,
-    ) {
-        layout.steps.extend([
-            Step::Tile { picture, origin, patches, output: self.patches, first_row: 0 },
-            Step::Run { program: 0, rows, keys: rows },
-            Step::Run { program: 1, rows: tokens, keys: rows },
-            Step::Emit { buffer: output, rows: tokens },
-        ]);
-    }
-
-    /// Adds one tile to the batch.
-    pub fn enqueue(&self, layout: &mut Layout, (picture, origin): (usize, [u32; 2]), patches: Patches) {
-        let tile = Step::Tile { picture, origin, patches, output: self.patches, first_row: 0 };
-        layout.steps.extend([tile].into_iter().chain(self.batch.map(|batch| Step::Join { rows: batch.tokens })));
-    }
-
-    /// Writes the ids of a tile's rows for every tile of a batch. Padding gets an id that no table has.
-    pub fn write_ids(&self, layout: &mut Layout, buffer: BufferId, mut ids: Vec<u32>) {
-        let (stride, tiles) = self.batch.map_or((ids.len() as u32, 1), |batch| (batch.stride, batch.tiles));
-        ids.resize(stride as usize, u32::MAX);
-        layout.write(buffer, move || ids.repeat(tiles as usize));
-    }
-
-    /// Writes the ids for a class token after the patches, where it leaves them adjacent from row 0 on.
-    /// Attention does not mind the order; the position table has the class token's entry first.
-    pub fn class_token_last(&self, layout: &mut Layout, patches: &Patches, class_rows: BufferId, positions: BufferId) {
-        let ids: Vec<u32> = patches.order().into_iter().map(|patch| patch + 1).chain([0]).collect();
-        [class_rows, positions].into_iter().for_each(|buffer| self.write_ids(layout, buffer, ids.clone()));
     }
 }

@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
-use super::Tower;
+use super::{Slot, Tower};
 use crate::load::overlay;
 use crate::{ErrorCode, Result};
 
@@ -109,7 +109,7 @@ pub(crate) enum Step {
         output: BufferId,
         first_row: u32,
     },
-    /// The words are made only when the step runs, since they can take megabytes.
+    /// Fills the current tile's part of a buffer. The words are made only when the step runs, since they can take megabytes.
     Write {
         buffer: BufferId,
         words: Box<dyn Fn() -> Vec<u32>>,
@@ -129,10 +129,10 @@ pub(crate) enum Step {
         buffer: BufferId,
         rows: u32,
     },
-    /// The last tile joins the tower's batch, which appends so many rows once it runs.
-    Join {
-        rows: u32,
-    },
+    /// Makes room in the tower's batch for the next tile, by running the batch if its tiles have another size.
+    Reserve(Slot),
+    /// That tile joins the batch, which appends its tokens once it runs.
+    Join(Slot),
 }
 
 impl Layout {
@@ -163,7 +163,11 @@ impl Layout {
     pub fn rows(&self) -> u32 {
         self.steps
             .iter()
-            .map(|step| if let Step::Emit { rows, .. } | Step::Join { rows } = step { *rows } else { 0 })
+            .map(
+                |step| {
+                    if let Step::Emit { rows, .. } | Step::Join(Slot { tokens: rows, .. }) = step { *rows } else { 0 }
+                },
+            )
             .sum()
     }
 

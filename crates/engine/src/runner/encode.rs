@@ -5,7 +5,7 @@ use std::rc::Rc;
 use ocellus_gpu::{Buffer, Commands, Gpu, Picture, Span};
 
 use super::{Pacer, Runner};
-use crate::model::{Batch, Step};
+use crate::model::{Slot, Step};
 use crate::prompt::PromptPicture;
 use crate::{Cancel, Result};
 
@@ -29,7 +29,8 @@ impl Pictures {
 struct Encoder<'a> {
     runner: &'a Runner,
     pacer: Pacer<'a>,
-    batch: Option<Batch>,
+    /// The slot of each tile in the batch.
+    slot: Option<Slot>,
     /// For each tile that waits in the tower's input: the buffer and the row that its embeddings go to.
     waiting: Vec<(Rc<Buffer>, u32)>,
 }
@@ -42,11 +43,8 @@ impl Runner {
         wanted: &[bool],
         cancel: &Cancel,
     ) -> Result<Vec<Option<Rc<Buffer>>>> {
-        let (pacer, batch) = (
-            Pacer { gpu: &self.gpu, cancel, last: None },
-            self.model.vision.as_ref().and_then(|vision| vision.tower().batch),
-        );
-        let mut encoder = Encoder { runner: self, pacer, batch, waiting: Vec::new() };
+        let pacer = Pacer { gpu: &self.gpu, cancel, last: None };
+        let mut encoder = Encoder { runner: self, pacer, slot: None, waiting: Vec::new() };
         let (mut all, mut fresh) = (Vec::new(), Vec::new());
         for (picture, &wanted) in pictures.iter().zip(wanted) {
             let twin = fresh.iter().find(|(key, _)| *key == picture.key).map(|(_, rows)| Rc::clone(rows));
@@ -76,10 +74,13 @@ impl Encoder<'_> {
             match *step {
                 Step::Resize { .. } => pictures.follow(gpu, step)?,
                 Step::Tile { picture, origin, ref patches, output, first_row } => {
-                    let taken = self.batch.map_or(0, |batch| batch.stride * self.waiting.len() as u32);
+                    let taken = self.slot.map_or(0, |slot| slot.stride * self.waiting.len() as u32);
                     pictures.0[picture].patches(gpu, patches, origin, &memory[output], taken + first_row)?;
                 }
-                Step::Write { buffer, ref words } => gpu.write(&memory[buffer], 0, &words()),
+                Step::Write { buffer, ref words } => {
+                    let words = words();
+                    gpu.write(&memory[buffer], 4 * (words.len() * self.waiting.len()) as u64, &words);
+                }
                 Step::Clear { buffer, ref values } => {
                     let mut commands = Commands::new(gpu);
                     commands.clear(&memory[buffer], 4 * values.start, 4 * (values.end - values.start));
@@ -92,10 +93,17 @@ impl Encoder<'_> {
                     commands.send();
                     count += rows;
                 }
-                Step::Join { rows } => {
+                Step::Reserve(slot) => {
+                    if self.slot != Some(slot) {
+                        self.run_batch().await?;
+                        self.slot = Some(slot);
+                    }
+                }
+                Step::Join(slot) => {
                     self.waiting.push((Rc::clone(&output), count));
-                    count += rows;
-                    if self.batch.is_some_and(|batch| self.waiting.len() as u32 == batch.tiles) {
+                    count += slot.tokens;
+                    let room = runner.model.vision.as_ref().map_or(1, |vision| vision.tower().room(slot));
+                    if self.waiting.len() as u32 >= room {
                         self.run_batch().await?;
                     }
                 }
@@ -111,15 +119,14 @@ impl Encoder<'_> {
 
     async fn run_batch(&mut self) -> Result<()> {
         let (runner, tiles) = (self.runner, self.waiting.len() as u32);
-        let Some(batch) = self.batch.filter(|_| tiles > 0) else { return Ok(()) };
-        let token_stride = batch.stride / batch.join;
-        self.run(0, tiles * batch.stride, batch.rows).await?;
-        self.run(1, tiles * token_stride, batch.rows).await?;
-        let (mut commands, size) = (Commands::new(&runner.gpu), runner.bytes(batch.tokens));
+        let Some(slot) = self.slot.filter(|_| tiles > 0) else { return Ok(()) };
+        self.run(0, tiles * slot.stride, slot.rows).await?;
+        self.run(1, tiles * slot.token_stride, slot.rows).await?;
+        let (mut commands, size) = (Commands::new(&runner.gpu), runner.bytes(slot.tokens));
         for (tile, (output, row)) in (0..).zip(&self.waiting) {
             commands.copy(
-                &runner.memory[batch.output],
-                runner.bytes(tile * token_stride),
+                &runner.memory[slot.output],
+                runner.bytes(tile * slot.token_stride),
                 output,
                 runner.bytes(*row),
                 size,

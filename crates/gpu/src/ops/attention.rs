@@ -55,6 +55,10 @@ pub enum Mask {
     Padded,
     /// Each run of this many rows is a tile, which sees its own first [`keys`](crate::Span::keys) rows.
     Tiles(u32),
+    /// Each run of [`keys`](crate::Span::keys) rows sees itself.
+    Runs,
+    /// Each run of this many rows sees its own run of [`keys`](crate::Span::keys) keys, which come from other rows.
+    CrossRuns(u32),
 }
 
 impl Mask {
@@ -63,8 +67,18 @@ impl Mask {
         match self {
             Self::Causal => "causal",
             Self::Bidirectional => "bidirectional",
-            Self::Cross | Self::Tiles(_) => "cross_attention",
+            Self::Cross | Self::Tiles(_) | Self::Runs | Self::CrossRuns(_) => "cross_attention",
             Self::Padded => "padded",
+        }
+    }
+
+    /// In a batch, how far apart the tiles' rows are, and their keys. 0 stands for the span's `keys`.
+    fn strides(self) -> Option<[u32; 2]> {
+        match self {
+            Self::Tiles(stride) => Some([stride; 2]),
+            Self::Runs => Some([0; 2]),
+            Self::CrossRuns(rows) => Some([rows, 0]),
+            _ => None,
         }
     }
 }
@@ -141,12 +155,13 @@ impl Program {
             .number("LANE_OCTETS", lane_octets)
             .number("ROW_THREADS", row_threads)
             .number("THREAD_ROWS", thread_rows);
-        let (variant, down) = match attention.mask {
-            Mask::Tiles(stride) => {
-                let each = stride.div_ceil(row_threads * thread_rows);
-                (variant.flag("BATCHED", true).number("STRIDE", stride), Count::Tiles { stride, each })
-            }
-            _ => (variant.flag("BATCHED", false), Count::Rows(row_threads * thread_rows)),
+        let each = row_threads * thread_rows;
+        let (variant, down) = match attention.mask.strides() {
+            Some([stride, key_stride]) => (
+                variant.flag("BATCHED", true).number("STRIDE", stride).number("KEY_STRIDE", key_stride),
+                Count::Tiles { stride, each },
+            ),
+            None => (variant.flag("BATCHED", false), Count::Rows(each)),
         };
         let dispatch = self.dispatch(variant, [Count::Fixed(heads.query), down]);
         dispatch.bind("output", output).bindings.extend(attention.bindings());

@@ -8,7 +8,11 @@ use crate::case::{Case, dot, widen};
 /// Runs one attention. Cache slots past the span hold NaN.
 async fn check(gpu: &Gpu, tuning: Tuning, heads: Heads, mask: Mask, span: Span, capacity: u32) {
     let mut case = Case::new(tuning, span.rows == 1, u64::from(heads.size + span.position));
-    let length = if mask == Mask::Cross { span.keys } else { span.position + span.rows };
+    let length = match mask {
+        Mask::Cross => span.keys,
+        Mask::CrossRuns(rows) => span.rows / rows * span.keys,
+        _ => span.position + span.rows,
+    };
     let (size, length) = (heads.size as usize, length as usize);
     // Large enough for sharp peaks, so that the running maximum keeps changing.
     let queries: Vec<f32> = case.values(span.rows * heads.query_width()).iter().map(|x| 8.0 * x).collect();
@@ -24,10 +28,15 @@ async fn check(gpu: &Gpu, tuning: Tuning, heads: Heads, mask: Mask, span: Span, 
         let visible = match mask {
             Mask::Causal => (span.position + row + 1) as usize,
             Mask::Padded if row >= span.keys => span.keys as usize,
-            Mask::Tiles(_) => span.keys as usize,
+            Mask::Tiles(_) | Mask::Runs | Mask::CrossRuns(_) => span.keys as usize,
             _ => length,
         };
-        let first = if let Mask::Tiles(stride) = mask { row / stride * stride } else { 0 };
+        let first = match mask {
+            Mask::Tiles(stride) => row / stride * stride,
+            Mask::Runs => row / span.keys * span.keys,
+            Mask::CrossRuns(rows) => row / rows * span.keys,
+            _ => 0,
+        };
         let (start, query) = ((kv_head * capacity + first) as usize * size, widen(query));
         let weights: Vec<f64> = keys[start..]
             .chunks(size)
@@ -89,6 +98,10 @@ gpu_test! { fn cross_padded_and_tiled_attention_match(gpu) {
         }
         for tiles in [1, 3] {
             check(gpu, tuning, heads, Mask::Tiles(68), Span { rows: 68 * tiles, position: 0, keys: 65 }, 701).await;
+            for keys in [5, 133] {
+                check(gpu, tuning, heads, Mask::Runs, Span { rows: keys * tiles, position: 0, keys }, 701).await;
+                check(gpu, tuning, heads, Mask::CrossRuns(9), Span { rows: 9 * tiles, position: 0, keys }, 701).await;
+            }
         }
     }
 }}
