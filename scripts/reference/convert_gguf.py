@@ -122,6 +122,31 @@ def internlm2() -> None:
     convert(folder, f"mmproj-{name}", "--mmproj")
 
 
+def llama3() -> None:
+    """One layer of Mllama's decoder as a Llama 3, with RoPE scaled enough to show in a short prompt, and its answer."""
+    from transformers import AutoModelForCausalLM, AutoTokenizer
+
+    config, tensors = read("mllama")
+    kept = ("model.embed_tokens", "model.layers.0.", "model.norm")
+    tensors = {name: t for name, t in part(tensors, "language_model.").items() if name.startswith(kept)}
+    text = {**config["text_config"], "model_type": "llama", "architectures": ["LlamaForCausalLM"]}
+    text |= {"num_hidden_layers": 1, "tie_word_embeddings": True}
+    text["vocab_size"] = len(tensors["model.embed_tokens.weight"])
+    text["rope_scaling"]["original_max_position_embeddings"] = 32
+    folder = checkpoint(text, tensors, "mllama")
+    (folder / "chat_template.json").unlink()
+    # The template would print today's date.
+    settings = folder / "tokenizer_config.json"
+    settings.write_text(settings.read_text().replace("strftime_now is defined", "false"))
+    convert(folder, "llama3", "--outtype", "bf16")
+
+    messages = [{"role": "user", "content": "I'LL pay 1234567 for the café's sign.\n\n  Why not?"}]
+    ids = AutoTokenizer.from_pretrained(folder).apply_chat_template(messages, add_generation_prompt=True)
+    logits = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)(torch.tensor([ids])).logits
+    best = logits[0, -1].log_softmax(0).topk(5).values.tolist()
+    (OUTPUT / "llama3.json").write_text(json.dumps({"messages": messages, "ids": ids, "logprobs": best}) + "\n")
+
+
 def types() -> None:
     """Random blocks of each type, 5 rows of 512, and the values that the gguf package gives them."""
     from gguf import GGML_QUANT_SIZES, GGMLQuantizationType, GGUFWriter, quants
@@ -158,6 +183,8 @@ def main() -> None:
     internlm2()
     llava()
     minicpmv()
+    TextModel.get_vocab_base_pre = lambda self, tokenizer: "llama-bpe"
+    llama3()
 
 
 with (SCRATCH := tempfile.TemporaryDirectory()):

@@ -9,6 +9,7 @@ use serde_json::json;
 
 use crate::command::{fails, ocellus, succeeds};
 use crate::conformance::{cases, check};
+use crate::families::report;
 use crate::host::Host;
 use crate::support::*;
 
@@ -59,6 +60,19 @@ families! {
 fn a_split_file_gives_the_reference_answers_whatever_quant_says() {
     let mut engine = load(SPLIT, &options(Quant::Q4)).unwrap();
     cases("llama2").iter().for_each(|case| check(&mut engine, case, 0.05));
+}
+
+#[test]
+fn llama_3_has_its_rope_tensor_and_its_way_to_split_text() {
+    let case: serde_json::Value = serde_json::from_slice(&fs::read(fixture("gguf/llama3.json")).unwrap()).unwrap();
+    let request = question(json!(""), json!({"messages": case["messages"], "logprobs": true, "top_logprobs": 5}));
+    assert_eq!(json!(report("gguf/llama3.gguf", &request).ids), case["ids"]);
+    let answer = ask(&mut load("gguf/llama3.gguf", &options(Quant::None)).unwrap(), &request).unwrap();
+    let (actual, expected) = (&top_logprobs(&answer)[0], case["logprobs"].as_array().unwrap());
+    assert_eq!(actual.len(), expected.len());
+    for (actual, expected) in actual.iter().zip(expected) {
+        assert!((f64::from(*actual) - expected.as_f64().unwrap()).abs() < 0.01, "{actual} {expected}");
+    }
 }
 
 #[test]
