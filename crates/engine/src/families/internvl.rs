@@ -131,9 +131,8 @@ impl Vision for InternVl {
         if settings.use_thumbnail && tiles.len() > 1 {
             tiles.push((layout.resize(0, tile, filter), [0, 0]));
         }
-        let ids = [self.class_rows, self.positions].map(|buffer| (buffer, Tower::class_token_last as _));
         for tile in tiles {
-            self.tower.enqueue(&mut layout, tile, patches, &ids);
+            self.tower.enqueue(&mut layout, tile, patches, &[self.class_rows, self.positions], Tower::class_token_last);
         }
         layout.text = format!("<img>{}</img>", SLOT.repeat(layout.rows() as usize));
         Ok(layout)

@@ -109,8 +109,13 @@ impl Vision for Llava {
 
         let mut layout = Layout::new(source);
         let picture = layout.resize_and_crop(0, size, window, settings.pixels.filter(options)?);
-        let ids = [self.class_rows, self.positions].map(|buffer| (buffer, Tower::class_token_last as _));
-        self.tower.enqueue(&mut layout, (picture, [0, 0]), patches, &ids);
+        self.tower.enqueue(
+            &mut layout,
+            (picture, [0, 0]),
+            patches,
+            &[self.class_rows, self.positions],
+            Tower::class_token_last,
+        );
         layout.text = IMAGE.repeat(tokens as usize);
         Ok(layout)
     }

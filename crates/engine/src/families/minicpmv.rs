@@ -68,8 +68,8 @@ pub(super) fn build(builder: &mut Builder<'_>) -> Result<Model> {
     }
     let (resolution, queries) = (resolution as u32, queries as u32);
 
-    // Rounding a thin picture's short side up to a patch can double its area, or more if it is very thin.
     let area = (resolution / config.patch_size).pow(2);
+    // Rounding to whole patches adds a little to a usual tile. It can double a thin one, or more if that is very thin.
     let (largest, usual) = ((2 * area).max(1280), area + area / 8);
     let spec = config.spec(TowerConfig::CLIP_NAMES)?;
     let rows = largest.max(usual * Tower::batch_size(builder, usual, spec.mlp_width.max(width)));

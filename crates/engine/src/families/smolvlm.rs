@@ -98,9 +98,9 @@ impl Vision for SmolVlm {
         let slots = IMAGE.repeat((self.config.side() / self.merge).pow(2) as usize);
 
         let mut layout = Layout::new(source);
-        let ids = [(self.positions, Patches::order as _)];
-        let encode =
-            |layout: &mut Layout, picture, origin| self.tower.enqueue(layout, (picture, origin), patches, &ids);
+        let encode = |layout: &mut Layout, picture, origin| {
+            self.tower.enqueue(layout, (picture, origin), patches, &[self.positions], Patches::order)
+        };
 
         let size = if settings.do_resize { scaled(source, settings.size.longest_edge) } else { source };
         let mut picture = layout.resize(0, size, filter);

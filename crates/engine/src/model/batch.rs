@@ -77,16 +77,21 @@ impl Tower {
             .extend([Step::Tile { picture, origin, patches, output: self.patches, first_row: 0 }, Step::Join(slot)]);
     }
 
-    /// Adds one tile to the batch of a tower from [`Tower::batched`]. Each pair of `ids` is a buffer and
-    /// an id for each row.
-    pub fn enqueue(&self, layout: &mut Layout, tile: (usize, [u32; 2]), patches: Patches, ids: &[(BufferId, Ids)]) {
+    /// Adds one tile to the batch of a tower from [`Tower::batched`]. Each of `buffers` gets the `ids` of its rows.
+    pub fn enqueue(
+        &self,
+        layout: &mut Layout,
+        tile: (usize, [u32; 2]),
+        patches: Patches,
+        buffers: &[BufferId],
+        ids: fn(&Patches) -> Vec<u32>,
+    ) {
         let Some(slot) = self.slot else { return };
+        // Padding gets an id that no table has.
+        let padded =
+            move || ids(&patches).into_iter().chain(std::iter::repeat(u32::MAX)).take(slot.stride as usize).collect();
         self.enqueue_in(layout, slot, tile, patches, |layout| {
-            for &(buffer, ids) in ids {
-                // Padding gets an id that no table has.
-                let padded = move || ids(&patches).into_iter().chain(std::iter::repeat(u32::MAX));
-                layout.write(buffer, move || padded().take(slot.stride as usize).collect());
-            }
+            buffers.iter().for_each(|&buffer| layout.write(buffer, padded));
         });
     }
 
@@ -96,5 +101,3 @@ impl Tower {
         patches.order().into_iter().map(|patch| patch + 1).chain([0]).collect()
     }
 }
-
-type Ids = fn(&Patches) -> Vec<u32>;

@@ -161,14 +161,12 @@ impl Layout {
 
     /// How many rows of embeddings the picture gives.
     pub fn rows(&self) -> u32 {
-        self.steps
-            .iter()
-            .map(
-                |step| {
-                    if let Step::Emit { rows, .. } | Step::Join(Slot { tokens: rows, .. }) = step { *rows } else { 0 }
-                },
-            )
-            .sum()
+        let rows = |step: &Step| match step {
+            Step::Emit { rows, .. } => *rows,
+            Step::Join(slot) => slot.tokens,
+            _ => 0,
+        };
+        self.steps.iter().map(rows).sum()
     }
 
     /// The top left pixels of a grid of tiles, row by row.
