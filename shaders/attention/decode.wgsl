@@ -6,23 +6,36 @@
 // stripes of OCTETS threads: a stripe sums the values of every STRIPES-th key under its own
 // running softmax. The stripes are merged at the end.
 #include attention/cache
+#include attention/octets
 #include attention/splits
 
 @bind var<storage, read_write> partials: array<vec4f>;
 
 const THREADS = STRIPES * OCTETS;
+const SHARING_GROUPS = (SHARING + GROUP_HEADS - 1u) / GROUP_HEADS;
+const STRIPE_FOURS = HEAD_FOURS + 1u;
 
 var<workgroup> scores: array<array<f32, TILE>, GROUP_HEADS>;
-var<workgroup> stripe_sums: array<mat2x4f, THREADS>;
-var<workgroup> stripe_weights: array<vec2f, STRIPES>;
+// Indexed [stripe][head].
+var<workgroup> stripe_tops: array<f32, STRIPES * GROUP_HEADS>;
+// For each stripe, one head's sums and then its total weight.
+var<workgroup> stripe_sums: array<vec4f, STRIPES * STRIPE_FOURS>;
 
 fn score_key(first_head: u32, slot: u32, place: u32) {
     var product = array<vec4f, GROUP_HEADS>();
-    for (var octet = 0u; octet < OCTETS; octet++) {
-        let key = unpack_octet(keys[slot * OCTETS + octet]);
-        let at = first_head * HEAD_FOURS + octet * 2u;
+    // There is one row. A compiler that knew the bound would keep every query in registers, and spill them.
+    for (var first = 0u; first < OCTETS * span.rows; first += OCTET_STEP) {
+#for o in OCTET_STEP
+        let key$o = keys[slot * OCTETS + first + $o];
+#endfor
+#for o in OCTET_STEP
+        {
+            let key = unpack_octet(key$o);
+            let at = first_head * HEAD_FOURS + (first + $o) * 2u;
 #for h in GROUP_HEADS
-        product[$h] = fma(queries[at + $h * HEAD_FOURS + 1u], key[1], fma(queries[at + $h * HEAD_FOURS], key[0], product[$h]));
+            product[$h] = fma(queries[at + $h * HEAD_FOURS + 1u], key[1], fma(queries[at + $h * HEAD_FOURS], key[0], product[$h]));
+#endfor
+        }
 #endfor
     }
 #for h in GROUP_HEADS
@@ -30,23 +43,30 @@ fn score_key(first_head: u32, slot: u32, place: u32) {
 #endfor
 }
 
-fn merge_stripes(thread: u32, head: u32, split: u32, splits: u32, own_sum: mat2x4f, own_weight: vec2f) {
-    stripe_sums[thread] = own_sum;
+// Adds up the stripes of one head, whose maximum scores are in `stripe_tops`.
+fn merge_stripes(thread: u32, h: u32, head: u32, split: u32, splits: u32, own_sum: mat2x4f, own_total: f32) {
+    // As in `score_key`, this keeps the loops from being unrolled.
+    let stripes = STRIPES * span.rows;
+    let own_stripe = thread / OCTETS;
+    var top = MASKED;
+    for (var stripe = 0u; stripe < stripes; stripe++) {
+        top = max(top, stripe_tops[stripe * GROUP_HEADS + h]);
+    }
+    let fade = exp2(stripe_tops[own_stripe * GROUP_HEADS + h] - top);
+    let start = own_stripe * STRIPE_FOURS;
+    stripe_sums[start + thread % OCTETS * 2u] = own_sum[0] * fade;
+    stripe_sums[start + thread % OCTETS * 2u + 1u] = own_sum[1] * fade;
     if thread % OCTETS == 0u {
-        stripe_weights[thread / OCTETS] = own_weight;
+        stripe_sums[start + HEAD_FOURS] = vec4f(own_total * fade);
     }
     workgroupBarrier();
     if thread < OCTETS {
-        var top = MASKED;
-        for (var stripe = 0u; stripe < STRIPES; stripe++) {
-            top = max(top, stripe_weights[stripe].x);
-        }
         var sum = mat2x4f();
         var total = 0.0;
-        for (var stripe = 0u; stripe < STRIPES; stripe++) {
-            let fade = exp2(stripe_weights[stripe].x - top);
-            sum += stripe_sums[stripe * OCTETS + thread] * fade;
-            total += stripe_weights[stripe].y * fade;
+        for (var stripe = 0u; stripe < stripes; stripe++) {
+            let at = stripe * STRIPE_FOURS;
+            sum += mat2x4f(stripe_sums[at + thread * 2u], stripe_sums[at + thread * 2u + 1u]);
+            total += stripe_sums[at + HEAD_FOURS].x;
         }
         if splits == 1u {
             output[head * HEAD_FOURS + thread * 2u] = sum[0] / total;
@@ -65,8 +85,11 @@ fn merge_stripes(thread: u32, head: u32, split: u32, splits: u32, own_sum: mat2x
 
 @compute @workgroup_size(THREADS)
 fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) thread: u32) {
-    let first_head = group.x * GROUP_HEADS;
-    let cache = first_head / SHARING * CAPACITY;
+    let kv_head = group.x / SHARING_GROUPS;
+    // The last group of a kv head may reach back into the one before. It leaves the heads there unwritten.
+    let first_own_head = kv_head * SHARING + group.x % SHARING_GROUPS * GROUP_HEADS;
+    let first_head = min(first_own_head, (kv_head + 1u) * SHARING - GROUP_HEADS);
+    let cache = kv_head * CAPACITY;
     let length = $MASK(0u);
     let splits = split_count(length);
     let share = (length + splits - 1u) / splits;
@@ -111,7 +134,15 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
         workgroupBarrier();
     }
 
+    if thread % OCTETS == 0u {
 #for h in GROUP_HEADS
-    merge_stripes(thread, first_head + $h, group.y, splits, sum[$h], vec2f(top[$h], total[$h]));
+        stripe_tops[stripe * GROUP_HEADS + $h] = top[$h];
+#endfor
+    }
+    workgroupBarrier();
+#for h in GROUP_HEADS
+    if first_head + $h >= first_own_head {
+        merge_stripes(thread, $h, first_head + $h, group.y, splits, sum[$h], total[$h]);
+    }
 #endfor
 }

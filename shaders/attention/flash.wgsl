@@ -1,158 +1,119 @@
-// Attention for many rows, with a running softmax over tiles of 8 keys: no score matrix exists.
+// Attention for many rows, on a GPU. TILE keys and their values at a time pass through workgroup
+// memory, still as halves.
 //
-// A workgroup takes one head. LANES threads split the head's dimensions, LANE_OCTETS each, and
-// hold them in registers for THREAD_ROWS rows. STAGED passes each tile through workgroup memory,
-// where the lanes also add their partial scores. Without it there is one lane and no barrier.
+// A team of LANES adjacent threads takes THREAD_ROWS rows. Each lane holds every LANES-th pair of
+// dimensions of all those rows, LANE_PAIRS in all, so a key that it reads serves every row.
 //
-// With BATCHED, each run of STRIDE rows is a picture's tile, which sees only its own keys. Those are
-// KEY_STRIDE slots apart. A stride of 0 stands for `span.keys`.
-#include attention/cache
+// Each lane also runs the softmax of one row, its own. It numbers the team's rows so that its own is 0:
+// what it calls row m is the team's row m ^ (lane % THREAD_ROWS). Lanes l and l ^ m then hold each
+// other's own row at the same constant index m, and can swap values without selecting among registers.
+#include attention/rows
+
+@bind var<storage> queries: array<vec2f>;
+@bind var<storage> keys: array<u32>;
+@bind var<storage> values: array<u32>;
+@bind var<storage, read_write> output: array<vec2f>;
 
 const THREADS = LANES * ROW_THREADS;
-const GROUP_ROWS = ROW_THREADS * THREAD_ROWS;
+const PAIRS = HEAD_SIZE / 2u;
 
-#if STAGED
-var<workgroup> key_tile: array<mat2x4f, 8u * OCTETS>;
-var<workgroup> value_tile: array<mat2x4f, 8u * OCTETS>;
-var<workgroup> partial_scores: array<mat2x4f, THREAD_ROWS * THREADS>;
-#endif
+// An entry has the same pair of dimensions of four adjacent keys. Indexed [four keys][pair].
+var<workgroup> key_tile: array<vec4u, TILE / 4u * PAIRS>;
+var<workgroup> value_tile: array<vec4u, TILE / 4u * PAIRS>;
 
-// Always true, since a head has at most 16 octets, but a compiler cannot tell. On a CPU, the branch
-// keeps it from interleaving the whole tile's arithmetic and spilling every register.
-fn fence(length: u32, index: u32) -> bool {
-#if STAGED
-    return true;
-#else
-    return length * 16u > index;
-#endif
+alias RowScores = array<mat2x4f, THREAD_ROWS>;
+alias RowWeights = array<Weights, THREAD_ROWS>;
+
+#include attention/team_$TEAM
+
+fn stage(share: Share, thread: u32, first_key: u32) {
+    // A bound that is not a constant keeps the loop from being unrolled, which would take more registers.
+    let count = (min(TILE, share.keys - first_key) + 7u) / 8u * 2u * PAIRS;
+    for (var at = thread; at < count; at += THREADS) {
+        // A slot past the end may hold anything, even NaN, so the last one is read in its place.
+        let four = min(first_key + at / PAIRS * 4u + vec4u(0u, 1u, 2u, 3u), vec4u(share.keys - 1u));
+        let source = (share.first_slot + four) * PAIRS + at % PAIRS;
+        key_tile[at] = vec4u(keys[source.x], keys[source.y], keys[source.z], keys[source.w]);
+        value_tile[at] = vec4u(values[source.x], values[source.y], values[source.z], values[source.w]);
+    }
+}
+
+// Column d holds dimension d of the pair, for each of the four keys.
+fn unpack_pairs(entry: vec4u) -> mat2x4f {
+    let a = unpack2x16float(entry.x);
+    let b = unpack2x16float(entry.y);
+    let c = unpack2x16float(entry.z);
+    let d = unpack2x16float(entry.w);
+    return mat2x4f(vec4f(a.x, b.x, c.x, d.x), vec4f(a.y, b.y, c.y, d.y));
+}
+
+fn add_dot(a: vec4f, b: vec4f, sum: f32) -> f32 {
+    return fma(a.w, b.w, fma(a.z, b.z, fma(a.y, b.y, fma(a.x, b.x, sum))));
 }
 
 @compute @workgroup_size(THREADS)
-fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) thread: u32) {
-    let head = group.x;
-#if BATCHED
-    let stride = select(STRIDE, span.keys, STRIDE == 0u);
-    let groups = (stride + GROUP_ROWS - 1u) / GROUP_ROWS;
-    let tile = group.y / groups;
-    let first_key = tile * select(KEY_STRIDE, span.keys, KEY_STRIDE == 0u);
-    let end = (tile + 1u) * stride;
-    let group_row = tile * stride + group.y % groups * GROUP_ROWS;
-#else
-    let first_key = 0u;
-    let end = span.rows;
-    let group_row = group.y * GROUP_ROWS;
-#endif
-    let cache = head / SHARING * CAPACITY + first_key;
-    // Neighbouring threads have the same lane, so that they read the same entry of a tile.
-    let first_octet = select(thread / ROW_THREADS, 0u, LANES == 1u) * LANE_OCTETS;
-    let first_row = group_row + thread % ROW_THREADS * THREAD_ROWS;
-    // Under every mask, the first or the last row of the workgroup sees the most keys.
-    let length = max($MASK(group_row), $MASK(group_row + GROUP_ROWS - 1u));
+fn main(@builtin(workgroup_id) piece: vec3u, @builtin(local_invocation_index) thread: u32) {
+    let share = share_of(piece);
+    let lane = thread % LANES;
+    let own_row = thread / LANES * THREAD_ROWS + lane % THREAD_ROWS;
 
-    var query: array<array<mat2x4f, LANE_OCTETS>, THREAD_ROWS>;
-    var sum: array<array<mat2x4f, LANE_OCTETS>, THREAD_ROWS>;
-    var top: array<f32, THREAD_ROWS>;
-    var total: array<f32, THREAD_ROWS>;
+    var query: array<array<vec2f, LANE_PAIRS>, THREAD_ROWS>;
+    var sum: array<array<vec2f, LANE_PAIRS>, THREAD_ROWS>;
+    var softmax = Softmax(MASKED, 0.0);
 #for m in THREAD_ROWS
     {
-        let at = (min(first_row + $m, end - 1u) * HEADS + head) * HEAD_FOURS + first_octet * 2u;
-#for o in LANE_OCTETS
-        query[$m][$o] = mat2x4f(queries[at + 2u * $o], queries[at + 2u * $o + 1u]) * SCALE;
+        let at = (min(share.first_row + (own_row ^ $m), share.end_row - 1u) * HEADS + share.head) * PAIRS + lane;
+#for p in LANE_PAIRS
+        query[$m][$p] = queries[at + $p * LANES] * SCALE;
 #endfor
-        top[$m] = MASKED;
     }
 #endfor
 
-    for (var first = 0u; first < length; first += 8u) {
-        // A slot past the end may hold anything, even NaN, so the last one is read in its place.
-#if STAGED
-        for (var at = thread; at < 8u * OCTETS; at += THREADS) {
-            let source = (cache + min(first + at / OCTETS, length - 1u)) * OCTETS + at % OCTETS;
-            key_tile[at] = unpack_octet(keys[source]);
-            value_tile[at] = unpack_octet(values[source]);
-        }
+    for (var first_key = 0u; first_key < share.keys; first_key += TILE) {
+        stage(share, thread, first_key);
         workgroupBarrier();
-#endif
-
-        var score: array<mat2x4f, THREAD_ROWS>;
-#for k in 8
-        if fence(length, $k) {
-            var product: array<vec4f, THREAD_ROWS>;
-#for o in LANE_OCTETS
+        for (var key = 0u; key < min(TILE, share.keys - first_key); key += 8u) {
+            let start = key / 4u * PAIRS + lane;
+            var scores = RowScores();
+#for four in 2
+#for p in LANE_PAIRS
             {
-#if STAGED
-                let key = key_tile[$k * OCTETS + first_octet + $o];
-#else
-                let key = unpack_octet(keys[(cache + min(first + $k, length - 1u)) * OCTETS + $o]);
-#endif
+                let pair = unpack_pairs(key_tile[start + $four * PAIRS + $p * LANES]);
 #for m in THREAD_ROWS
-                product[$m] = fma(query[$m][$o][1], key[1], fma(query[$m][$o][0], key[0], select(product[$m], vec4f(), $o == 0u)));
+                scores[$m][$four] = fma(pair[1], query[$m][$p].yyyy, fma(pair[0], query[$m][$p].xxxx, scores[$m][$four]));
 #endfor
             }
 #endfor
-#for m in THREAD_ROWS
-            score[$m][$k / 4u][$k % 4u] = dot(product[$m], vec4f(1.0));
-#endfor
-        }
 #endfor
 
-#if STAGED
+            let own_weights = weigh(&softmax, share.first_row + own_row, first_key + key, own_scores(thread, scores));
+            let weights = team_weights(thread, own_weights);
+
+#for p in LANE_PAIRS
 #for m in THREAD_ROWS
-        partial_scores[$m * THREADS + thread] = score[$m];
-        score[$m] = mat2x4f();
+            sum[$m][$p] *= weights[$m].fade;
 #endfor
+#for four in 2
+            {
+                let pair = unpack_pairs(value_tile[start + $four * PAIRS + $p * LANES]);
+#for m in THREAD_ROWS
+                sum[$m][$p].x = add_dot(pair[0], weights[$m].keys[$four], sum[$m][$p].x);
+                sum[$m][$p].y = add_dot(pair[1], weights[$m].keys[$four], sum[$m][$p].y);
+#endfor
+            }
+#endfor
+#endfor
+        }
         workgroupBarrier();
-        for (var other = thread % ROW_THREADS; other < THREADS; other += ROW_THREADS) {
-#for m in THREAD_ROWS
-            score[$m] += partial_scores[$m * THREADS + other];
-#endfor
-        }
-#endif
-
-        // The scores become weights, and what was summed so far is rescaled to the new maximum.
-#for m in THREAD_ROWS
-        {
-            let visible = vec4u($MASK(first_row + $m));
-            let low = select(vec4f(MASKED), score[$m][0], first + vec4u(0u, 1u, 2u, 3u) < visible);
-            let high = select(vec4f(MASKED), score[$m][1], first + vec4u(4u, 5u, 6u, 7u) < visible);
-            let pairs = max(low, high);
-            let new_top = max(top[$m], max(max(pairs.x, pairs.y), max(pairs.z, pairs.w)));
-            let fade = exp2(top[$m] - new_top);
-            top[$m] = new_top;
-            score[$m] = mat2x4f(exp2(low - new_top), exp2(high - new_top));
-            total[$m] = total[$m] * fade + dot(score[$m][0] + score[$m][1], vec4f(1.0));
-#for o in LANE_OCTETS
-            sum[$m][$o] *= fade;
-#endfor
-        }
-#endfor
-
-#for o in LANE_OCTETS
-        if fence(length, $o) {
-#for k in 8
-#if STAGED
-            let value$k = value_tile[$k * OCTETS + first_octet + $o];
-#else
-            let value$k = unpack_octet(values[(cache + min(first + $k, length - 1u)) * OCTETS + $o]);
-#endif
-#for m in THREAD_ROWS
-            sum[$m][$o][0] = fma(value$k[0], vec4f(score[$m][$k / 4u][$k % 4u]), sum[$m][$o][0]);
-            sum[$m][$o][1] = fma(value$k[1], vec4f(score[$m][$k / 4u][$k % 4u]), sum[$m][$o][1]);
-#endfor
-#endfor
-        }
-#endfor
-#if STAGED
-        workgroupBarrier();
-#endif
     }
 
+    // Dividing by a row's total is one more fade.
+    let last = team_weights(thread, Weights(mat2x4f(), 1.0 / softmax.total));
 #for m in THREAD_ROWS
-    if first_row + $m < end {
-        let at = ((first_row + $m) * HEADS + head) * HEAD_FOURS + first_octet * 2u;
-#for o in LANE_OCTETS
-        output[at + 2u * $o] = sum[$m][$o][0] / total[$m];
-        output[at + 2u * $o + 1u] = sum[$m][$o][1] / total[$m];
+    if share.first_row + (own_row ^ $m) < share.end_row {
+        let at = ((share.first_row + (own_row ^ $m)) * HEADS + share.head) * PAIRS + lane;
+#for p in LANE_PAIRS
+        output[at + $p * LANES] = sum[$m][$p] * last[$m].fade;
 #endfor
     }
 #endfor

@@ -4,6 +4,10 @@
 // A format's `unpack(packet, i)` gives the levels of the i-th four weights of a packet, i < FOURS.
 // A weight is its level times a scale, plus an offset in the formats that have one.
 //
+// The integer formats also have `level_bytes(packet, i)`, which gives four levels as signed bytes.
+// A byte times BYTE_UNIT is what `unpack` gives. In the INTERLEAVED formats, which keep two weights
+// in a byte, an even i gives the even ones of eight weights, and the next i gives the odd ones.
+//
 // Rows come in quads. Side records follow the last packet, one for each quad and GROUP_BLOCKS blocks.
 // They share the binding because the fused QKV kernel needs all eight that WebGPU promises.
 // A record is HEADER_WORDS words, and for each block SCALE_WORDS words (see scales/) and then,
@@ -14,6 +18,7 @@ const BLOCKS = (WIDTH + 31u) / 32u;
 const ROW_PACKETS = BLOCKS * PACKETS;
 const QUADS = (SEGMENT_ROWS + 3u) / 4u;
 const BLOCK_WORDS = SCALE_WORDS + 4u * EXTRA_BITS;
+const BYTE_UNIT = 0x1p24f;
 
 struct Packet {
     bits: vec4u,
@@ -40,8 +45,15 @@ fn side_word(at: u32) -> u32 {
     return packets[4u * QUADS * ROW_PACKETS + at / 4u][at % 4u];
 }
 
+// WGSL lets unpack2x16float read a subnormal half as zero, and the factors of GGUF's K types are
+// often that small. So those are converted as integers, in units of 2^-24.
 fn side_halves(at: u32) -> vec4f {
-    return vec4f(unpack2x16float(side_word(at)), unpack2x16float(side_word(at + 1u)));
+    let words = vec2u(side_word(at), side_word(at + 1u));
+    let bits = vec4u(words.x, words.x >> 16u, words.y, words.y >> 16u);
+    let magnitude = bits & vec4u(0x7fffu);
+    let signed_unit = bitcast<vec4f>(((bits << vec4u(16u)) & vec4u(0x80000000u)) | vec4u(0x33800000u));
+    let normal = vec4f(unpack2x16float(words.x), unpack2x16float(words.y));
+    return select(normal, vec4f(vec4i(magnitude)) * signed_unit, magnitude < vec4u(0x400u));
 }
 
 #include formats/$FORMAT

@@ -8,3 +8,7 @@ const LOWEST = -8.0;
 fn unpack(packet: Packet, i: u32) -> vec4f {
     return vec4f(bitcast<vec4i>(nibbles(packet, i)));
 }
+
+fn level_bytes(packet: Packet, i: u32) -> u32 {
+    return nibble_bytes(packet, i);
+}

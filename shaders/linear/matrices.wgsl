@@ -2,7 +2,7 @@
 //
 // A workgroup takes GROUP_ROWS rows of GROUP_COLUMNS outputs, and each of four subgroups a quarter
 // of that. THREADS is four times the adapter's widest subgroup; where a driver picks narrower ones,
-// the further subgroups repeat the first four.
+// the further subgroups only help to stage.
 enable wgpu_cooperative_matrix;
 #include linear/common
 
@@ -20,7 +20,7 @@ var<workgroup> weight_tile: array<f16, GROUP_COLUMNS * LINE>;
 // SIZE rows from the upper half of the workgroup's rows, and SIZE from the lower.
 var<workgroup> results: array<f32, 2u * SIZE * GROUP_COLUMNS>;
 
-fn stage(group: vec3u, thread: u32, block: u32) {
+fn stage(group: vec2u, thread: u32, block: u32) {
     for (var at = thread; at < GROUP_ROWS * 8u; at += THREADS) {
         let four = input_four(min(group.y * GROUP_ROWS + at / 8u, span.rows - 1u), block * 8u + at % 8u);
 #for k in 4
@@ -44,7 +44,7 @@ fn stage(group: vec3u, thread: u32, block: u32) {
     }
 }
 
-fn finish_rows(group: vec3u, thread: u32, first: u32) {
+fn finish_rows(group: vec2u, thread: u32, first: u32) {
     for (var at = thread; at < 2u * SIZE * GROUP_COLUMNS / 4u; at += THREADS) {
         let line = at / (GROUP_COLUMNS / 4u);
         let row = group.y * GROUP_ROWS + line / SIZE * DOWN * SIZE + first + line % SIZE;
@@ -57,11 +57,13 @@ fn finish_rows(group: vec3u, thread: u32, first: u32) {
 
 @compute @workgroup_size(THREADS)
 fn main(
-    @builtin(workgroup_id) group: vec3u,
+    @builtin(workgroup_id) piece: vec3u,
     @builtin(local_invocation_index) thread: u32,
     @builtin(subgroup_id) subgroup: u32,
 ) {
-    let half = subgroup / 2u % 2u;
+    let group = span.first_group + piece.xy;
+    let multiplies = subgroup < 4u;
+    let half = subgroup / 2u;
     let first_column = subgroup % 2u * ACROSS * SIZE;
 #for m in DOWN
 #for n in ACROSS
@@ -72,7 +74,7 @@ fn main(
     for (var block = 0u; block < BLOCKS; block++) {
         stage(group, thread, block);
         workgroupBarrier();
-        for (var k = 0u; k < 32u; k += SIZE) {
+        for (var k = 0u; k < 32u && multiplies; k += SIZE) {
 #for n in ACROSS
             let weights$n = coopLoad<Weights>(&weight_tile[(first_column + $n * SIZE) * LINE + k], LINE);
 #endfor
@@ -87,9 +89,11 @@ fn main(
     }
 
 #for m in DOWN
+    if multiplies {
 #for n in ACROSS
-    coopStoreT(sum$m$n, &results[half * SIZE * GROUP_COLUMNS + first_column + $n * SIZE], GROUP_COLUMNS);
+        coopStoreT(sum$m$n, &results[half * SIZE * GROUP_COLUMNS + first_column + $n * SIZE], GROUP_COLUMNS);
 #endfor
+    }
     workgroupBarrier();
     finish_rows(group, thread, $m * SIZE);
     workgroupBarrier();

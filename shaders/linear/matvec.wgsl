@@ -28,40 +28,16 @@ fn read_input(four: u32) -> vec4f {
 #endif
 }
 
-fn block_product(quad: u32, block: u32, lane: u32) -> vec4f {
-    // For the block's two halves, where those have a scale each.
-    var sums: array<vec4f, 2>;
-    var inputs = vec4f();
-#for p in PACKETS
-    let rows$p = load_quad(quad, block * PACKETS + $p);
-#for i in FOURS
-    {
+// The `four`-th four inputs of a block.
+fn block_input(block: u32, four: u32) -> vec4f {
 #if STAGED
-        let x = staged[lane * 9u + $p * FOURS + $i];
+    return staged[block % LANES * 9u + four];
 #else
-        let x = read_input(block * 8u + $p * FOURS + $i);
+    return read_input(block * 8u + four);
 #endif
-#if TWO_SCALES
-        sums[$i / 4u] = multiply_add(unpack_quad(rows$p, $i), x, sums[$i / 4u]);
-#else
-        sums[0] = multiply_add(unpack_quad(rows$p, $i), x, sums[0]);
-#endif
-#if OFFSET
-        inputs += x;
-#endif
-    }
-#endfor
-#endfor
-    let scales = block_scales(quad, block);
-    var sum = sums[0] * scales.first;
-#if TWO_SCALES
-    sum += sums[1] * scales.second;
-#endif
-#if OFFSET
-    sum += dot(inputs, vec4f(1.0)) * scales.offset;
-#endif
-    return sum;
 }
+
+#include linear/block_$BLOCK
 
 #include common/main
     let lane = thread % LANES;
@@ -71,12 +47,14 @@ fn block_product(quad: u32, block: u32, lane: u32) -> vec4f {
 
 #if STAGED
     for (var first = 0u; first < BLOCKS; first += LANES) {
+        // The weights are on their way while the inputs are staged.
+        let weights = load_block(quad, min(first + lane, BLOCKS - 1u));
         for (var four = thread; four < min(LANES, BLOCKS - first) * 8u; four += THREADS) {
             staged[four + four / 8u] = read_input(first * 8u + four);
         }
         workgroupBarrier();
         if first + lane < BLOCKS {
-            sum += block_product(quad, first + lane, lane);
+            sum += block_product(weights, first + lane);
         }
         workgroupBarrier();
     }
@@ -93,7 +71,7 @@ fn block_product(quad: u32, block: u32, lane: u32) -> vec4f {
 #endif
 #else
     for (var block = 0u; block < BLOCKS; block++) {
-        sum += block_product(quad, block, 0u);
+        sum += block_product(load_block(quad, block), block);
     }
 #endif
 

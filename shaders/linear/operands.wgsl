@@ -1,11 +1,15 @@
 // Narrows the input rows of a matmul, once for all of its workgroups. LANES threads share a row.
 //
 // INT8: a row is 8 words of bytes for each block, then an f32 scale for each, filled up to 16 bytes.
+// The bytes are in the order that `level_bytes` has (see common/weights.wgsl).
 // Else: 16 words of f16 for each block, then the row's f32 scale in 16 bytes. The scale is the power
 // of two that brings the row's sum of magnitudes below 2^15, so no activation can overflow f16.
 #include common/halves
 #include common/span
 #include common/sums
+#if INT8
+requires packed_4x8_integer_dot_product;
+#endif
 
 @bind var<uniform> span: Span;
 @bind var<storage> input: array<vec4f>;
@@ -31,8 +35,16 @@ fn padded(row: u32, four: u32) -> vec4f {
             tops = max(tops, bitcast<vec4u>(padded(row, block * 8u + four)) & vec4u(0x7fffffffu));
         }
         let scale = bitcast<f32>(max(max(tops.x, tops.y), max(tops.z, tops.w))) / 127.0;
-        for (var four = block * 8u; four < block * 8u + 8u; four++) {
-            output[start + four] = pack4xI8(vec4i(round(padded(row, four) / scale)));
+        for (var four = block * 8u; four < block * 8u + 8u; four += 2u) {
+            let first = vec4i(round(padded(row, four) / scale));
+            let second = vec4i(round(padded(row, four + 1u) / scale));
+#if INTERLEAVED
+            output[start + four] = pack4xI8(vec4i(first.xz, second.xz));
+            output[start + four + 1u] = pack4xI8(vec4i(first.yw, second.yw));
+#else
+            output[start + four] = pack4xI8(first);
+            output[start + four + 1u] = pack4xI8(second);
+#endif
         }
         output[start + 8u * BLOCKS + block] = bitcast<u32>(scale);
     }

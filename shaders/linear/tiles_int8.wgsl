@@ -1,35 +1,134 @@
-// A block of inputs and of levels in workgroup memory, as bytes. A block is summed in integers and then scaled.
+// TILE_BLOCKS blocks of inputs and of levels in workgroup memory, as bytes. A block is summed in
+// integers and then scaled. A thread has one quad here, since a block of it takes 32 registers.
 
-// Indexed [row][half of the block].
-var<workgroup> input_tile: array<vec4u, GROUP_ROWS * 2u>;
-var<workgroup> input_scales: array<f32, GROUP_ROWS>;
-// Indexed [half of the block][row of the quad][quad].
-var<workgroup> weight_tile: array<vec4u, 8u * GROUP_QUADS>;
-var<workgroup> weight_scales: array<vec4f, GROUP_QUADS>;
+// Indexed [block][row][half of the block].
+var<workgroup> input_tile: array<vec4u, TILE_BLOCKS * GROUP_ROWS * 2u>;
+// These two are indexed [block][row].
+var<workgroup> input_scales: array<f32, TILE_BLOCKS * GROUP_ROWS>;
+#if OFFSET
+var<workgroup> input_sums: array<f32, TILE_BLOCKS * GROUP_ROWS>;
+#endif
+// Indexed [block][half of the block][row of the quad][quad].
+var<workgroup> weight_tile: array<vec4u, TILE_BLOCKS * 8u * GROUP_QUADS>;
+// These are indexed [block][quad].
+var<workgroup> weight_scales: array<vec4f, TILE_BLOCKS * GROUP_QUADS>;
+#if TWO_SCALES
+var<workgroup> second_scales: array<vec4f, TILE_BLOCKS * GROUP_QUADS>;
+#endif
+#if OFFSET
+var<workgroup> weight_offsets: array<vec4f, TILE_BLOCKS * GROUP_QUADS>;
+#endif
 
-fn stage(group: vec3u, thread: u32, block: u32) {
-    for (var at = thread; at < GROUP_ROWS * 2u; at += THREADS) {
-        let row = min(group.y * GROUP_ROWS + at / 2u, span.rows - 1u);
-        input_tile[at] = input_sixteen(row, block * 2u + at % 2u);
-        if at % 2u == 0u {
-            input_scales[at / 2u] = input_scale(row, block);
-        }
-    }
-    for (var at = thread; at < 8u * GROUP_QUADS; at += THREADS) {
-        let half = at / (4u * GROUP_QUADS);
-        let quad = min(group.x * GROUP_QUADS + at % GROUP_QUADS, QUADS - 1u);
-        let packet = load_packet(quad, at / GROUP_QUADS % 4u, block * PACKETS + half * 4u / FOURS);
-        var bytes: vec4u;
-#for i in 4
-        bytes[$i] = pack4xI8(vec4i(unpack(packet, (half * 4u + $i) % FOURS) * UNIT));
-#endfor
-        weight_tile[at] = bytes;
-        if at < GROUP_QUADS {
-            weight_scales[at] = block_scales(quad, block).first / UNIT;
-        }
+fn add_sixteen(a: vec4u, b: vec4u, sum: i32) -> i32 {
+    return sum + dot4I8Packed(a.x, b.x) + dot4I8Packed(a.y, b.y) + dot4I8Packed(a.z, b.z) + dot4I8Packed(a.w, b.w);
+}
+
+fn stage_inputs(place: Place, first_block: u32) {
+    for (var item = place.thread; item < TILE_BLOCKS * GROUP_ROWS; item += THREADS) {
+        let row = min(place.group_row + item / TILE_BLOCKS, span.rows - 1u);
+        let block = min(first_block + item % TILE_BLOCKS, BLOCKS - 1u);
+        let low = input_sixteen(row, 2u * block);
+        let high = input_sixteen(row, 2u * block + 1u);
+        let scale = input_scale(row, block);
+        let at = item % TILE_BLOCKS * GROUP_ROWS + item / TILE_BLOCKS;
+        input_tile[2u * at] = low;
+        input_tile[2u * at + 1u] = high;
+        input_scales[at] = scale;
+#if OFFSET
+        let ones = vec4u(0x01010101u);
+        input_sums[at] = scale * f32(add_sixteen(high, ones, add_sixteen(low, ones, 0)));
+#endif
     }
 }
 
-fn dot_sixteen(a: vec4u, b: vec4u) -> i32 {
-    return dot4I8Packed(a.x, b.x) + dot4I8Packed(a.y, b.y) + dot4I8Packed(a.z, b.z) + dot4I8Packed(a.w, b.w);
+fn stage_weights(place: Place, first_block: u32) {
+    for (var column = place.thread; column < 4u * GROUP_QUADS; column += THREADS) {
+        let quad = min(place.group_quad + column % GROUP_QUADS, QUADS - 1u);
+#for b in TILE_BLOCKS
+#for half in 2
+        {
+            let block = min(first_block + $b, BLOCKS - 1u);
+            let packet = load_packet(quad, column / GROUP_QUADS, block * PACKETS + 4u * $half / FOURS);
+            const i = 4u * $half % FOURS;
+            weight_tile[(2u * $b + $half) * 4u * GROUP_QUADS + column] = vec4u(
+                level_bytes(packet, i),
+                level_bytes(packet, i + 1u),
+                level_bytes(packet, i + 2u),
+                level_bytes(packet, i + 3u),
+            );
+        }
+#endfor
+#endfor
+    }
+    for (var at = place.thread; at < TILE_BLOCKS * GROUP_QUADS; at += THREADS) {
+        let quad = min(place.group_quad + at % GROUP_QUADS, QUADS - 1u);
+        let scales = block_scales(quad, min(first_block + at / GROUP_QUADS, BLOCKS - 1u));
+        weight_scales[at] = scales.first * BYTE_UNIT;
+#if TWO_SCALES
+        second_scales[at] = scales.second * BYTE_UNIT;
+#endif
+#if OFFSET
+        weight_offsets[at] = scales.offset;
+#endif
+    }
+}
+
+// Half a block of each of a quad's rows.
+fn staged_levels(half: u32, quad: u32) -> array<vec4u, 4> {
+    let at = half * 4u * GROUP_QUADS + quad;
+    return array(
+        weight_tile[at],
+        weight_tile[at + GROUP_QUADS],
+        weight_tile[at + 2u * GROUP_QUADS],
+        weight_tile[at + 3u * GROUP_QUADS],
+    );
+}
+
+fn add_quad(rows: array<vec4u, 4>, x: vec4u, sum: vec4i) -> vec4i {
+    return vec4i(
+        add_sixteen(rows[0], x, sum.x),
+        add_sixteen(rows[1], x, sum.y),
+        add_sixteen(rows[2], x, sum.z),
+        add_sixteen(rows[3], x, sum.w),
+    );
+}
+
+fn products(place: Place) -> Sums {
+    var sums: Sums;
+    // A thread below the last row only helps to stage.
+    let most_blocks = select(0u, TILE_BLOCKS, place.group_row + place.down < span.rows);
+    for (var first_block = 0u; first_block < BLOCKS; first_block += TILE_BLOCKS) {
+        stage_inputs(place, first_block);
+        stage_weights(place, first_block);
+        workgroupBarrier();
+        for (var block = 0u; block < min(most_blocks, BLOCKS - first_block); block++) {
+            let low = staged_levels(2u * block, place.across);
+            let high = staged_levels(2u * block + 1u, place.across);
+            let scale = weight_scales[block * GROUP_QUADS + place.across];
+#if TWO_SCALES
+            let second_scale = second_scales[block * GROUP_QUADS + place.across];
+#endif
+#if OFFSET
+            let offset = weight_offsets[block * GROUP_QUADS + place.across];
+#endif
+#for m in THREAD_ROWS
+            {
+                let at = block * GROUP_ROWS + place.down + $m;
+                let first = add_quad(low, input_tile[2u * at], vec4i());
+#if TWO_SCALES
+                let second = add_quad(high, input_tile[2u * at + 1u], vec4i());
+                let scaled = fma(vec4f(second), second_scale, vec4f(first) * scale);
+#else
+                let scaled = vec4f(add_quad(high, input_tile[2u * at + 1u], first)) * scale;
+#endif
+                sums[$m][0] = fma(scaled, vec4f(input_scales[at]), sums[$m][0]);
+#if OFFSET
+                sums[$m][0] = fma(offset, vec4f(input_sums[at]), sums[$m][0]);
+#endif
+            }
+#endfor
+        }
+        workgroupBarrier();
+    }
+    return sums;
 }

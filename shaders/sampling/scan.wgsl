@@ -6,6 +6,8 @@
 @bind var<storage> allowed: array<u32>;
 @bind var<storage, read_write> scores: array<f32>;
 @bind var<storage, read_write> parts: array<Best>;
+// The first field of a `Progress` in search.wgsl.
+@bind var<storage, read_write> passes: u32;
 
 // Low enough never to be drawn, and finite when divided by any temperature.
 const FORBIDDEN = -1e30;
@@ -46,5 +48,8 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
     best = group_best(thread, best);
     if thread == 0u {
         parts[group.x] = best;
+    }
+    if group.x == 0u && thread == 0u {
+        passes = 0u;
     }
 }

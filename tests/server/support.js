@@ -25,6 +25,7 @@ export async function startServer(after, model, ...options) {
     rmSync(cache, { recursive: true });
   });
   for await (const line of createInterface(child.stderr)) {
+    if (line.includes("fails a self-test")) throw new Error(line);
     const [, baseURL] = /^Listening on (.*)/.exec(line) ?? [];
     if (baseURL) return { child, exited, baseURL, client: new OpenAI({ baseURL, apiKey: "key", maxRetries: 0 }) };
   }

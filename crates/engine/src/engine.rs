@@ -1,13 +1,15 @@
 //! Loading a model, and loading it again when its device is lost.
 
 use futures_util::future::{try_join, try_join3};
+use ocellus_gpu::TRIAL_BYTES;
 
 use crate::answer::Defaults;
-use crate::load::{Checkpoint, Device, TextFiles, upload};
+use crate::device::{Device, Trials};
+use crate::load::{Checkpoint, TextFiles, upload};
 use crate::prompt::Prompter;
 use crate::runner::Runner;
 use crate::storage::Files;
-use crate::{Cancel, Counters, Event, Inspection, LoadOptions, Platform, Progress, Result, Stage, inspect};
+use crate::{Cancel, Counters, Event, Inspection, LoadOptions, Platform, Progress, Result, Stage};
 
 /// A loaded model. It answers one request at a time; dropping it frees its GPU memory.
 pub struct Engine {
@@ -23,6 +25,7 @@ pub(crate) struct Loaded {
     pub runner: Runner,
     pub prompter: Prompter,
     pub defaults: Defaults,
+    trials: Option<Trials>,
 }
 
 impl Engine {
@@ -46,6 +49,20 @@ impl Engine {
         Ok(self.loaded.insert(loaded))
     }
 
+    /// Uses idle time to try other kernels on this GPU. Later loads take those that were faster; this engine keeps its own.
+    ///
+    /// Call it whenever no request waits, and use `cancel` when one comes. It starts after a pause of a second. Once
+    /// the adapter has had 2 seconds of trials in all, it returns at once.
+    pub async fn tune(&mut self, cancel: &Cancel) {
+        let Some(Loaded { runner, trials, .. }) = &mut self.loaded else { return };
+        let Some(running) = trials else { return };
+        // No answer depends on the trials, so a failure only ends them. A lost device is found by the next request.
+        if running.run(&runner.gpu, &*self.platform.clock, cancel).await.is_err() {
+            *trials = None;
+            _ = runner.gpu.flush().await;
+        }
+    }
+
     /// The model's family, context and memory, and the adapter that it runs on.
     pub fn info(&self) -> &Inspection {
         &self.info
@@ -67,12 +84,14 @@ impl Loaded {
     pub async fn new(platform: &Platform, options: &LoadOptions, notify: &dyn Fn(Event)) -> Result<(Self, Inspection)> {
         notify(Event::Progress(Progress { stage: Stage::Config, loaded: 0, cached: 0, total: 0 }));
         let files = Files::new(platform, options.limits.metadata_bytes, notify);
-        let (device, checkpoint) = try_join(Device::open(options, notify), Checkpoint::open(&files)).await?;
-        let (blueprint, info) = inspect::plan(files.model(), &checkpoint, options, Some(&device))?;
-        blueprint.check_fit()?;
+        let (mut device, checkpoint) =
+            try_join(Device::open(platform, options, notify), Checkpoint::open(&files)).await?;
+        let (blueprint, info) = device.plan_and_test(&files, &checkpoint, options, notify).await?;
         blueprint.warnings.iter().for_each(|text| notify(Event::Warning(text.clone())));
 
-        let Device { gpu, .. } = device;
+        let Device { gpu, trials, .. } = device;
+        let trials =
+            trials.filter(|_| options.memory_budget.is_none_or(|budget| budget >= info.memory.total + TRIAL_BYTES));
         let memory = blueprint.allocate(&gpu).await?;
         let text = async {
             let text = TextFiles::open(&files, &checkpoint, &blueprint.model.style).await?;
@@ -86,7 +105,7 @@ impl Loaded {
             gpu.flush().await.map(|()| progress).map_err(Into::into)
         };
         let kernels = async {
-            gpu.compile_ahead(blueprint.programs()).await;
+            blueprint.compile(&gpu).await;
             Ok(())
         };
         let ((prompter, defaults), progress, ()) =
@@ -94,6 +113,6 @@ impl Loaded {
         let runner = Runner::new(gpu, memory, blueprint, options);
         runner.gpu.flush().await?;
         notify(Event::Progress(Progress { stage: Stage::Ready, ..progress }));
-        Ok((Self { runner, prompter, defaults }, info))
+        Ok((Self { runner, prompter, defaults, trials }, info))
     }
 }

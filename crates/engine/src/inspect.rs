@@ -2,10 +2,11 @@
 
 use std::fmt;
 
-use ocellus_gpu::{Gpu, Plan, Role, Tuning};
+use ocellus_gpu::{Adapter, Gpu, Plan, Role, Tuning};
 use serde::Serialize;
 
-use crate::load::{Blueprint, Checkpoint, Device, STAGING_BYTES, tuning};
+use crate::device::{Device, Wish};
+use crate::load::{Blueprint, Checkpoint, STAGING_BYTES};
 use crate::options::show_size;
 use crate::storage::Files;
 use crate::{Event, LoadOptions, Platform, Quant, Result};
@@ -75,6 +76,28 @@ pub struct AdapterReport {
     pub backend: &'static str,
     /// Whether it runs on the CPU.
     pub software: bool,
+    /// Its driver's name and version. A browser hides those, so there it is the browser's.
+    pub driver: String,
+    /// On DX12, what compiles the kernels: `DXC` or `FXC`.
+    pub compiler: Option<&'static str>,
+    /// The kernel variants that it can run.
+    pub variants: Vec<&'static str>,
+    /// Whether it can time kernels, which a profile and the trials of other kernels need.
+    pub timestamps: bool,
+}
+
+impl AdapterReport {
+    pub(crate) fn of(adapter: &Adapter) -> Self {
+        Self {
+            name: adapter.name.clone(),
+            backend: adapter.backend,
+            software: adapter.software,
+            driver: adapter.driver.clone(),
+            compiler: adapter.compiler.map(|compiler| compiler.name()),
+            variants: adapter.variants.names(),
+            timestamps: adapter.timestamps,
+        }
+    }
 }
 
 impl MemoryReport {
@@ -90,7 +113,10 @@ impl MemoryReport {
 pub async fn inspect(platform: &Platform, options: &LoadOptions, notify: &dyn Fn(Event)) -> Result<Inspection> {
     let files = Files::new(platform, options.limits.metadata_bytes, notify);
     let checkpoint = options.cancel.guard(Checkpoint::open(&files)).await?;
-    let device = Gpu::open().await.ok().map(|gpu| Device::unchecked(gpu, options)).transpose()?;
+    let device = match Gpu::open().await {
+        Ok(gpu) => Some(Device::new(gpu, platform, options).await?),
+        Err(_) => None,
+    };
     Ok(plan(files.model(), &checkpoint, options, device.as_ref())?.1)
 }
 
@@ -100,7 +126,10 @@ pub(crate) fn plan(
     options: &LoadOptions,
     device: Option<&Device>,
 ) -> Result<(Blueprint, Inspection)> {
-    let tuning = device.map_or_else(|| tuning(Tuning::HARDWARE, options), |device| Ok(device.tuning))?;
+    let tuning = match device {
+        Some(device) => device.tuning,
+        None => Wish::read(options, Tuning::HARDWARE, false)?.tuning,
+    };
     let adapter = device.map(|device| device.gpu.adapter());
     let blueprint = Blueprint::new(
         checkpoint,
@@ -122,18 +151,18 @@ pub(crate) fn plan(
         fits: problem.is_none(),
         problem,
         tuning: tuning.to_string(),
-        adapter: adapter.map(|adapter| AdapterReport {
-            name: adapter.name.clone(),
-            backend: adapter.backend,
-            software: adapter.software,
-        }),
+        adapter: adapter.map(AdapterReport::of),
     };
     Ok((blueprint, inspection))
 }
 
 impl fmt::Display for AdapterReport {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(out, "{} on {}{}", self.name, self.backend, if self.software { ", a software adapter" } else { "" })
+        write!(out, "{} on {}", self.name, self.backend)?;
+        if let Some(compiler) = self.compiler {
+            write!(out, " with {compiler}")?;
+        }
+        out.write_str(if self.software { ", a software adapter" } else { "" })
     }
 }
 

@@ -6,6 +6,7 @@
 mod answer;
 mod bench;
 mod compare;
+mod device;
 mod engine;
 mod error;
 mod families;
@@ -24,6 +25,7 @@ mod typescript;
 
 pub use bench::{BenchOptions, BenchReport, Ceilings, KernelReport, PictureSpeed, TextSpeed, bench};
 pub use compare::{Comparison, compare};
+pub use device::{KernelCheck, SelfTestReport, self_test};
 pub use engine::Engine;
 pub use error::{Error, ErrorCode, Result};
 pub use inspect::{AdapterReport, Inspection, MemoryReport, inspect};

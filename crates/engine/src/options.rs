@@ -90,6 +90,7 @@ pub struct LoadOptions {
     /// Bounds on outside input.
     pub limits: Limits,
     /// Changes to the adapter's kernel parameters and variants, as [`Tuning::with`](crate::Tuning::with) takes them.
+    /// Any change also switches [`Engine::tune`](crate::Engine::tune) off, unless `measure=1` is among them.
     pub tuning: String,
     /// Splits weight matrices as an adapter with this binding limit would.
     pub binding_limit: Option<u64>,
@@ -115,7 +116,7 @@ pub struct ModelOptions {
     limits: Option<Limits>,
     /// The vision projector of a GGUF model: a URL, `owner/name:FILE`, or the name of a file beside the model.
     pub mmproj: Option<String>,
-    /// Changes to the kernel parameters and variants, such as `"int8=1,lanes=16"`.
+    /// Changes to the kernel parameters and variants, such as `"int8=1,lanes=16"`. With any, none are tried in idle time.
     tuning: Option<String>,
     /// Where hub ids are looked up, if not at `https://huggingface.co`.
     hub_url: Option<String>,
@@ -181,7 +182,7 @@ pub struct Progress {
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum Stage {
-    /// Reading configs, the tokenizer and headers.
+    /// Reading configs and headers, and testing kernels that are new to this GPU.
     Config,
     /// Fetching, quantizing and uploading weights.
     Weights,

@@ -28,6 +28,8 @@ fn the_package_has_these_types() {
         declare::<PictureSpeed>(),
         declare::<TextSpeed>(),
         declare::<KernelReport>(),
+        declare::<SelfTestReport>(),
+        declare::<KernelCheck>(),
     ];
     hold("engine.ts", "", &declarations);
 }

@@ -23,6 +23,7 @@ fn main() -> ocellus_gpu::Result<()> {
         let state = plan.span();
         let mut program = if span.rows == 1 { Program::for_one_row } else { Program::for_rows }(tuning, state);
         record(&mut plan, &mut program);
+        plan.provide_for(&program);
         let start = Instant::now();
         let memory = pollster::block_on(Memory::allocate(&gpu, &plan))?;
         let runnable = memory.bind(&gpu, &program);

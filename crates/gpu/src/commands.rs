@@ -2,6 +2,7 @@
 
 use futures_channel::oneshot;
 
+use crate::pace::Pace;
 use crate::pipeline::Kernel;
 use crate::profile::Stamps;
 use crate::{Buffer, Gpu, Result};
@@ -10,6 +11,8 @@ use crate::{Buffer, Gpu, Result};
 pub struct Commands<'a> {
     pub(crate) gpu: &'a Gpu,
     pub(crate) encoder: wgpu::CommandEncoder,
+    /// The pace that learns from this submission's time, and the work that it holds.
+    pub(crate) measured: Option<(Pace, u64)>,
 }
 
 /// Submitted work.
@@ -28,26 +31,20 @@ pub struct Reading<'a> {
 impl<'a> Commands<'a> {
     /// Starts an empty list.
     pub fn new(gpu: &'a Gpu) -> Self {
-        Self { gpu, encoder: gpu.device.create_command_encoder(&Default::default()) }
+        Self { gpu, encoder: gpu.device.create_command_encoder(&Default::default()), measured: None }
     }
 
     /// Dispatches kernels over their grids: all in one pass, or each in its own while they are timed.
     pub(crate) fn dispatch<'k>(&mut self, kernels: impl IntoIterator<Item = (&'k Kernel, [u32; 2])>) {
         let gpu = self.gpu;
         let kernels = kernels.into_iter().filter(|(_, grid)| !grid.contains(&0));
-        let record = |pass: &mut wgpu::ComputePass<'_>, (kernel, [x, y]): (&Kernel, [u32; 2])| {
-            pass.set_pipeline(&kernel.pipeline.pipeline);
-            pass.set_bind_group(0, &kernel.bind_group, &[]);
-            pass.dispatch_workgroups(x, y, 1);
-            gpu.count(|counters| counters.dispatches += 1);
-        };
         if let Some(stamps) = gpu.stamps.borrow_mut().as_mut() {
-            for job in kernels {
-                record(&mut Stamps::pass(stamps, gpu, &mut self.encoder, job.0), job);
+            for (kernel, grid) in kernels {
+                kernel.dispatch(gpu, &mut Stamps::pass(stamps, gpu, &mut self.encoder, kernel), grid);
             }
         } else {
             let mut pass = self.encoder.begin_compute_pass(&Default::default());
-            kernels.for_each(|job| record(&mut pass, job));
+            kernels.for_each(|(kernel, grid)| kernel.dispatch(gpu, &mut pass, grid));
         }
     }
 
@@ -85,7 +82,11 @@ impl<'a> Commands<'a> {
 
     fn finish(self) -> Option<wgpu::SubmissionIndex> {
         self.gpu.count(|counters| counters.submits += 1);
-        self.gpu.queue.submit([self.encoder.finish()])
+        let index = self.gpu.queue.submit([self.encoder.finish()]);
+        if let Some((pace, work)) = self.measured {
+            pace.watch(&self.gpu.queue, work);
+        }
+        index
     }
 }
 

@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use ocellus_shaders::Variant;
 
+use crate::pace::Pace;
 use crate::pipeline::Pipeline;
 use crate::profile::Stamps;
 use crate::{Adapter, Error, Result, Tuning, adapter};
@@ -61,6 +62,8 @@ pub struct Gpu {
     pub(crate) pipelines: RefCell<HashMap<Variant, Rc<Pipeline>>>,
     /// Present while dispatches are being timed.
     pub(crate) stamps: RefCell<Option<Vec<Stamps>>>,
+    pub(crate) arithmetic_pace: Pace,
+    pub(crate) memory_pace: Pace,
     counters: Rc<Cell<Counters>>,
     failure: Arc<Mutex<Option<Error>>>,
 }
@@ -79,7 +82,8 @@ impl Gpu {
         });
 
         let (pipelines, stamps, counters) = Default::default();
-        Ok(Self { device, queue, adapter, pipelines, stamps, counters, failure })
+        let (arithmetic_pace, memory_pace) = (Pace::of_arithmetic(adapter.software), Pace::of_memory());
+        Ok(Self { device, queue, adapter, pipelines, stamps, arithmetic_pace, memory_pace, counters, failure })
     }
 
     /// A function that destroys the device, as a driver's reset would. It is for trying out recovery.
@@ -129,6 +133,16 @@ impl Gpu {
             Some(error) => Err(error),
             None => Ok(()),
         }
+    }
+
+    /// Runs `work`, and gives the first command that was rejected meanwhile, which [`Gpu::check`] then does not report.
+    pub(crate) async fn catching_rejections<T>(&self, work: impl Future<Output = T>) -> (T, Option<String>) {
+        let invalid = self.device.push_error_scope(wgpu::ErrorFilter::Validation);
+        // A driver's compiler that gives up is an internal error.
+        let internal = self.device.push_error_scope(wgpu::ErrorFilter::Internal);
+        let outcome = work.await;
+        let (internal, invalid) = (internal.pop(), invalid.pop());
+        (outcome, internal.await.or(invalid.await).map(|error| error.to_string()))
     }
 
     /// Creates a zeroed buffer for kernels. An allocation that fails shows in [`Gpu::check`].

@@ -78,9 +78,19 @@ impl Format {
         }
     }
 
-    /// Whether a weight is an integer times its block's one scale.
-    pub(crate) fn is_plain_integer(self) -> bool {
-        matches!(self, Q4 | Q5 | Q6 | Q8)
+    /// Whether its levels are integers.
+    pub(crate) fn is_integer(self) -> bool {
+        self.bits() <= 8
+    }
+
+    /// Whether a byte has bits of two weights. The kernels then take the even and the odd weights apart.
+    pub(crate) fn is_interleaved(self) -> bool {
+        self.bits() < 8
+    }
+
+    /// Whether a block has a term that is added to each weight.
+    pub(crate) fn has_offset(self) -> bool {
+        matches!(self, Q4Min | Q5Min | Q4K | Q5K)
     }
 
     /// Groups of four weights in a 16-byte packet.
@@ -102,7 +112,8 @@ impl Format {
             .word("NAME", self.name())
             .word("FORMAT", self.levels().0)
             .word("SCALES", scales)
-            .flag("OFFSET", matches!(self, Q4Min | Q5Min | Q4K | Q5K))
+            .flag("OFFSET", self.has_offset())
+            .flag("INTERLEAVED", self.is_interleaved())
             .flag("TWO_SCALES", self == Q6K)
             .number("PACKETS", self.bits() / 4)
             .number("FOURS", self.fours())

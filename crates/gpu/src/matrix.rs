@@ -18,7 +18,7 @@ pub struct Segment {
     pub rows: u32,
     /// Weights in a row, a multiple of 4.
     pub width: u32,
-    buffer: BufferId,
+    pub(crate) buffer: BufferId,
 }
 
 /// A weight matrix with a row for each output.
@@ -58,6 +58,12 @@ impl Plan {
 impl Segment {
     pub(crate) fn quads(&self) -> u32 {
         self.rows.div_ceil(4)
+    }
+
+    /// The size of its packets and side records.
+    pub(crate) fn bytes(&self) -> u64 {
+        let (packets, side) = self.format.row_bytes(self.width);
+        4 * u64::from(self.quads()) * (packets + side)
     }
 
     pub(crate) fn scales_offset(&self) -> u64 {

@@ -51,4 +51,9 @@ impl Memory {
     pub fn randomize(&self, gpu: &Gpu, buffer: BufferId) -> Result<()> {
         fill(gpu, self, buffer, [0, self[buffer].0.size()], single(-1))
     }
+
+    /// The same with `f16` values.
+    pub(crate) fn randomize_halves(&self, gpu: &Gpu, buffer: BufferId) -> Result<()> {
+        fill(gpu, self, buffer, [0, self[buffer].0.size()], halves(10, -1))
+    }
 }

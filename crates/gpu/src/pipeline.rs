@@ -1,12 +1,12 @@
 //! Compiling kernels, and binding them to buffers.
 
-use std::collections::HashSet;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::rc::Rc;
 
 use ocellus_shaders::{Access, Variant};
 use wgpu::ShaderRuntimeChecks;
 
-use crate::{Gpu, Program};
+use crate::Gpu;
 
 pub(crate) struct Pipeline {
     pub pipeline: wgpu::ComputePipeline,
@@ -20,6 +20,15 @@ pub(crate) struct Pipeline {
 pub(crate) struct Kernel {
     pub pipeline: Rc<Pipeline>,
     pub bind_group: wgpu::BindGroup,
+}
+
+impl Kernel {
+    pub fn dispatch(&self, gpu: &Gpu, pass: &mut wgpu::ComputePass<'_>, [x, y]: [u32; 2]) {
+        pass.set_pipeline(&self.pipeline.pipeline);
+        pass.set_bind_group(0, &self.bind_group, &[]);
+        pass.dispatch_workgroups(x, y, 1);
+        gpu.count(|counters| counters.dispatches += 1);
+    }
 }
 
 impl Gpu {
@@ -50,21 +59,33 @@ impl Gpu {
         pipeline
     }
 
-    /// Compiles the kernels of these programs, while the caller's other futures go on. A browser does that by itself.
-    pub async fn compile_ahead(&self, programs: impl IntoIterator<Item = &Program>) {
-        let variants = programs.into_iter().flat_map(|program| &program.dispatches).map(|dispatch| &dispatch.variant);
-        let fresh: HashSet<&Variant> =
-            variants.filter(|variant| !self.pipelines.borrow().contains_key(variant)).collect();
-        #[cfg(target_arch = "wasm32")]
-        fresh.into_iter().for_each(|variant| drop(self.pipeline(variant)));
-        #[cfg(not(target_arch = "wasm32"))]
-        for task in Vec::from_iter(fresh.into_iter().cloned().map(|variant| {
+    /// Compiles these kernels on other threads, while the caller's other futures go on. One that does not compile is
+    /// left for its first use to report.
+    #[cfg(not(target_arch = "wasm32"))]
+    pub async fn compile_ahead(&self, kernels: impl IntoIterator<Item = &Variant>) {
+        let fresh: std::collections::HashSet<&Variant> =
+            kernels.into_iter().filter(|variant| !self.pipelines.borrow().contains_key(variant)).collect();
+        let tasks = fresh.into_iter().cloned().map(|variant| {
             let device = self.device.clone();
-            blocking::unblock(move || (compile(&device, &variant), variant))
-        })) {
-            let (pipeline, variant) = task.await;
-            self.pipelines.borrow_mut().insert(variant, Rc::new(pipeline));
+            blocking::unblock(move || {
+                let invalid = device.push_error_scope(wgpu::ErrorFilter::Validation);
+                let internal = device.push_error_scope(wgpu::ErrorFilter::Internal);
+                let pipeline = compile(&device, &variant);
+                let error = pollster::block_on(internal.pop()).or(pollster::block_on(invalid.pop()));
+                error.is_none().then_some((variant, pipeline))
+            })
+        });
+        for task in tasks.collect::<Vec<_>>() {
+            if let Some((variant, pipeline)) = task.await {
+                self.pipelines.borrow_mut().insert(variant, Rc::new(pipeline));
+            }
         }
+    }
+
+    /// Has the browser start to compile these kernels.
+    #[cfg(target_arch = "wasm32")]
+    pub async fn compile_ahead(&self, kernels: impl IntoIterator<Item = &Variant>) {
+        kernels.into_iter().for_each(|variant| drop(self.pipeline(variant)));
     }
 
     /// Every kernel variant compiled so far.
@@ -111,7 +132,17 @@ fn compile(device: &wgpu::Device, variant: &Variant) -> Pipeline {
         },
         cache: None,
     });
+    let binding_names = shader.bindings.into_iter().map(|(name, _)| name).collect();
+    Pipeline { pipeline, layout, summary: summary(variant), binding_names }
+}
+
+/// A hash of every kernel's source. What was measured with other kernels no longer holds.
+pub fn kernels_hash() -> u64 {
+    BuildHasherDefault::<DefaultHasher>::default().hash_one(ocellus_shaders::FILES)
+}
+
+/// A kernel's file, with its weight format and sizes.
+pub(crate) fn summary(variant: &Variant) -> String {
     let shape = ["NAME", "WIDTH", "OUTPUTS", "HEAD_SIZE"].into_iter().filter_map(|name| variant.show(name));
-    let summary = [variant.kernel().to_owned()].into_iter().chain(shape.take(3)).collect::<Vec<_>>().join(" ");
-    Pipeline { pipeline, layout, summary, binding_names: shader.bindings.into_iter().map(|(name, _)| name).collect() }
+    [variant.kernel().to_owned()].into_iter().chain(shape.take(3)).collect::<Vec<_>>().join(" ")
 }

@@ -1,6 +1,6 @@
 //! The list of buffers that a model needs.
 
-use crate::Program;
+use crate::{Program, Span};
 
 /// A buffer of a [`Plan`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -89,9 +89,9 @@ impl Plan {
         self.buffer(label, Role::Scratch, 4 * u64::from(rows) * u64::from(width))
     }
 
-    /// Declares a buffer for a [`Span`](crate::Span).
+    /// Declares a buffer for a [`Span`].
     pub fn span(&mut self) -> BufferId {
-        self.rows("span", 1, 3)
+        self.buffer("span", Role::Scratch, Span::BUFFER_BYTES)
     }
 
     /// The buffers, in the order of their declaration.

@@ -26,26 +26,37 @@ pub(crate) struct Stamps {
     kernels: Vec<Rc<Pipeline>>,
 }
 
+fn query_set(gpu: &Gpu, count: u32) -> wgpu::QuerySet {
+    gpu.device.create_query_set(&wgpu::QuerySetDescriptor { label: None, ty: wgpu::QueryType::Timestamp, count })
+}
+
+/// A pass whose start and end are the `index`-th pair of `queries`. Browsers take timestamps only there.
+fn timed_pass<'a>(
+    encoder: &'a mut wgpu::CommandEncoder,
+    queries: &wgpu::QuerySet,
+    index: usize,
+) -> wgpu::ComputePass<'a> {
+    let timestamp_writes = Some(wgpu::ComputePassTimestampWrites {
+        query_set: queries,
+        beginning_of_pass_write_index: Some(2 * index as u32),
+        end_of_pass_write_index: Some(2 * index as u32 + 1),
+    });
+    encoder.begin_compute_pass(&wgpu::ComputePassDescriptor { label: None, timestamp_writes })
+}
+
 impl Stamps {
-    /// A pass for one dispatch of `kernel`. Browsers take timestamps only at the ends of passes.
+    /// A pass for one dispatch of `kernel`.
     pub fn pass<'a>(
         all: &mut Vec<Self>,
         gpu: &Gpu,
         encoder: &'a mut wgpu::CommandEncoder,
         kernel: &Kernel,
     ) -> wgpu::ComputePass<'a> {
-        let mut stamps = all.pop_if(|last| 2 * (last.kernels.len() as u32) < QUERIES).unwrap_or_else(|| {
-            let descriptor = wgpu::QuerySetDescriptor { label: None, ty: wgpu::QueryType::Timestamp, count: QUERIES };
-            Self { queries: gpu.device.create_query_set(&descriptor), kernels: Vec::new() }
-        });
-        let first = 2 * stamps.kernels.len() as u32;
+        let unfilled = all.pop_if(|last| 2 * (last.kernels.len() as u32) < QUERIES);
+        let stamps = unfilled.unwrap_or_else(|| Self { queries: query_set(gpu, QUERIES), kernels: Vec::new() });
+        let stamps = all.push_mut(stamps);
         stamps.kernels.push(Rc::clone(&kernel.pipeline));
-        let timestamp_writes = Some(wgpu::ComputePassTimestampWrites {
-            query_set: &all.push_mut(stamps).queries,
-            beginning_of_pass_write_index: Some(first),
-            end_of_pass_write_index: Some(first + 1),
-        });
-        encoder.begin_compute_pass(&wgpu::ComputePassDescriptor { label: None, timestamp_writes })
+        timed_pass(encoder, &stamps.queries, stamps.kernels.len() - 1)
     }
 }
 
@@ -53,27 +64,49 @@ impl Gpu {
     /// Runs `work` and gives the time of each kernel in it, the longest first. It needs an adapter with timestamps.
     pub async fn profile<T>(&self, work: impl Future<Output = T>) -> Result<(T, Vec<KernelTime>)> {
         self.stamps.replace(Some(Vec::new()));
-        let (outcome, mut totals) = (work.await, HashMap::<String, (u32, u64)>::new());
+        let (outcome, mut totals) = (work.await, HashMap::<String, (u32, f64)>::new());
         self.flush().await?;
         for Stamps { queries, kernels } in self.stamps.take().unwrap_or_default() {
-            let (count, usage) =
-                (2 * kernels.len() as u32, wgpu::BufferUsages::QUERY_RESOLVE | wgpu::BufferUsages::COPY_SRC);
-            let (buffer, mut commands) = (self.create("timestamps", 8 * u64::from(count), usage)?, Commands::new(self));
-            commands.encoder.resolve_query_set(&queries, 0..count, &buffer.0, 0);
-            commands.send();
-            for (kernel, [start, end]) in kernels.iter().zip(self.download::<[u64; 2]>(&buffer).await?) {
+            for (kernel, milliseconds) in kernels.iter().zip(self.read_times(&queries, kernels.len()).await?) {
                 let total = totals.entry(kernel.summary.clone()).or_default();
-                *total = (total.0 + 1, total.1 + end.saturating_sub(start));
+                *total = (total.0 + 1, total.1 + milliseconds);
             }
         }
-        let tick = f64::from(self.queue.get_timestamp_period()) / 1e6;
-        let times = totals.into_iter().map(|(kernel, (dispatches, ticks))| KernelTime {
+        let times = totals.into_iter().map(|(kernel, (dispatches, milliseconds))| KernelTime {
             kernel,
             dispatches,
-            milliseconds: ticks as f64 * tick,
+            milliseconds,
         });
         let mut times: Vec<KernelTime> = times.collect();
         times.sort_by(|a, b| b.milliseconds.total_cmp(&a.milliseconds));
         Ok((outcome, times))
+    }
+
+    /// Submits batches of dispatches, and gives the milliseconds that each took.
+    pub(crate) async fn time_batches<'k>(
+        &self,
+        batches: impl ExactSizeIterator<Item = impl Iterator<Item = (&'k Kernel, [u32; 2])>>,
+    ) -> Result<Vec<f64>> {
+        let count = batches.len();
+        let queries = query_set(self, 2 * count as u32);
+        let mut commands = Commands::new(self);
+        for (index, batch) in batches.enumerate() {
+            let mut pass = timed_pass(&mut commands.encoder, &queries, index);
+            batch.for_each(|(kernel, grid)| kernel.dispatch(self, &mut pass, grid));
+        }
+        commands.submit().wait(self).await?;
+        self.read_times(&queries, count).await
+    }
+
+    /// The milliseconds of so many passes, which must have finished.
+    async fn read_times(&self, queries: &wgpu::QuerySet, passes: usize) -> Result<Vec<f64>> {
+        let usage = wgpu::BufferUsages::QUERY_RESOLVE | wgpu::BufferUsages::COPY_SRC;
+        let buffer = self.create("timestamps", 16 * passes as u64, usage)?;
+        let mut commands = Commands::new(self);
+        commands.encoder.resolve_query_set(queries, 0..2 * passes as u32, &buffer.0, 0);
+        commands.send();
+        let tick = f64::from(self.queue.get_timestamp_period()) / 1e6;
+        let stamps = self.download::<[u64; 2]>(&buffer).await?;
+        Ok(stamps.into_iter().map(|[start, end]| end.saturating_sub(start) as f64 * tick).collect())
     }
 }

@@ -2,6 +2,7 @@
 
 use ocellus_shaders::Variant;
 
+use crate::ops::Op;
 use crate::{BufferId, Heads, Mask, Tuning, Variants};
 
 /// The rows that a run works on. Kernels read it from a buffer, so one program serves every length.
@@ -17,6 +18,10 @@ pub struct Span {
 }
 
 impl Span {
+    /// Where `first_group` is in a span's buffer. See `shaders/common/span.wgsl`.
+    pub(crate) const FIRST_GROUP_OFFSET: u64 = 16;
+    pub(crate) const BUFFER_BYTES: u64 = 32;
+
     /// `rows` rows from slot `position` on.
     pub fn new(rows: u32, position: u32) -> Self {
         Self { rows, position, keys: 0 }
@@ -109,6 +114,8 @@ pub(crate) struct Dispatch {
     pub bindings: Vec<Binding>,
     pub grid: [Count; 2],
     pub work: Work,
+    /// The index of the operation that it is part of.
+    pub op: usize,
 }
 
 impl Dispatch {
@@ -124,6 +131,7 @@ pub struct Program {
     pub(crate) tuning: Tuning,
     pub(crate) span: BufferId,
     pub(crate) single_row: bool,
+    pub(crate) ops: Vec<Op>,
     pub(crate) dispatches: Vec<Dispatch>,
     /// Each input that is narrowed, with its width and the words of a narrowed row.
     pub(crate) narrowed: Vec<(BufferId, u32, u32)>,
@@ -132,7 +140,7 @@ pub struct Program {
 impl Program {
     /// Starts a program for any number of rows. `span` is the buffer that will hold the [`Span`].
     pub fn for_rows(tuning: Tuning, span: BufferId) -> Self {
-        Self { tuning, span, single_row: false, dispatches: Vec::new(), narrowed: Vec::new() }
+        Self { tuning, span, single_row: false, ops: Vec::new(), dispatches: Vec::new(), narrowed: Vec::new() }
     }
 
     /// Starts a program for one row, whose operations take their decode forms.
@@ -140,9 +148,19 @@ impl Program {
         Self { single_row: true, ..Self::for_rows(tuning, span) }
     }
 
+    /// A program of the same kind, with nothing recorded.
+    pub(crate) fn emptied(&self, tuning: Tuning) -> Self {
+        Self { single_row: self.single_row, ..Self::for_rows(tuning, self.span) }
+    }
+
     /// The buffer that holds its [`Span`].
     pub fn span(&self) -> BufferId {
         self.span
+    }
+
+    /// The kernel of each dispatch.
+    pub fn kernels(&self) -> impl Iterator<Item = &Variant> {
+        self.dispatches.iter().map(|dispatch| &dispatch.variant)
     }
 
     /// The most workgroups that any of its dispatches has along an axis, for `span`.
@@ -154,6 +172,6 @@ impl Program {
         let Variants { subgroups, unchecked, .. } = self.tuning.variants;
         let variant = variant.flag("SUBGROUPS", subgroups).flag("UNCHECKED", unchecked);
         let bindings = vec![("span", self.span)];
-        self.dispatches.push_mut(Dispatch { variant, bindings, grid, work: Work::default() })
+        self.dispatches.push_mut(Dispatch { variant, bindings, grid, work: Work::default(), op: self.ops.len() })
     }
 }

@@ -155,6 +155,11 @@ impl Engine {
         Ok(to_js(&self.inner.chat(&request, &cancellation.0, on_chunk).await?))
     }
 
+    /// Tries other kernels until `cancellation` says that a call has come.
+    pub async fn tune(&mut self, cancellation: &Cancellation) {
+        self.inner.tune(&cancellation.0).await;
+    }
+
     /// Shows what the model is given for a request.
     pub async fn prompt(&mut self, request: Request, with_pngs: bool) -> Result<JsValue, Failure> {
         Ok(to_js(&self.inner.preview(&request.read(&self.limits)?, with_pngs).await?))
@@ -190,6 +195,19 @@ pub async fn bench(model: JsValue, options: JsValue, what: JsValue, listener: Fu
     let (notify, what) = (forward(&listener), read_options(what)?);
     let (platform, options) = prepare(&model, options, &notify).await?;
     Ok(to_js(&ocellus_engine::bench(&platform, &options, &what, &notify).await?))
+}
+
+/// Tests each kernel that a model would use.
+#[wasm_bindgen(js_name = selfTest)]
+pub async fn self_test(
+    model: JsValue,
+    options: JsValue,
+    synthetic: bool,
+    listener: Function,
+) -> Result<JsValue, Failure> {
+    let notify = forward(&listener);
+    let (platform, options) = prepare(&model, options, &notify).await?;
+    Ok(to_js(&ocellus_engine::self_test(&platform, &options, synthetic, &notify).await?))
 }
 
 async fn open_store() -> Result<IndexedStore, Error> {

@@ -25,7 +25,7 @@ limits?: Partial<Limits>,
  */
 mmproj?: string,
 /**
- * Changes to the kernel parameters and variants, such as `"int8=1,lanes=16"`.
+ * Changes to the kernel parameters and variants, such as `"int8=1,lanes=16"`. With any, none are tried in idle time.
  */
 tuning?: string,
 /**
@@ -198,7 +198,23 @@ backend: string,
 /**
  * Whether it runs on the CPU.
  */
-software: boolean, };
+software: boolean,
+/**
+ * Its driver's name and version. A browser hides those, so there it is the browser's.
+ */
+driver: string,
+/**
+ * On DX12, what compiles the kernels: `DXC` or `FXC`.
+ */
+compiler: string | null,
+/**
+ * The kernel variants that it can run.
+ */
+variants: Array<string>,
+/**
+ * Whether it can time kernels, which a profile and the trials of other kernels need.
+ */
+timestamps: boolean, };
 
 /**
  * A request as the model gets it.
@@ -417,3 +433,33 @@ dispatches: number,
  * The sum of its times.
  */
 milliseconds: number, };
+
+/**
+ * The self-test of a model's kernels.
+ */
+export type SelfTestReport = {
+/**
+ * The adapter that was tested.
+ */
+adapter: AdapterReport,
+/**
+ * The kernel parameters and variants, as the `tuning` option takes them.
+ */
+tuning: string,
+/**
+ * One for each operation that has kernels of its own.
+ */
+checks: Array<KernelCheck>, };
+
+/**
+ * The test of one operation.
+ */
+export type KernelCheck = {
+/**
+ * The files of its kernels, with their weight formats and sizes.
+ */
+kernel: string,
+/**
+ * What is wrong, if anything.
+ */
+fault: string | null, };

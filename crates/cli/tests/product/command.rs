@@ -7,7 +7,7 @@ use std::process::{Command, Stdio};
 use serde_json::Value;
 
 use crate::host::Host;
-use crate::support::fixture;
+use crate::support::{fixture, refuse_fallback};
 
 /// The binary, run in the fixtures' folder with a cache of its own.
 pub fn ocellus(cache: &Path, arguments: &[&str]) -> Command {
@@ -20,6 +20,7 @@ pub fn ocellus(cache: &Path, arguments: &[&str]) -> Command {
 pub fn succeeds(command: &mut Command) -> String {
     let output = command.output().unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    refuse_fallback(&String::from_utf8_lossy(&output.stderr));
     String::from_utf8(output.stdout).unwrap()
 }
 

@@ -1,6 +1,6 @@
 //! The reference implementations' answers, from `tests/fixtures/cases`.
 
-use ocellus::{Engine, Quant, Tuning, Variants};
+use ocellus::{Engine, Quant, Variants};
 use serde_json::{Value, json};
 
 use crate::families::check_prompts;
@@ -58,11 +58,9 @@ pub fn mean_distance(a: &[f32], b: &[f32]) -> f32 {
 fn check_tiny(suite: &str) {
     let cases = cases(suite);
     let model = cases[0]["model"].as_str().unwrap();
-    for tuning in Tuning::ALL {
-        let mut options = options(Quant::None);
-        options.tuning = tuning.to_string();
-        let mut engine = load(model, &options).unwrap();
-        cases.iter().for_each(|case| check(&mut engine, case, 0.05));
+    // On a real GPU, the first is what that GPU gets.
+    for tuning in ["measure=0", "hardware"] {
+        check_tuning(suite, tuning);
     }
     check_prompts(model, suite);
 
@@ -86,6 +84,9 @@ macro_rules! suites {
         mod exhaustive {
             $(#[test] #[ignore = "run by scripts/test exhaustive"] fn $test() {
                 super::check_split($suite);
+                for vendor in ["amd", "apple", "intel", "nvidia"] {
+                    super::check_tuning($suite, vendor);
+                }
                 ocellus::Variants::NAMES.into_iter().for_each(|variant| super::check_variant($suite, variant));
             })*
         }
@@ -102,6 +103,13 @@ suites! {
     mllama: "mllama",
     minicpmv26: "minicpmv26",
     qwen2vl: "qwen2vl",
+}
+
+fn check_tuning(suite: &str, tuning: &str) {
+    let (cases, mut options) = (cases(suite), options(Quant::None));
+    options.tuning = tuning.to_owned();
+    let mut engine = load(cases[0]["model"].as_str().unwrap(), &options).unwrap();
+    cases.iter().for_each(|case| check(&mut engine, case, 0.05));
 }
 
 /// At 4 to 7 segments for the largest tensors.
@@ -124,7 +132,7 @@ fn check_variant(suite: &str, variant: &str) {
         let engine = load(cases[0]["model"].as_str().unwrap(), &options).unwrap();
         let software = engine.info().adapter.as_ref().unwrap().software;
         if on == 1 && !engine.info().tuning.contains(variant) {
-            assert!(!software, "lavapipe has {variant}, so it failed its self-test");
+            assert!(!software, "this software adapter lacks {variant}; use Mesa 26 or later");
             eprintln!("this adapter lacks {variant}, so the baseline is tested");
         }
         engine
@@ -141,6 +149,11 @@ fn check_variant(suite: &str, variant: &str) {
 #[test]
 fn matrices_split_by_a_small_binding_limit_give_the_same_answers() {
     check_split("llama2");
+}
+
+#[test]
+fn the_variants_of_a_desktop_gpu_give_the_same_answers_together() {
+    check_tuning("smolvlm-tiny", "amd");
 }
 
 #[test]

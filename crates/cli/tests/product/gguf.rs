@@ -34,7 +34,7 @@ fn each_type_decodes_to_the_values_of_the_gguf_package() {
 fn check_family(name: &str) {
     let [model, mmproj] = ["", "mmproj-"].map(|prefix| format!("../../tests/fixtures/gguf/{prefix}{name}.gguf"));
     let platform = Platform { store: None, ..ocellus::platform_with_projector(&model, &mmproj).unwrap() };
-    let mut engine = block_on(Engine::load(&platform, &options(Quant::None), &|_| {})).unwrap();
+    let mut engine = block_on(Engine::load(&platform, &options(Quant::None), &without_fallback)).unwrap();
     for mut case in cases(name) {
         // GGUF does not keep this setting of the tiny checkpoint.
         if name == "qwen2vl" && case["request"]["mm_processor_kwargs"]["max_pixels"].is_null() {

@@ -28,6 +28,7 @@ fn load_from(host: &Host, cache: &Path) -> Result<Loaded> {
         Event::Warning(text) => warnings.borrow_mut().push_str(&text),
         _ => {}
     }))?;
+    refuse_fallback(&warnings.borrow());
     Ok(Loaded {
         fingerprint: fingerprint(&mut engine, json!("Hi")),
         progress: progress.take(),

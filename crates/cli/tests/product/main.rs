@@ -3,6 +3,7 @@
 mod answers;
 mod command;
 mod conformance;
+mod device;
 mod families;
 mod gguf;
 mod host;

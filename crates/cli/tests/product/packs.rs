@@ -85,7 +85,7 @@ fn the_divergence_is_zero_unquantized_and_grows_with_fewer_bits() {
 /// Holds a model from `tests/fixtures/stored` to the answer of the version that stored it.
 fn check_stored(platform: &Platform) {
     let expected: Value = serde_json::from_slice(&fs::read(fixture("stored/answer.json")).unwrap()).unwrap();
-    let mut engine = block_on(Engine::load(platform, &options(Quant::Q4), &|_| {})).unwrap();
+    let mut engine = block_on(Engine::load(platform, &options(Quant::Q4), &without_fallback)).unwrap();
     let completion = ask(&mut engine, &expected["request"]).unwrap();
     assert_eq!(completion.choices[0].message.text(), expected["text"]);
     for (step, expected) in top_logprobs(&completion).iter().zip(expected["logprobs"].as_array().unwrap()) {

@@ -29,6 +29,28 @@ fn smolvlm_reads_a_sign_unquantized_and_by_default() {
     assert_eq!(answer(&mut engine, &case["request"]).trim(), "Platform 7 Closed Today");
 }
 
+/// What a desktop GPU gets by default: natively with matrix units, and without them.
+#[test]
+#[ignore = "run by scripts/test tuned"]
+fn tuned_smolvlm_gives_the_reference_answers_and_reads_a_sign_with_int8_products() {
+    let load = |quant, tuning: &str| {
+        let mut options = options(quant);
+        options.tuning = tuning.to_owned();
+        load(SMOLVLM, &options).unwrap()
+    };
+    let cases = cases("smolvlm");
+    for tuning in ["amd", "amd,matrices=0"] {
+        let mut engine = load(Quant::None, tuning);
+        cases.iter().for_each(|case| check(&mut engine, case, 0.1));
+    }
+    let sign = cases.iter().find(|case| case["name"] == "ocr_sign").unwrap();
+    for quant in [Quant::Q8, Quant::Q4] {
+        let mut engine = load(quant, "amd,matrices=0");
+        assert!(engine.info().tuning.contains("int8=1"));
+        assert_eq!(answer(&mut engine, &sign["request"]).trim(), "Platform 7 Closed Today");
+    }
+}
+
 #[test]
 fn smolvlm_gives_valid_json_for_a_receipt_and_then_answers_without_looking_again() {
     let mut engine = load(SMOLVLM, &LoadOptions::default()).unwrap();

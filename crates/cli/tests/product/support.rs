@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use base64::prelude::{BASE64_STANDARD, Engine as _};
 use ocellus::chat::{ChatCompletion, ChatRequest};
-use ocellus::{Cancel, Engine, LoadOptions, Platform, Quant, Result};
+use ocellus::{Cancel, Engine, Event, LoadOptions, Platform, Quant, Result};
 use pollster::block_on;
 use serde_json::{Value, json};
 use tempfile::TempDir;
@@ -29,8 +29,19 @@ pub fn platform(model: impl AsRef<Path>) -> Platform {
     }
 }
 
+/// Kernels that fail the self-test give way to the baseline, which would then pass a test in their place.
+pub fn refuse_fallback(text: &str) {
+    assert!(!text.contains("fails a self-test"), "{text}");
+}
+
+pub fn without_fallback(event: Event) {
+    if let Event::Warning(text) = event {
+        refuse_fallback(&text);
+    }
+}
+
 pub fn load(model: impl AsRef<Path>, options: &LoadOptions) -> Result<Engine> {
-    block_on(Engine::load(&platform(model), options, &|_| {}))
+    block_on(Engine::load(&platform(model), options, &without_fallback))
 }
 
 /// A copy of a tiny checkpoint, to damage or change.

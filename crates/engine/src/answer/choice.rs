@@ -47,7 +47,7 @@ impl<'a> Chooser<'a> {
         cancel: &Cancel,
         send: &mut dyn FnMut(ChunkChoice),
     ) -> Result<(Choice, u32)> {
-        let (Loaded { runner, prompter, defaults }, request) = (self.loaded, self.request);
+        let (Loaded { runner, prompter, defaults, .. }, request) = (self.loaded, self.request);
         let (mut constraint, mut all_logprobs) =
             (self.constraint.clone(), (request.logprobs == Some(true)).then(Logprobs::default));
         let choosing = Choosing {

@@ -7,8 +7,9 @@ use ocellus_chat::{AnswerText, Shield};
 use ocellus_gpu::Ceiling;
 use serde::Deserialize;
 
+use crate::device::Device;
 use crate::engine::Loaded;
-use crate::load::{Checkpoint, Device, randomize};
+use crate::load::{Checkpoint, randomize};
 use crate::runner::Runner;
 use crate::storage::Files;
 use crate::{ErrorCode, Event, Inspection, LoadOptions, Platform, Result, inspect};
@@ -62,7 +63,7 @@ pub async fn bench(
 ) -> Result<BenchReport> {
     let (clock, start) = (&*platform.clock, platform.clock.now());
     let (runner, tokenizer, model) = if options.synthetic {
-        let (runner, info) = load_synthetic(platform, load, notify).await?;
+        let (runner, info) = load_synthetic(platform, load, options.runs > 0, notify).await?;
         (runner, None, info)
     } else {
         let (Loaded { runner, prompter, .. }, info) = Loaded::new(platform, load, notify).await?;
@@ -103,19 +104,24 @@ pub async fn bench(
     Ok(BenchReport { model, load_ms, peak_gpu_bytes, ceilings, picture, text, profile })
 }
 
+/// Without `will_run`, the kernels are only compiled. `scripts/gpu-stats` relies on that.
 async fn load_synthetic(
     platform: &Platform,
     load: &LoadOptions,
+    will_run: bool,
     notify: &dyn Fn(Event),
 ) -> Result<(Runner, Inspection)> {
     let files = Files::new(platform, load.limits.metadata_bytes, notify);
-    let (checkpoint, device) =
-        (Checkpoint::synthetic(Checkpoint::config(&files).await?)?, Device::open(load, notify).await?);
-    let (blueprint, info) = inspect::plan(files.model(), &checkpoint, load, Some(&device))?;
+    let checkpoint = Checkpoint::synthetic(Checkpoint::config(&files).await?)?;
+    let mut device = Device::open(platform, load, notify).await?;
+    let (blueprint, info) = match will_run {
+        true => device.plan_and_test(&files, &checkpoint, load, notify).await?,
+        false => inspect::plan(files.model(), &checkpoint, load, Some(&device))?,
+    };
     blueprint.check_fit()?;
     let memory = blueprint.allocate(&device.gpu).await?;
     randomize(&blueprint.chunks, &device.gpu, &memory)?;
-    device.gpu.compile_ahead(blueprint.programs()).await;
+    blueprint.compile(&device.gpu).await;
     let runner = Runner::new(device.gpu, memory, blueprint, load);
     runner.gpu.flush().await?;
     Ok((runner, info))

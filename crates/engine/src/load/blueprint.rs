@@ -1,6 +1,6 @@
 //! Every buffer and program of a model, worked out from configs and headers alone.
 
-use ocellus_gpu::{Gpu, Memory, Plan, Program, Role, Tuning};
+use ocellus_gpu::{Gpu, Memory, Plan, Program, Role, Subject, Tuning};
 
 use super::chunk::Chunk;
 use super::{Builder, Checkpoint, Origin};
@@ -107,6 +107,18 @@ impl Blueprint {
 
     pub fn programs(&self) -> impl Iterator<Item = &Program> {
         self.model.vision_programs().chain(self.decoder.programs())
+    }
+
+    /// Every kernel that the model uses, in the groups that the self-test takes.
+    pub fn subjects(&self) -> Vec<Subject> {
+        let mut subjects = Subject::all_of(self.programs());
+        subjects.extend(self.model.vision.is_some().then(Subject::pictures));
+        subjects
+    }
+
+    /// Compiles those kernels, while the caller's other futures go on.
+    pub async fn compile(&self, gpu: &Gpu) {
+        gpu.compile_ahead(self.subjects().iter().flat_map(Subject::kernels)).await;
     }
 
     /// Fails if the plan is over the budget or the adapter's limits, and says what would fit.

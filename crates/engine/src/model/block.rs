@@ -132,7 +132,7 @@ impl Scratch {
 }
 
 /// Adds to the residual stream, through `gain` if there is one.
-pub(super) fn onto(stream: BufferId, gain: Option<BufferId>) -> Store<'static> {
+pub(super) fn onto(stream: BufferId, gain: Option<BufferId>) -> Store {
     gain.map_or(Store::Add(stream), |gain| Store::AddScaled(stream, gain))
 }
 
@@ -207,7 +207,7 @@ impl Block {
     pub fn record(&self, program: &mut Program, scratch: &Scratch, cache: KvCache, rotations: Option<BufferId>) {
         let Scratch { stream, narrow, wide, partials } = *scratch;
         let attention = Attention { heads: self.spec.heads, mask: self.spec.mask, queries: wide, cache };
-        program.norm_linear(stream, &self.norm, narrow, &self.qkv, Store::Qkv { attention: &attention, rotations });
+        program.norm_linear(stream, &self.norm, narrow, &self.qkv, Store::Qkv { attention, rotations });
         program.attend(&attention, partials, narrow);
         program.linear(narrow, &self.output, onto(stream, self.gain));
         self.mlp.record(program, scratch);

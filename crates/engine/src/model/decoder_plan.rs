@@ -1,6 +1,6 @@
 //! A decoder's buffers and programs for one context length.
 
-use ocellus_gpu::{Activation, BufferId, KvCache, Plan, Program, Role, Sampler, Store, Tuning};
+use ocellus_gpu::{Activation, BufferId, Draw, KvCache, Plan, Program, Role, Sampler, Store, Tuning};
 
 use super::decoder::Layer;
 use super::{Decoder, Scratch};
@@ -25,8 +25,11 @@ pub(crate) struct DecoderPlan {
     pub sampler: Sampler,
     /// For each step in flight, room for a token and its logits.
     pub readbacks: Vec<BufferId>,
+    /// Computes the logits after the prompt.
     pub first_token: Program,
-    /// The prefill, and the step that reads the last token and picks the next. Cross-attention layers are left out.
+    /// For each kind of [`Draw`], the program that picks a token from the logits.
+    pub pickers: [Program; 4],
+    /// The prefill, and the step from the last token to the next one's logits. Cross-attention layers are left out.
     pub text: [Program; 2],
     /// Present if there are cross-attention layers.
     pub cross: Option<CrossPlan>,
@@ -44,7 +47,7 @@ pub(crate) struct CrossPlan {
 impl DecoderPlan {
     pub fn programs(&self) -> impl Iterator<Item = &Program> {
         let cross = self.cross.iter().flat_map(|cross| cross.text.iter().chain([&cross.picture]));
-        self.text.iter().chain([&self.first_token]).chain(cross)
+        self.text.iter().chain([&self.first_token]).chain(&self.pickers).chain(cross)
     }
 }
 
@@ -58,7 +61,8 @@ impl Decoder {
         let prefill_rows = tuning.prefill_rows.min(context).min(fitting(plan, 4 * widest));
         let scratch =
             Scratch { partials: plan.attention_partials(tuning, spec.heads), ..Scratch::new(plan, spec, prefill_rows) };
-        let (span, ids, sampler) = (plan.span(), plan.rows("token ids", prefill_rows, 1), plan.sampler(vocabulary));
+        let (span, ids, sampler) =
+            (plan.span(), plan.rows("token ids", prefill_rows, 1), plan.sampler(tuning, vocabulary));
         let (last_row, logits) = (plan.rows("the last row", 1, spec.width), plan.rows("logits", 1, vocabulary));
         let rotations = plan.buffer("rotary angles", Role::Cache, 4 * u64::from(context) * u64::from(spec.heads.size));
         let capacity = (PICTURE_SLOTS_PER_TOKEN * context).min(fitting(plan, 2 * spec.heads.kv_width()));
@@ -68,7 +72,7 @@ impl Decoder {
         let readback = |_| plan.buffer("a step's result", Role::Readback, 4 + 4 * u64::from(vocabulary));
         let readbacks = (0..tuning.steps_in_flight).map(readback).collect();
 
-        let pick = |mut program: Program, row: BufferId| {
+        let with_head = |mut program: Program, row: BufferId| {
             program.norm_linear(
                 row,
                 &self.norm,
@@ -76,9 +80,13 @@ impl Decoder {
                 &self.head,
                 Store::Write(Activation::Identity, logits),
             );
-            program.sample(&sampler, logits, vocabulary, ids);
             program
         };
+        let pickers = Draw::ALL.map(|draw| {
+            let mut program = Program::for_one_row(tuning, span);
+            program.sample(&sampler, draw, logits, vocabulary, ids);
+            program
+        });
         let text = |sees: bool| {
             let [prefill, step] =
                 [Program::for_rows(tuning, span), Program::for_one_row(tuning, span)].map(|mut program| {
@@ -92,7 +100,7 @@ impl Decoder {
                     }
                     program
                 });
-            [prefill, pick(step, scratch.stream)]
+            [prefill, with_head(step, scratch.stream)]
         };
         let cross = self.attends_to_pictures().then(|| {
             let mut picture = Program::for_rows(tuning, span);
@@ -104,7 +112,8 @@ impl Decoder {
             CrossPlan { capacity, picture, text: text(true) }
         });
         DecoderPlan {
-            first_token: pick(Program::for_one_row(tuning, span), last_row),
+            first_token: with_head(Program::for_one_row(tuning, span), last_row),
+            pickers,
             text: text(false),
             cross,
             context,

@@ -43,7 +43,7 @@ impl Runner {
         wanted: &[bool],
         cancel: &Cancel,
     ) -> Result<Vec<Option<Rc<Buffer>>>> {
-        let pacer = Pacer { gpu: &self.gpu, cancel, last: None };
+        let pacer = Pacer::new(&self.gpu, cancel);
         let mut encoder = Encoder { runner: self, pacer, slot: None, waiting: Vec::new() };
         let (mut all, mut fresh) = (Vec::new(), Vec::new());
         for (picture, &wanted) in pictures.iter().zip(wanted) {

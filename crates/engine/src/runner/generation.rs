@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use ocellus_gpu::{Commands, History, Reading, Sampling, Span};
+use ocellus_gpu::{Commands, History, Reading, Runnable, Sampling, Span};
 
 use super::Runner;
 use crate::{ErrorCode, Result};
@@ -10,6 +10,7 @@ use crate::{ErrorCode, Result};
 /// Tokens as the GPU picks them. Each step feeds the next on the GPU, so several are in flight.
 pub(crate) struct Generation<'a> {
     runner: &'a Runner,
+    picker: &'a Runnable,
     /// The prefill's last span.
     prompt: Span,
     limit: u32,
@@ -49,6 +50,7 @@ impl Runner {
         let (limit, depth) = (limit.min(plan.context - length), if masked { 1 } else { plan.readbacks.len() });
         Generation {
             runner: self,
+            picker: &self.pickers[sampling.draw() as usize],
             prompt,
             limit,
             with_logits,
@@ -85,10 +87,16 @@ impl Generation<'_> {
 
     fn submit(&mut self) {
         let Runner { gpu, memory, plan, first_token, .. } = self.runner;
-        let mut commands = Commands::new(gpu);
         let span =
             Span { rows: 1, position: self.prompt.position + self.prompt.rows + self.submitted - 1, ..self.prompt };
-        if self.submitted == 0 { first_token } else { &self.runner.text(span)[1] }.record(&mut commands, span);
+        let step = if self.submitted == 0 { first_token } else { &self.runner.text(span)[1] };
+        // The step of a large model on a slow GPU has several parts. The result is read after the last.
+        let send_earlier = |earlier: Commands<'_>, later| {
+            earlier.send();
+            later
+        };
+        let parts = step.in_parts(gpu, span).then(self.picker);
+        let mut commands = parts.reduce(send_earlier).unwrap_or_else(|| Commands::new(gpu));
 
         let readback = &memory[plan.readbacks[self.submitted as usize % plan.readbacks.len()]];
         let logit_bytes = if self.with_logits { 4 * u64::from(plan.vocabulary) } else { 0 };

@@ -6,8 +6,9 @@ mod prefill;
 mod reuse;
 
 use std::cell::RefCell;
+use std::collections::VecDeque;
 
-use ocellus_gpu::{Buffer, BufferId, Gpu, Memory, Program, Runnable, Span, Submission};
+use ocellus_gpu::{Buffer, BufferId, Gpu, Memory, Program, Runnable, SUBMISSIONS_IN_FLIGHT, Span, Submission};
 
 use crate::load::Blueprint;
 use crate::model::{DecoderPlan, Model};
@@ -19,8 +20,9 @@ use reuse::{Held, PictureCache};
 pub(crate) struct Runner {
     pub model: Model,
     pub plan: DecoderPlan,
-    /// These three are the plan's programs.
+    /// These four are the plan's programs.
     first_token: Runnable,
+    pickers: [Runnable; 4],
     text: [Runnable; 2],
     cross: Option<(Runnable, [Runnable; 2])>,
     /// The vision programs, each with its span buffer.
@@ -31,20 +33,27 @@ pub(crate) struct Runner {
     pub gpu: Gpu,
 }
 
-/// Keeps one submission queued behind the one that runs: the GPU stays busy, and cancelling is quick.
+/// Keeps a few short submissions queued: the GPU stays busy, and cancelling is quick.
 struct Pacer<'a> {
     gpu: &'a Gpu,
     cancel: &'a Cancel,
-    last: Option<Submission>,
+    in_flight: VecDeque<Submission>,
 }
 
-impl Pacer<'_> {
+impl<'a> Pacer<'a> {
+    fn new(gpu: &'a Gpu, cancel: &'a Cancel) -> Self {
+        Self { gpu, cancel, in_flight: VecDeque::new() }
+    }
+
     async fn run(&mut self, runnable: &Runnable, span_buffer: &Buffer, span: Span) -> Result<()> {
         self.gpu.write(span_buffer, 0, &[span]);
         for part in runnable.in_parts(self.gpu, span) {
             self.cancel.check()?;
-            if let Some(previous) = self.last.replace(part.submit()) {
-                previous.wait(self.gpu).await?;
+            self.in_flight.push_back(part.submit());
+            if self.in_flight.len() >= SUBMISSIONS_IN_FLIGHT
+                && let Some(oldest) = self.in_flight.pop_front()
+            {
+                oldest.wait(self.gpu).await?;
             }
         }
         self.cancel.check()
@@ -62,9 +71,10 @@ impl Runner {
         }
         let bind = |program: &Program| memory.bind(&gpu, program);
         let (first_token, text) = (bind(&plan.first_token), plan.text.each_ref().map(bind));
+        let pickers = plan.pickers.each_ref().map(bind);
         let cross = plan.cross.as_ref().map(|cross| (bind(&cross.picture), cross.text.each_ref().map(bind)));
         let vision = model.vision_programs().map(|program| (bind(program), program.span())).collect();
-        Self { model, plan, first_token, text, cross, vision, held: RefCell::default(), pictures, memory, gpu }
+        Self { model, plan, first_token, pickers, text, cross, vision, held: RefCell::default(), pictures, memory, gpu }
     }
 
     /// The prefill and the step. Tokens that see no picture skip the cross-attention layers.

@@ -54,7 +54,7 @@ impl Runner {
             let table = rope.table(&positions(length, pictures), length.saturating_add(more).min(plan.context));
             gpu.write(&memory[plan.rotations], 0, &table);
         }
-        let (mut pacer, mut keys, mut inline) = (Pacer { gpu, cancel, last: None }, 0, Vec::new());
+        let (mut pacer, mut keys, mut inline) = (Pacer::new(gpu, cancel), 0, Vec::new());
         let up_to = |end: u32| self.held.borrow().ids.len() as u32..end;
         for ((picture, rows), first) in pictures.iter().zip(embeddings).zip(first_keys(pictures)) {
             let Some((remember, _)) = &self.cross else {

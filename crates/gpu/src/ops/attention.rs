@@ -2,6 +2,7 @@
 
 use ocellus_shaders::Variant;
 
+use super::Op;
 use crate::program::{Binding, Count, Work};
 use crate::{BufferId, Plan, Program, Role, Tuning};
 
@@ -63,7 +64,7 @@ pub enum Mask {
 
 impl Mask {
     /// Its function in `shaders/attention/masks.wgsl`.
-    fn function(self) -> &'static str {
+    pub(super) fn function(self) -> &'static str {
         match self {
             Self::Causal => "causal",
             Self::Bidirectional => "bidirectional",
@@ -73,7 +74,7 @@ impl Mask {
     }
 
     /// In a batch, how far apart the tiles' rows are, and their keys. 0 stands for the span's `keys`.
-    fn strides(self) -> Option<[u32; 2]> {
+    pub(super) fn strides(self) -> Option<[u32; 2]> {
         match self {
             Self::Tiles(stride) => Some([stride; 2]),
             Self::Runs => Some([0; 2]),
@@ -123,10 +124,15 @@ impl Plan {
     }
 }
 
-/// WebGPU's default limit on a workgroup's memory.
-const WORKGROUP_BYTES: u32 = 16 << 10;
-/// The most query heads whose sums a thread of decode attention keeps in registers.
-const MAX_GROUP_HEADS: u32 = 8;
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Attend {
+    pub attention: Attention,
+    pub partials: BufferId,
+    pub output: BufferId,
+}
+
+/// More stripes of a small head would only make their merge longer.
+const MOST_STRIPES: u32 = 32;
 
 fn largest_divisor(number: u32, at_most: u32) -> u32 {
     (1..=number.min(at_most)).rev().find(|divisor| number.is_multiple_of(*divisor)).unwrap_or(1)
@@ -134,61 +140,44 @@ fn largest_divisor(number: u32, at_most: u32) -> u32 {
 
 impl Program {
     /// `output = softmax(queries * keys / sqrt(head size)) * values`. Only a program for one row
-    /// uses `scratch`, which then comes from [`Plan::attention_partials`].
-    pub fn attend(&mut self, attention: &Attention, scratch: BufferId, output: BufferId) {
-        if self.single_row { self.split_attention(attention, scratch, output) } else { self.flash(attention, output) }
+    /// uses `partials`, which then comes from [`Plan::attention_partials`].
+    pub fn attend(&mut self, attention: &Attention, partials: BufferId, output: BufferId) {
+        self.record(Op::Attend(Attend { attention: *attention, partials, output }));
+    }
+}
+
+impl Attend {
+    pub(super) fn lower(&self, program: &mut Program) {
+        if program.single_row { self.split(program) } else { program.flash(&self.attention, self.output) }
     }
 
-    fn flash(&mut self, attention: &Attention, output: BufferId) {
-        let Tuning { flash_thread_rows: thread_rows, staged, .. } = self.tuning;
-        let heads = attention.heads;
-        let lane_octets = largest_divisor(heads.size / 8, self.tuning.flash_lane_octets);
-        let lanes = heads.size / 8 / lane_octets;
-        // Two tiles of 8 rows of f32, and 8 scores for each row of each thread, must fit.
-        let fitting = (WORKGROUP_BYTES - 64 * heads.size) / (32 * thread_rows * lanes);
-        let row_threads = self.tuning.flash_row_threads.min(1 << fitting.min(256 / lanes).max(1).ilog2());
-        let variant = attention
-            .shape(Variant::of("attention/flash"))
-            .flag("STAGED", staged)
-            .word("MASK", attention.mask.function())
-            .number("LANES", lanes)
-            .number("LANE_OCTETS", lane_octets)
-            .number("ROW_THREADS", row_threads)
-            .number("THREAD_ROWS", thread_rows);
-        let each = row_threads * thread_rows;
-        let (variant, down) = match attention.mask.strides() {
-            Some([stride, key_stride]) => (
-                variant.flag("BATCHED", true).number("STRIDE", stride).number("KEY_STRIDE", key_stride),
-                Count::Tiles { stride, each },
-            ),
-            None => (variant.flag("BATCHED", false), Count::Rows(each)),
-        };
-        let dispatch = self.dispatch(variant, [Count::Fixed(heads.query), down]);
-        dispatch.bind("output", output).bindings.extend(attention.bindings());
-        dispatch.work = Work::Attention(heads, attention.mask);
-    }
-
-    fn split_attention(&mut self, attention: &Attention, partials: BufferId, output: BufferId) {
-        let Tuning { split_keys: keys, max_splits: most, .. } = self.tuning;
-        let Attention { heads, mask, .. } = *attention;
+    fn split(&self, program: &mut Program) {
+        let Self { attention, partials, output } = *self;
+        let Tuning { split_keys: keys, max_splits: most, decode_threads, decode_heads, decode_tile, .. } =
+            program.tuning;
+        let Attention { heads, mask, .. } = attention;
         let splitting = |kernel| {
             attention
                 .shape(Variant::of(kernel))
-                .word("MASK", attention.mask.function())
+                .word("MASK", mask.function())
                 .number("SPLIT_KEYS", keys)
                 .number("MAX_SPLITS", most)
         };
-        let group_heads = largest_divisor(heads.query / heads.kv, MAX_GROUP_HEADS);
+        let sharing = heads.query / heads.kv;
+        let group_heads = sharing.div_ceil(sharing.div_ceil(decode_heads));
+        let groups = heads.kv * sharing.div_ceil(group_heads);
+        let octets = heads.size / 8;
         let variant = splitting("attention/decode")
             .number("GROUP_HEADS", group_heads)
-            .number("STRIPES", (self.tuning.decode_threads / (heads.size / 8)).max(1))
-            .number("TILE", self.tuning.decode_tile);
-        let dispatch =
-            self.dispatch(variant, [Count::Fixed(heads.query / group_heads), Count::Splits { keys, most, mask }]);
+            .number("OCTETS", octets)
+            .number("OCTET_STEP", largest_divisor(octets, (8 / group_heads).min(4)))
+            .number("STRIPES", (decode_threads / octets).clamp(1, MOST_STRIPES))
+            .number("TILE", decode_tile);
+        let dispatch = program.dispatch(variant, [Count::Fixed(groups), Count::Splits { keys, most, mask }]);
         dispatch.bind("partials", partials).bind("output", output).bindings.extend(attention.bindings());
         dispatch.work = Work::Attention(heads, mask);
 
         let grid = [Count::Fixed(heads.query), Count::IfSplit { keys, mask }];
-        self.dispatch(splitting("attention/merge"), grid).bind("partials", partials).bind("output", output);
+        program.dispatch(splitting("attention/merge"), grid).bind("partials", partials).bind("output", output);
     }
 }

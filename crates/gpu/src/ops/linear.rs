@@ -2,6 +2,7 @@
 
 use ocellus_shaders::Variant;
 
+use super::{Op, Operands};
 use crate::program::{Binding, Work};
 use crate::{Attention, BufferId, Heads, KvCache, Matrix, Norm, Program};
 
@@ -43,7 +44,7 @@ impl Activation {
 
 /// What becomes of a linear layer's outputs. Rows of a buffer are padded to a multiple of 4.
 #[derive(Clone, Copy, Debug)]
-pub enum Store<'a> {
+pub enum Store {
     /// They are activated and written.
     Write(Activation, BufferId),
     /// They are added to the residual stream.
@@ -55,7 +56,7 @@ pub enum Store<'a> {
     /// They are the queries, keys and values of an attention, and the last two go to its cache.
     Qkv {
         /// Where they go.
-        attention: &'a Attention,
+        attention: Attention,
         /// For each cache slot, the `f32` cosine and sine that turn each pair of adjacent dimensions of
         /// queries and keys. Every kind of rotary embedding is a matter of this table.
         rotations: Option<BufferId>,
@@ -66,7 +67,7 @@ pub enum Store<'a> {
     Values(Heads, KvCache),
 }
 
-impl Store<'_> {
+impl Store {
     fn apply(self, variant: Variant, bindings: &mut Vec<Binding>) -> Variant {
         let (file, activation, output) = match self {
             Self::Write(activation, output) => ("store", activation, output),
@@ -96,40 +97,60 @@ impl Store<'_> {
     }
 }
 
+#[derive(Clone, Debug)]
+pub(crate) struct Multiply {
+    pub input: BufferId,
+    /// An RMS norm of the input. Only a program for one row has it here.
+    pub norm: Option<Norm>,
+    pub linear: Linear,
+    pub store: Store,
+}
+
 impl Program {
     /// `store(input * linear)`.
-    pub fn linear(&mut self, input: BufferId, linear: &Linear, store: Store<'_>) {
-        self.multiply(input, None, linear, store);
+    pub fn linear(&mut self, input: BufferId, linear: &Linear, store: Store) {
+        self.record(Op::Multiply(Multiply { input, norm: None, linear: linear.clone(), store }));
     }
 
     /// `store(norm(input) * linear)`.
     ///
     /// For one row, an RMS norm is part of the mat-vec. For many, every column of workgroups would
     /// repeat it, so it runs once, into `scratch`.
-    pub fn norm_linear(&mut self, input: BufferId, norm: &Norm, scratch: BufferId, linear: &Linear, store: Store<'_>) {
+    pub fn norm_linear(&mut self, input: BufferId, norm: &Norm, scratch: BufferId, linear: &Linear, store: Store) {
         if self.single_row && norm.bias.is_none() {
-            self.multiply(input, Some(norm), linear, store);
+            self.record(Op::Multiply(Multiply { input, norm: Some(*norm), linear: linear.clone(), store }));
         } else {
             self.norm(norm, linear.matrix.width, input, scratch);
-            self.multiply(scratch, None, linear, store);
+            self.linear(scratch, linear, store);
         }
     }
+}
 
-    fn multiply(&mut self, input: BufferId, norm: Option<&Norm>, linear: &Linear, store: Store<'_>) {
-        let operands = self.operands(&linear.matrix);
-        let (input, row_words) = self.narrow(input, linear.matrix.width, operands);
-        for segment in &linear.matrix.segments {
-            let mut bindings = vec![segment.binding()];
-            bindings.extend(linear.bias.map(|bias| ("bias", bias)));
-            bindings.extend(norm.map(|norm| ("gain", norm.gain)));
-            let (variant, grid) =
-                if self.single_row { self.matvec(segment, norm) } else { self.matmul(segment, operands) };
+impl Multiply {
+    pub(super) fn lower(&self, program: &mut Program) {
+        let Linear { matrix, bias } = &self.linear;
+        // What the buffer of narrowed operands holds of this input.
+        let mut narrowed = Operands::F32;
+        for segment in &matrix.segments {
+            let operands = program.operands(segment.format);
+            if operands != Operands::F32 && operands != narrowed {
+                program.narrow(self.input, matrix.width, operands);
+                narrowed = operands;
+            }
+            let input = if operands == Operands::F32 { self.input } else { BufferId::OPERANDS };
+            let mut bindings = vec![("input", input), segment.binding()];
+            bindings.extend(bias.map(|bias| ("bias", bias)));
+            bindings.extend(self.norm.map(|norm| ("gain", norm.gain)));
+            let (variant, grid) = match program.single_row {
+                true => program.matvec(segment, self.norm),
+                false => program.matmul(segment, operands),
+            };
             let variant = variant
                 .word("INPUT", operands.input())
-                .number("ROW_WORDS", row_words)
-                .flag("BIAS", linear.bias.is_some())
-                .number("OUTPUTS", linear.matrix.rows);
-            let dispatch = self.dispatch(store.apply(variant, &mut bindings), grid).bind("input", input);
+                .number("ROW_WORDS", operands.row_words(matrix.width))
+                .flag("BIAS", bias.is_some())
+                .number("OUTPUTS", matrix.rows);
+            let dispatch = program.dispatch(self.store.apply(variant, &mut bindings), grid);
             dispatch.bindings.extend(bindings);
             let (rows, (packets, side)) = (u64::from(segment.rows), segment.format.row_bytes(segment.width));
             dispatch.work = Work::Matrix { weights: rows * u64::from(segment.width), bytes: rows * (packets + side) };

@@ -1,13 +1,49 @@
-//! The fused operations that a [`Program`](crate::Program) records. Activations are rows of `f32`.
+//! The fused operations that a [`Program`] records. Activations are rows of `f32`.
 
 mod attention;
 mod embed;
+mod flash;
 mod linear;
-mod multiply;
+mod matmul;
+mod matvec;
 mod norm;
 mod sample;
 
+pub(crate) use attention::Attend;
 pub use attention::{Attention, Heads, KvCache, Mask};
+pub(crate) use embed::{Add, LookUp};
+pub(crate) use linear::Multiply;
 pub use linear::{Activation, Linear, Store};
+pub(crate) use matmul::Operands;
 pub use norm::Norm;
-pub use sample::{History, Sampler, Sampling};
+pub(crate) use norm::Normalize;
+pub(crate) use sample::Sample;
+pub use sample::{Draw, History, Sampler, Sampling};
+
+use crate::Program;
+
+/// An operation as it was recorded. The self-test records it again, on buffers of its own.
+#[derive(Clone, Debug)]
+pub(crate) enum Op {
+    LookUp(LookUp),
+    Add(Add),
+    Normalize(Normalize),
+    Multiply(Multiply),
+    Attend(Attend),
+    Sample(Sample),
+}
+
+impl Program {
+    /// Adds the operation's dispatches.
+    pub(crate) fn record(&mut self, op: Op) {
+        match &op {
+            Op::LookUp(op) => op.lower(self),
+            Op::Add(op) => op.lower(self),
+            Op::Normalize(op) => op.lower(self),
+            Op::Multiply(op) => op.lower(self),
+            Op::Attend(op) => op.lower(self),
+            Op::Sample(op) => op.lower(self),
+        }
+        self.ops.push(op);
+    }
+}

@@ -2,6 +2,7 @@
 
 use ocellus_shaders::Variant;
 
+use super::Op;
 use crate::program::Count;
 use crate::{BufferId, Heads, KvCache, Program};
 
@@ -16,41 +17,53 @@ pub struct Norm {
     pub epsilon: f32,
 }
 
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Normalize {
+    pub norm: Norm,
+    /// A row of the span is this many parts, each normalized by itself.
+    pub parts: u32,
+    /// Values in a part.
+    pub width: u32,
+    pub input: BufferId,
+    pub output: BufferId,
+    /// Present if the output is the keys of a cache with so many slots.
+    pub capacity: Option<u32>,
+}
+
 impl Program {
     /// Normalizes rows of `width` values, a multiple of 4.
     pub fn norm(&mut self, norm: &Norm, width: u32, input: BufferId, output: BufferId) {
-        self.norm_parts(norm, [1, width], input, output, None);
+        self.record(Op::Normalize(Normalize { norm: *norm, parts: 1, width, input, output, capacity: None }));
     }
 
     /// Normalizes each head of rows of queries.
     pub fn norm_queries(&mut self, norm: &Norm, heads: Heads, input: BufferId, output: BufferId) {
-        self.norm_parts(norm, [heads.query, heads.size], input, output, None);
+        let Heads { query: parts, size: width, .. } = heads;
+        self.record(Op::Normalize(Normalize { norm: *norm, parts, width, input, output, capacity: None }));
     }
 
     /// Normalizes each head of rows of keys, and writes them to their slots of the cache.
     pub fn norm_keys(&mut self, norm: &Norm, heads: Heads, input: BufferId, cache: KvCache) {
-        self.norm_parts(norm, [heads.kv, heads.size], input, cache.keys, Some(cache.capacity));
+        let Heads { kv: parts, size: width, .. } = heads;
+        let capacity = Some(cache.capacity);
+        self.record(Op::Normalize(Normalize { norm: *norm, parts, width, input, output: cache.keys, capacity }));
     }
+}
 
-    fn norm_parts(
-        &mut self,
-        norm: &Norm,
-        [parts, width]: [u32; 2],
-        input: BufferId,
-        output: BufferId,
-        slots: Option<u32>,
-    ) {
-        let group_rows = self.tuning.rows_in_group();
+impl Normalize {
+    pub(super) fn lower(&self, program: &mut Program) {
+        let Self { norm, parts, width, input, output, capacity } = *self;
+        let (lanes, group_rows) = program.tuning.row_shares(width);
         let variant = Variant::of("norm")
             .flag("CENTRED", norm.bias.is_some())
-            .flag("TO_CACHE", slots.is_some())
-            .number("CAPACITY", slots.unwrap_or(0))
+            .flag("TO_CACHE", capacity.is_some())
+            .number("CAPACITY", capacity.unwrap_or(0))
             .number("PARTS", parts)
             .number("WIDTH", width)
-            .number("LANES", self.tuning.lanes)
+            .number("LANES", lanes)
             .number("GROUP_ROWS", group_rows)
             .real("EPSILON", norm.epsilon);
-        let dispatch = self.dispatch(variant, [Count::Fixed(parts), Count::Rows(group_rows)]);
+        let dispatch = program.dispatch(variant, [Count::Fixed(parts), Count::Rows(group_rows)]);
         dispatch.bind("input", input).bind("gain", norm.gain).bind("output", output);
         dispatch.bindings.extend(norm.bias.map(|bias| ("bias", bias)));
     }

@@ -16,7 +16,7 @@ pub enum Filter {
 }
 
 /// The `filters` buffer of `shaders/picture/resize.wgsl`.
-pub(super) struct Weights {
+pub(crate) struct Weights {
     pub entries: Vec<i32>,
     pub stride: u32,
 }
@@ -46,7 +46,7 @@ impl Filter {
     }
 
     /// The weights that turn a line of `from` pixels into one of `to`, for the positions in `kept`.
-    pub(super) fn weights(self, from: u32, to: u32, kept: Range<u32>) -> Weights {
+    pub(crate) fn weights(self, from: u32, to: u32, kept: Range<u32>) -> Weights {
         let step = f64::from(from) / f64::from(to);
         // When shrinking, the filter widens so that every source pixel counts.
         let stretch = step.max(1.0);

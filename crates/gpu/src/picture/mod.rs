@@ -119,10 +119,17 @@ fn send(gpu: &Gpu, rgb: &[u8], width: u32, Window { origin: [left, top], size }:
 /// Threads along each side of a workgroup.
 const SIDE: u32 = 16;
 
+/// Both kernels, which have no parameter but [`SIDE`].
+pub(crate) const KERNELS: [&str; 2] = ["picture/resize", "picture/patches"];
+
+pub(crate) fn variant(kernel: &'static str) -> Variant {
+    Variant::of(kernel).number("SIDE", SIDE)
+}
+
 /// Submits a kernel that has a thread for each pixel of `area`.
 fn for_each_pixel(gpu: &Gpu, kernel: &'static str, area: Size, buffers: &[(&str, &Buffer)]) {
     let buffers: Vec<_> = buffers.iter().map(|(name, buffer)| (*name, buffer.0.as_entire_buffer_binding())).collect();
-    let kernel = gpu.kernel(&Variant::of(kernel).number("SIDE", SIDE), &buffers);
+    let kernel = gpu.kernel(&variant(kernel), &buffers);
     let mut commands = Commands::new(gpu);
     commands.dispatch([(&kernel, [area.width.div_ceil(SIDE), area.height.div_ceil(SIDE)])]);
     commands.send();

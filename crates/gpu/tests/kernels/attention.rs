@@ -3,11 +3,16 @@
 use half::f16;
 use ocellus_gpu::*;
 
-use crate::case::{Case, dot, widen};
+use crate::case::{Case, dot, offered, tunings, widen};
 
 /// Runs one attention. Cache slots past the span hold NaN.
 async fn check(gpu: &Gpu, tuning: Tuning, heads: Heads, mask: Mask, span: Span, capacity: u32) {
-    let mut case = Case::new(tuning, span.rows == 1, u64::from(heads.size + span.position));
+    let case = Case::new(tuning, span.rows == 1, u64::from(heads.size + span.position));
+    check_case(gpu, case, heads, mask, span, capacity).await;
+}
+
+pub async fn check_case(gpu: &Gpu, mut case: Case, heads: Heads, mask: Mask, span: Span, capacity: u32) {
+    let tuning = case.tuning;
     let length = match mask {
         Mask::Cross => span.keys,
         Mask::CrossRuns(rows) => span.rows / rows * span.keys,
@@ -53,12 +58,12 @@ async fn check(gpu: &Gpu, tuning: Tuning, heads: Heads, mask: Mask, span: Span, 
     let attention = Attention { heads, mask, queries: case.input(&queries), cache: KvCache { keys, values, capacity } };
     let (partials, output) = (case.plan.attention_partials(tuning, heads), case.blank(expected.len() as u32));
     case.program.attend(&attention, partials, output);
-    case.run(gpu, span).await.expect(output, &expected, &format!("{} {heads:?} {mask:?} {span:?}", tuning.name)).await;
+    case.run(gpu, span).await.expect(output, &expected, &format!("{} {heads:?} {mask:?} {span:?}", tuning)).await;
 }
 
 async fn check_flash(gpu: &Gpu, mask: Mask, shapes: &[(u32, u32, u32)]) {
     let mut random = fastrand::Rng::with_seed(shapes.len() as u64);
-    for tuning in Tuning::ALL {
+    for tuning in tunings(gpu) {
         for &(query, kv, size) in shapes {
             for (rows, position) in [(2, 0), (64, 0), (random.u32(65..140), 0), (random.u32(3..70), random.u32(1..70))]
             {
@@ -76,9 +81,18 @@ gpu_test! { fn bidirectional_flash_attention_matches(gpu) {
     check_flash(gpu, Mask::Bidirectional, &[(4, 2, 24), (2, 2, 72), (1, 1, 80), (1, 1, 104)]).await;
 }}
 
+gpu_test! { fn teams_of_every_shape_swap_scores_through_subgroups_and_through_memory(gpu) {
+    let changes = ["flash_thread_rows=4", "flash_thread_rows=1,flash_tile=8", "subgroups=1,flash_thread_rows=1,flash_tile=128"];
+    for tuning in changes.into_iter().filter_map(|changes| offered(gpu, changes)) {
+        for size in [40, 96] {
+            check(gpu, tuning, Heads { query: 2, kv: 1, size }, Mask::Causal, Span::new(133, 7), 141).await;
+        }
+    }
+}}
+
 gpu_test! { fn decode_attention_matches_with_one_split_and_with_many(gpu) {
     let mut random = fastrand::Rng::with_seed(7);
-    for tuning in Tuning::ALL {
+    for tuning in tunings(gpu) {
         for (query, kv, size) in [(9, 3, 64), (2, 2, 72), (7, 1, 80), (2, 1, 128), (12, 1, 8)] {
             for position in [0, random.u32(1..127), 127, 128, 512, random.u32(513..2000), random.u32(4100..4500)] {
                 check(gpu, tuning, Heads { query, kv, size }, Mask::Causal, Span::new(1, position), 4501).await;
@@ -89,7 +103,7 @@ gpu_test! { fn decode_attention_matches_with_one_split_and_with_many(gpu) {
 
 gpu_test! { fn cross_padded_and_tiled_attention_match(gpu) {
     let heads = Heads { query: 4, kv: 2, size: 16 };
-    for tuning in Tuning::ALL {
+    for tuning in tunings(gpu) {
         for (rows, keys) in [(1, 3), (1, 700), (2, 1), (67, 13), (90, 333)] {
             check(gpu, tuning, heads, Mask::Cross, Span { rows, position: 900, keys }, 701).await;
         }

@@ -8,12 +8,40 @@ pub const SENTINEL: u32 = 0x5a5a_5a5a;
 /// Words of sentinel before and after an output.
 const MARGIN: usize = 1024;
 
+/// The tuning with these changes, if the adapter offers its variants. Lavapipe offers all.
+pub fn offered(gpu: &Gpu, changes: &str) -> Option<Tuning> {
+    let wanted = Tuning::HARDWARE.with(changes).unwrap();
+    let tuning = wanted.within(gpu.adapter());
+    if tuning.variants != wanted.variants {
+        let natively_only = cfg!(target_arch = "wasm32") && (wanted.variants.matrices || wanted.variants.unchecked);
+        assert!(
+            natively_only || !gpu.adapter().software,
+            "{} lacks {changes}; use Mesa 26 or later",
+            gpu.adapter().name
+        );
+        eprintln!("not tested, because {} lacks it: {changes}", gpu.adapter().name);
+        return None;
+    }
+    Some(tuning)
+}
+
+/// The large tiles and subgroups that desktop GPUs get, with f32 operands.
+pub const LARGE_TILES: &str = "nvidia,matrices=0,int8=0,unchecked=0";
+
+/// Both classes, and the large tiles.
+pub fn tunings(gpu: &Gpu) -> impl Iterator<Item = Tuning> {
+    Tuning::ALL.into_iter().chain(offered(gpu, LARGE_TILES))
+}
+
 pub struct Case {
     pub random: fastrand::Rng,
+    pub tuning: Tuning,
     pub plan: Plan,
     pub program: Program,
-    /// See [`crate::weights::quad`].
-    pub exact_weights: bool,
+    /// Gives about the largest weight of a block.
+    pub weight_scale: fn(&mut fastrand::Rng) -> f32,
+    /// The most work in a submission.
+    pub submission_work: u64,
     state: BufferId,
     writes: Vec<(BufferId, Vec<u8>)>,
     weights: Vec<(Segment, Vec<u8>)>,
@@ -37,9 +65,11 @@ impl Case {
         let program = if one_row { Program::for_one_row(tuning, state) } else { Program::for_rows(tuning, state) };
         Self {
             random: fastrand::Rng::with_seed(seed),
+            tuning,
             plan,
             program,
-            exact_weights: false,
+            weight_scale: |random| random.f32() - 0.5,
+            submission_work: 1 << 32,
             state,
             writes: Vec::new(),
             weights: Vec::new(),
@@ -75,20 +105,26 @@ impl Case {
     /// A matrix of random weights, and their values by row.
     pub fn matrix(&mut self, format: Format, rows: u32, width: u32) -> (Matrix, Vec<Vec<f32>>) {
         let matrix = self.plan.matrix("weights", format, rows, width);
+        let values = self.fill(&matrix);
+        (matrix, values)
+    }
+
+    /// Gives a matrix random weights, and returns their values by row.
+    pub fn fill(&mut self, matrix: &Matrix) -> Vec<Vec<f32>> {
         let mut values = Vec::new();
         for &segment in &matrix.segments {
             let (mut packets, mut side) = (Vec::new(), Vec::new());
-            for first in (0..segment.rows as usize).step_by(4) {
-                let shape = [segment.rows as usize - first, width as usize];
-                let quad = crate::weights::quad(&mut self.random, format, shape, self.exact_weights);
-                packets.extend(quad.0);
-                side.extend(quad.1);
-                values.extend(quad.2);
+            for first in (0..segment.rows).step_by(4) {
+                let rows = segment.rows - first;
+                let quad = RandomQuad::new(&mut self.random, segment.format, rows, segment.width, self.weight_scale);
+                packets.extend(quad.packets);
+                side.extend(quad.side);
+                values.extend(quad.values);
             }
             self.weights.push((segment, [packets, side].concat()));
         }
-        values.truncate(rows as usize);
-        (matrix, values)
+        values.truncate(matrix.rows as usize);
+        values
     }
 
     /// A matrix of one segment, from its packed rows.
@@ -105,7 +141,7 @@ impl Case {
         self.weights.iter().for_each(|(segment, packed)| segment.write(gpu, &memory, 0, packed));
         gpu.write(&memory[self.state], 0, &[span]);
         let runnable = memory.bind(gpu, &self.program);
-        runnable.in_parts(gpu, span).for_each(Commands::send);
+        runnable.in_parts(gpu, span).of_at_most(self.submission_work).for_each(Commands::send);
         Outcome { gpu, memory, runnable, state: self.state }
     }
 }

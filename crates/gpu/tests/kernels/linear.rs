@@ -66,7 +66,7 @@ impl Layer {
         Self { rows, input: case.input(&input), norm, linear, products }
     }
 
-    async fn run<'a>(&self, gpu: &'a Gpu, mut case: Case, store: Store<'_>, position: u32) -> crate::case::Outcome<'a> {
+    async fn run<'a>(&self, gpu: &'a Gpu, mut case: Case, store: Store, position: u32) -> crate::case::Outcome<'a> {
         match &self.norm {
             Some((norm, scratch)) => case.program.norm_linear(self.input, norm, *scratch, &self.linear, store),
             None => case.program.linear(self.input, &self.linear, store),
@@ -105,6 +105,24 @@ gpu_test! { fn the_further_integer_formats_match(gpu) {
             let output = case.blank(layer.rows * 76);
             let outcome = layer.run(gpu, case, Store::Write(Activation::Identity, output), 0).await;
             outcome.expect(output, &layer.products.concat(), &setup.describe()).await;
+        }
+    }
+}}
+
+gpu_test! { fn subnormal_scales_keep_their_value(gpu) {
+    for first in setups().filter(|setup| setup.turn == 0) {
+        for format in [Format::Q8, Format::Q4Min, Format::Q6K] {
+            let mut case = first.case(9);
+            // Every scale and factor is below 2^-14, and the input makes up for it.
+            case.weight_scale = if format == Format::Q4Min { |random| (random.f32() - 0.5) / 8192.0 } else { |random| (random.f32() - 0.5) / 128.0 };
+            let (rows, width) = (if first.one_row { 1 } else { 3 }, 256);
+            let (matrix, weights) = case.matrix(format, 8, width);
+            let input: Vec<f32> = case.values(rows * width).iter().map(|x| if format == Format::Q4Min { 8192.0 * x } else { 128.0 * x }).collect();
+            let expected: Vec<f64> = input.chunks(256).flat_map(|row| weights.iter().map(|weights| dot(&widen(row), weights))).collect();
+            assert!(expected.iter().any(|product| product.abs() > 0.5));
+            let (input, output) = (case.input(&input), case.blank(rows * 8));
+            case.program.linear(input, &Linear { matrix, bias: None }, Store::Write(Activation::Identity, output));
+            case.run(gpu, Span::new(rows, 0)).await.expect(output, &expected, &format!("{format:?}")).await;
         }
     }
 }}
@@ -165,7 +183,7 @@ gpu_test! { fn queries_are_rotated_and_keys_and_values_reach_their_slots(gpu) {
         let [keys, values] = [(); 2].map(|()| case.blank(capacity * heads.kv_width() / 2));
         let cache = KvCache { keys, values, capacity };
         let attention = Attention { heads, mask: Mask::Causal, queries: case.blank(queries.len() as u32), cache };
-        let outcome = layer.run(gpu, case, Store::Qkv { attention: &attention, rotations }, position).await;
+        let outcome = layer.run(gpu, case, Store::Qkv { attention, rotations }, position).await;
         outcome.expect(attention.queries, &queries, &setup.describe()).await;
         for (buffer, expected) in [keys, values].into_iter().zip(&cached) {
             expect_cached(&outcome, buffer, size, [position, capacity], expected).await;

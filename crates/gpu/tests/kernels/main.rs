@@ -28,11 +28,14 @@ wasm_bindgen_test::wasm_bindgen_test_configure!(run_in_dedicated_worker);
 
 mod attention;
 mod case;
+mod every_op;
 mod linear;
+mod parts;
 mod picture;
 mod rows;
 mod sample;
+mod self_test;
 #[cfg(not(target_arch = "wasm32"))]
 mod translate;
+mod trials;
 mod variants;
-mod weights;

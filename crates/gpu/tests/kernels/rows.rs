@@ -8,7 +8,7 @@ gpu_test! { fn norms_match(gpu) {
     for tuning in Tuning::ALL {
         for (seed, (centred, scale, shift)) in (0..).zip([(false, 1.0, 0.0), (true, 1.0, 0.0), (false, 800.0, 0.0), (true, 20.0, 800.0)]) {
             let mut case = Case::new(tuning, false, seed);
-            let (rows, width) = (case.random.u32(1..70), 4 * case.random.u32(1..300));
+            let (rows, width) = (case.random.u32(1..70), 4 * case.random.u32(1..300) + 4096 * (seed as u32 % 2));
             let values: Vec<f32> = case.values(rows * width).iter().map(|x| x * scale + shift).collect();
             let (gain, bias) = (case.values(width), centred.then(|| case.values(width)));
             let expected: Vec<f64> =

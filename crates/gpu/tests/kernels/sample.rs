@@ -18,11 +18,11 @@ async fn pick_after(
     (history, allowed): (&[History], &[u32]),
 ) -> Vec<u32> {
     let mut case = Case::new(tuning, true, 0);
-    let mut sampler = case.plan.sampler(logits.len() as u32);
+    let mut sampler = case.plan.sampler(tuning, logits.len() as u32);
     (sampler.history, sampler.allowed) = (case.input(history), case.input(allowed));
     sampler.settings = case.input(&[sampling]);
     let (input, ids, picks) = (case.input(logits), case.blank(1), case.plan.rows("picks", count, 1));
-    case.program.sample(&sampler, input, logits.len() as u32, ids);
+    case.program.sample(&sampler, sampling.draw(), input, logits.len() as u32, ids);
     let outcome = case.run(gpu, Span::new(5, 2)).await;
 
     let mut commands = Commands::new(gpu);
@@ -99,6 +99,25 @@ gpu_test! { fn draws_follow_the_filtered_distribution_and_a_seed_repeats(gpu) {
             }
             assert_eq!(pick(gpu, tuning, &logits, sampling, 20).await, picks[..20]);
             assert_ne!(pick(gpu, tuning, &logits, Sampling { seed: 12, ..sampling }, 20).await, picks[..20]);
+        }
+    }
+}}
+
+gpu_test! { fn filters_hold_across_the_parts_of_a_large_vocabulary(gpu) {
+    const VOCABULARY: u32 = 262_144;
+    let base = Sampling { temperature: 1.0, seed: 5, ..Sampling::GREEDY };
+    for tuning in Tuning::ALL {
+        // The other tokens weigh far more than the six best, whose gaps differ only in their last byte.
+        let mut logits: Vec<f32> = Case::new(tuning, true, 8).values(VOCABULARY);
+        for (rank, token) in [VOCABULARY - 1, 7, 100_001, 8191, 200_300, 65_536].into_iter().enumerate() {
+            logits[token as usize] = 2.0 - 2e-5 * rank as f32;
+        }
+        for sampling in [Sampling { top_k: 3, ..base }, Sampling { top_k: 6, top_p: 0.6, ..base }, Sampling { top_p: 3.6e-5, ..base }] {
+            let mut picks = pick(gpu, tuning, &logits, sampling, 24).await;
+            picks.sort_unstable();
+            picks.dedup();
+            let kept = (0..).zip(distribution(&logits, sampling)).filter(|(_, probability)| *probability > 0.0);
+            assert_eq!(picks, kept.map(|(token, _)| token).collect::<Vec<u32>>(), "{sampling:?}");
         }
     }
 }}

@@ -1,32 +1,17 @@
-//! The kernel variants that need more than core WebGPU, and the check at start-up.
+//! The kernel variants that need more than core WebGPU.
 
 use ocellus_gpu::*;
 
-use crate::case::{Case, assert_close, dot, normalize, widen};
+use crate::case::{Case, assert_close, dot, normalize, offered, widen};
 
-/// The tuning with these changes, if the adapter offers its variants. Lavapipe offers all.
-fn offered(gpu: &Gpu, changes: &str) -> Option<Tuning> {
-    let wanted = Tuning::HARDWARE.with(changes).unwrap();
-    let tuning = wanted.within(gpu.adapter());
-    if tuning.variants != wanted.variants {
-        let natively_only = cfg!(target_arch = "wasm32") && (wanted.variants.matrices || wanted.variants.unchecked);
-        assert!(
-            natively_only || !gpu.adapter().software,
-            "{} lacks {changes}; use Mesa 26 or later",
-            gpu.adapter().name
-        );
-        eprintln!("not tested, because {} lacks it: {changes}", gpu.adapter().name);
-        return None;
-    }
-    Some(tuning)
-}
-
-const NARROWING: [&str; 5] = [
+const NARROWING: [&str; 7] = [
     "f16=1",
     "int8=1",
     "matrices=1",
     "int8=1,matmul_thread_quads=2,subgroups=1",
     "matrices=1,matrix_rows=128,subgroups=1,unchecked=1",
+    "amd,matrices=0,int8=0,unchecked=0",
+    "amd,matrices=0,matmul_blocks=4,unchecked=0",
 ];
 
 /// Multiplies `input` by random weights. Gives the results, and each row of weights.
@@ -38,19 +23,45 @@ async fn multiply(gpu: &Gpu, mut case: Case, format: Format, input: &[f32], widt
     (case.run(gpu, Span::new(rows, 0)).await.read(output, (rows * outputs) as usize).await, weights)
 }
 
+/// Values that int8 and f16 hold. Each block reaches 127 steps, and steps differ by row and by block.
+fn exact_input(case: &mut Case, rows: u32, width: u32) -> Vec<f32> {
+    let value = |at: u32| {
+        let (row, column) = (at / width, at % width);
+        let level = if column % 32 == 0 { 127 } else { case.random.i8(-127..=127) };
+        f32::from(level) / (64 << (row % 3 + column / 32 % 2)) as f32
+    };
+    (0..rows * width).map(value).collect()
+}
+
+gpu_test! { fn each_segment_of_a_mixed_matrix_gets_the_operands_of_its_own_format(gpu) {
+    let Some(tuning) = offered(gpu, "int8=1") else { return };
+    let (mut case, rows, width) = (Case::new(tuning, false, 3), 9, 256);
+    let formats = (0..).zip([Format::Q4K, Format::Q8, Format::F16, Format::Q8, Format::Q6K]);
+    let segments = formats.flat_map(|(index, format)| case.plan.segments("weights", format, 8 * index..8 * index + 8, width));
+    let matrix = Matrix { rows: 40, width, segments: segments.collect() };
+    let (weights, values) = (case.fill(&matrix), exact_input(&mut case, rows, width));
+    let expected: Vec<f64> = values.chunks(256).flat_map(|row| weights.iter().map(|weights| dot(&widen(row), weights))).collect();
+    let (input, output) = (case.input(&values), case.blank(rows * 40));
+    case.program.linear(input, &Linear { matrix, bias: None }, Store::Write(Activation::Identity, output));
+    case.run(gpu, Span::new(rows, 0)).await.expect(output, &expected, "mixed formats").await;
+}}
+
 gpu_test! { fn narrow_operands_give_exact_products_of_values_that_they_hold(gpu) {
     for (seed, tuning) in (0..).zip(NARROWING).filter_map(|(seed, changes)| Some((seed, offered(gpu, changes)?))) {
-        let formats: &[Format] = if seed < 3 { &[Format::Q4, Format::Q6, Format::Q8, Format::Bf16] } else { &[Format::Q5] };
+        let formats: &[Format] = match seed {
+            0 | 2 => &[Format::Q4, Format::Q6, Format::Q8, Format::Bf16],
+            // No weight is rounded for int8 products.
+            1 => &Format::ALL,
+            _ => &[Format::Q5],
+        };
         for &format in formats {
             let mut case = Case::new(tuning, false, seed);
-            case.exact_weights = true;
+            // With these scales f16 holds each weight of the formats with one plain scale.
+            case.weight_scale = |random| [0.5, -0.25, 0.125][random.usize(..3)];
             let (rows, width) = (case.random.u32(65..150), 4 * case.random.u32(9..60));
-            // Each block reaches 127 steps, and steps differ by row and by block.
-            let input: Vec<f32> = (0..rows * width).map(|at| {
-                let (row, column) = (at / width, at % width);
-                let level = if column % 32 == 0 { 127 } else { case.random.i8(-127..=127) };
-                f32::from(level) / (64 << (row % 3 + column / 32 % 2)) as f32
-            }).collect();
+            // GGUF's types have whole blocks.
+            let width = if Format::ALL[7..].contains(&format) { 512 } else { width };
+            let input = exact_input(&mut case, rows, width);
             let (actual, weights) = multiply(gpu, case, format, &input, width).await;
             let expected: Vec<f64> = input.chunks(width as usize).flat_map(|row| weights.iter().map(|weights| dot(&widen(row), weights))).collect();
             assert_close(&actual, &expected, 1e-4, &format!("{tuning} {format:?}"));
@@ -91,12 +102,5 @@ gpu_test! { fn subgroups_sum_runs_that_are_shorter_and_longer_than_they_are(gpu)
             case.program.norm_linear(input, &norm, scratch, &Linear { matrix, bias: None }, Store::Write(Activation::Identity, output));
             case.run(gpu, Span::new(rows, 0)).await.expect(output, &expected, &tuning.to_string()).await;
         }
-    }
-}}
-
-gpu_test! { fn the_check_at_start_up_passes_every_variant(gpu) {
-    let variants = Variants::NAMES.into_iter().filter_map(|name| offered(gpu, &format!("{name}=1")));
-    for tuning in variants.chain(Tuning::ALL).chain([gpu.tuning()]) {
-        assert!(gpu.computes_rightly(tuning).await.unwrap(), "{tuning}");
     }
 }}

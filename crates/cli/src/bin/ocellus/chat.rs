@@ -36,6 +36,21 @@ fn read_line(editor: Option<&mut DefaultEditor>) -> Result<Option<String>> {
     }
 }
 
+/// Reads a line on another thread, and lets the engine tune its kernels while the user types.
+async fn tune_until_line(engine: &mut Engine, editor: &mut Option<DefaultEditor>) -> Result<Option<String>> {
+    let typed = Cancel::default();
+    let (mut lent, on_line) = (editor.take(), typed.clone());
+    let reading = blocking::unblock(move || {
+        let line = read_line(lent.as_mut());
+        on_line.cancel();
+        (line, lent)
+    });
+    engine.tune(&typed).await;
+    let line;
+    (line, *editor) = reading.await;
+    line
+}
+
 /// A path as it is typed, or as a terminal writes a file that is dropped on it.
 fn path_in(text: &str) -> PathBuf {
     let text = text.trim().trim_matches(['"', '\'']).replace("\\ ", " ");
@@ -58,7 +73,7 @@ pub async fn chat(
             .map_err(unreadable)?;
         terminal::note("Type a message, or /help.");
     }
-    while let Some(line) = read_line(editor.as_mut())? {
+    while let Some(line) = tune_until_line(engine, &mut editor).await? {
         let line = line.trim();
         let (command, rest) = line.split_once(' ').unwrap_or((line, ""));
         match command {

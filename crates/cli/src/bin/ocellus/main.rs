@@ -8,6 +8,7 @@ mod model;
 mod pack;
 mod prompt;
 mod run;
+mod self_test;
 mod serve;
 mod terminal;
 mod tune;
@@ -43,6 +44,8 @@ enum Command {
     Prompt(prompt::Arguments),
     /// Measure loading, picture encoding, prefill and decode
     Bench(bench::Arguments),
+    /// Check each of a model's kernels on this GPU, without fetching weights
+    SelfTest(self_test::Arguments),
     /// Find the fastest kernel parameters for this GPU
     Tune(tune::Arguments),
     /// Write a model quantized, in small files that any static host serves
@@ -68,6 +71,7 @@ async fn execute(command: Command) -> Result<()> {
         }
         Command::Prompt(arguments) => prompt::show(arguments).await,
         Command::Bench(arguments) => bench::bench(arguments).await,
+        Command::SelfTest(arguments) => self_test::self_test(arguments).await,
         Command::Tune(arguments) => tune::tune(arguments).await,
         Command::Pack(arguments) => pack::pack(arguments).await,
         Command::Compare(arguments) => compare::compare(arguments).await,

@@ -6,7 +6,7 @@ use indicatif::{DecimalBytes, ProgressBar, ProgressStyle};
 use ocellus::chat::ChatRequest;
 use ocellus::{
     BenchOptions, BenchReport, Comparison, Engine, Event, Inspection, Limits, LoadOptions, Platform, Progress,
-    PromptReport, Quant, Result, Stage, parse_size,
+    PromptReport, Quant, Result, SelfTestReport, Stage, parse_size,
 };
 
 use crate::terminal;
@@ -88,6 +88,10 @@ impl Arguments {
         ocellus::bench(&self.platform()?, &self.options(), options, &|event| display.show(event)).await
     }
 
+    pub async fn self_test(&self, synthetic: bool) -> Result<SelfTestReport> {
+        ocellus::self_test(&self.platform()?, &self.options(), synthetic, &|event| Display::new().show(event)).await
+    }
+
     pub async fn pack(&self, write: &mut dyn FnMut(&str, &[u8]) -> Result<()>) -> Result<()> {
         let display = Display::new();
         ocellus::pack(&self.platform()?, &self.options(), write, &|event| display.show(event)).await
@@ -141,7 +145,7 @@ impl Display {
             Event::Progress(Progress { stage: Stage::Ready, .. }) => self.bar.finish_and_clear(),
             Event::Progress(Progress { stage, loaded, total, cached, .. }) => {
                 let message = match stage {
-                    Stage::Config => "Reading configs",
+                    Stage::Config => "Preparing",
                     Stage::Weights if cached == loaded && loaded > 0 => "Reading the cache",
                     Stage::Weights => "Loading weights",
                     _ => "Compiling kernels",

@@ -12,11 +12,11 @@ const GAIN: f64 = 1.01;
 /// The changes to try, those that matter most first. Of a line's alternatives, each is tried on the best so far.
 const HARDWARE: &[&str] = &[
     "matrices=0 matrices=0,int8=1 matrices=0,int8=0,f16=1",
-    "matrix_rows=128,matrix_columns=64 matrix_rows=64,matrix_columns=128",
+    "matrix_rows=64 matrix_rows=128 matrix_columns=128",
     "matvec_threads=64 matvec_threads=256 lanes=16 lanes=64 subgroups=0",
-    "matmul_thread_quads=2 matmul_row_threads=16 matmul_thread_rows=4",
-    "flash_row_threads=64 flash_row_threads=16 flash_thread_rows=1 flash_thread_rows=4",
-    "split_keys=64 split_keys=256 decode_threads=64 decode_threads=256",
+    "matmul_thread_quads=1 matmul_thread_quads=2 matmul_quad_threads=8 matmul_row_threads=16 matmul_blocks=4",
+    "flash_thread_rows=2 flash_thread_rows=4 flash_row_threads=16 flash_row_threads=32 flash_tile=16 flash_tile=64",
+    "split_keys=64 split_keys=256 decode_threads=64 decode_threads=256 decode_heads=4",
     "tile_batch=1 prefill_rows=1024 prefill_rows=256 steps_in_flight=8 threads=128 unchecked=0",
 ];
 const SOFTWARE: &[&str] = &[
@@ -72,7 +72,7 @@ pub async fn tune(arguments: Arguments) -> Result<()> {
         (Instant::now() + Duration::from_secs(arguments.seconds.min(1 << 20)), arguments.sizes.options());
     (options.synthetic, options.ceilings) = (true, false);
     terminal::print_line("  tiles/s  prefill/s  decode/s  change")?;
-    let mut best = Trial::run(&arguments.models, "", &options).await?;
+    let mut best = Trial::run(&arguments.models, "measure=0", &options).await?;
     best.show(&best.tuning)?;
     let changes = if best.tuning.starts_with(Tuning::SOFTWARE.name) { SOFTWARE } else { HARDWARE };
     for change in changes.iter().flat_map(|line| line.split(' ')) {

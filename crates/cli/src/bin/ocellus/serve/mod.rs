@@ -63,6 +63,8 @@ struct Server {
     stopping: SetOnce<()>,
     /// Stops the answer that is being given.
     current: Mutex<Cancel>,
+    /// Stops what the engine does while no request waits.
+    idle: Mutex<Cancel>,
     jobs: mpsc::Sender<Job>,
     request_limit: usize,
     guard: guard::Guard,
@@ -72,7 +74,9 @@ struct Server {
 impl Server {
     /// A place in the queue. It is taken before a body is read, so that the queue also bounds the bodies in memory.
     fn reserve(&self) -> Result<mpsc::Permit<'_, Job>> {
-        self.jobs.try_reserve().map_err(|error| match error {
+        let place = self.jobs.try_reserve();
+        self.end_idle_time();
+        place.map_err(|error| match error {
             mpsc::error::TrySendError::Full(()) => {
                 ErrorCode::Busy.with("too many requests are waiting; try again later")
             }
@@ -84,10 +88,26 @@ impl Server {
         _ = self.stopping.set(());
         self.current.lock().unwrap_or_else(PoisonError::into_inner).cancel();
         _ = self.jobs.try_send(Job::Stop);
+        self.end_idle_time();
+    }
+
+    fn end_idle_time(&self) {
+        self.idle.lock().unwrap_or_else(PoisonError::into_inner).cancel();
+    }
+
+    /// Waits for a job, and lets the engine tune its kernels meanwhile.
+    async fn next_job(&self, engine: &mut Engine, queue: &mut mpsc::Receiver<Job>) -> Option<Job> {
+        let idle = Cancel::default();
+        *self.idle.lock().unwrap_or_else(PoisonError::into_inner) = idle.clone();
+        // A place that was taken before that line has cancelled the previous idle time, and not this one.
+        if self.jobs.capacity() == self.jobs.max_capacity() {
+            engine.tune(&idle).await;
+        }
+        queue.recv().await
     }
 
     async fn work(&self, engine: &mut Engine, mut queue: mpsc::Receiver<Job>) {
-        while let Some(job) = queue.recv().await {
+        while let Some(job) = self.next_job(engine, &mut queue).await {
             if let Job::Chat(_, cancel, _) = &job {
                 *self.current.lock().unwrap_or_else(PoisonError::into_inner) = cancel.clone();
             }
@@ -123,6 +143,7 @@ pub async fn serve(arguments: Arguments) -> Result<()> {
         info: SetOnce::new(),
         stopping: SetOnce::new(),
         current: Mutex::default(),
+        idle: Mutex::default(),
         jobs,
         request_limit: limits.request_bytes.try_into().unwrap_or(usize::MAX),
         guard: guard::Guard { loopback: address.ip().is_loopback(), api_key, origins: allow_origin },

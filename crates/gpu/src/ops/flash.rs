@@ -1,0 +1,77 @@
+//! Choosing the kernel of attention for many rows, and the size of its tiles.
+
+use ocellus_shaders::Variant;
+
+use crate::program::{Count, Work};
+use crate::{Attention, BufferId, Program, Tuning};
+
+/// The most threads that WebGPU promises a workgroup.
+const MOST_THREADS: u32 = 256;
+/// A thread that holds more dimensions than this of each row takes half as many rows.
+const MOST_LANE_DIMENSIONS: u32 = 18;
+
+/// A kernel, and how its workgroup shares out rows.
+struct Flash {
+    variant: Variant,
+    row_threads: u32,
+    thread_rows: u32,
+}
+
+impl Flash {
+    fn unstaged(tuning: &Tuning, size: u32) -> Self {
+        Self {
+            variant: Variant::of("attention/flash_unstaged").number("OCTETS", size / 8),
+            row_threads: tuning.flash_row_threads,
+            thread_rows: tuning.flash_thread_rows,
+        }
+    }
+
+    fn staged(tuning: &Tuning, size: u32) -> Self {
+        // Each lane must get whole pairs of dimensions.
+        let lanes = if size > 64 && size.is_multiple_of(16) { 8 } else { 4 };
+        let thread_rows = match size / lanes > MOST_LANE_DIMENSIONS {
+            true => tuning.flash_thread_rows.div_ceil(2),
+            false => tuning.flash_thread_rows,
+        };
+        let in_subgroups = tuning.variants.subgroups && lanes <= tuning.units.least_subgroup;
+        // For a row, each lane has 8 scores, and the weights take 48 bytes with their padding.
+        let team_bytes = if in_subgroups { 0 } else { thread_rows * (32 * lanes + 48) };
+        let key_bytes = 4 * size;
+
+        let mut row_threads = tuning.flash_row_threads.min(MOST_THREADS / lanes);
+        while row_threads * team_bytes + 8 * key_bytes > tuning.workgroup_bytes() {
+            row_threads /= 2;
+        }
+        let fitting_keys = (tuning.workgroup_bytes() - row_threads * team_bytes) / key_bytes;
+        let variant = Variant::of("attention/flash")
+            .word("TEAM", if in_subgroups { "subgroups" } else { "memory" })
+            .number("LANES", lanes)
+            .number("LANE_PAIRS", size / 2 / lanes)
+            .number("TILE", tuning.flash_tile.min(fitting_keys / 8 * 8));
+        Self { variant, row_threads, thread_rows }
+    }
+}
+
+impl Program {
+    pub(super) fn flash(&mut self, attention: &Attention, output: BufferId) {
+        let Attention { heads, mask, .. } = *attention;
+        let choose = if self.tuning.staged { Flash::staged } else { Flash::unstaged };
+        let Flash { variant, row_threads, thread_rows } = choose(&self.tuning, heads.size);
+        let variant = attention
+            .shape(variant)
+            .word("MASK", mask.function())
+            .number("ROW_THREADS", row_threads)
+            .number("THREAD_ROWS", thread_rows);
+        let each = row_threads * thread_rows;
+        let (variant, down) = match mask.strides() {
+            Some([stride, key_stride]) => (
+                variant.flag("BATCHED", true).number("STRIDE", stride).number("KEY_STRIDE", key_stride),
+                Count::Tiles { stride, each },
+            ),
+            None => (variant.flag("BATCHED", false), Count::Rows(each)),
+        };
+        let dispatch = self.dispatch(variant, [Count::Fixed(heads.query), down]);
+        dispatch.bind("output", output).bindings.extend(attention.bindings());
+        dispatch.work = Work::Attention(heads, mask);
+    }
+}
