@@ -17,6 +17,7 @@ import type {
   Progress,
   PromptOptions,
   PromptReport,
+  SelfTestReport,
 } from "./types.js";
 import { requireWebGpu } from "./webgpu.js";
 
@@ -73,6 +74,21 @@ export function bench(model: ModelSource, options: EngineOptions & Partial<Bench
     return { ...load, what: load.options as Partial<BenchOptions> };
   };
   return withConnection((connection) => connection.call("bench", prepare, listen(options), options.signal));
+}
+
+/**
+ * Tests each kernel that a model would use on this GPU, without fetching its weights, as `ocellus self-test` does.
+ * With `synthetic`, only its config.json is read.
+ */
+export function selfTest(
+  model: ModelSource,
+  { synthetic = false, ...options }: EngineOptions & { synthetic?: boolean } = {},
+): Promise<SelfTestReport> {
+  const prepare = async (stop: AbortSignal): Promise<Input<"selfTest">> => {
+    const [load] = await Promise.all([forWorker(model, options, stop), requireWebGpu()]);
+    return { ...load, synthetic };
+  };
+  return withConnection((connection) => connection.call("selfTest", prepare, listen(options), options.signal));
 }
 
 /** The models that this site keeps in IndexedDB. */

@@ -10,6 +10,7 @@ import type {
   ModelOptions,
   Progress,
   PromptReport,
+  SelfTestReport,
 } from "./types.js";
 
 /** A picture's file, or with a width and a height, its RGBA pixels. The buffer is ours to give away. */
@@ -35,6 +36,7 @@ export interface Methods {
   preview(input: { model: Model; options: ModelOptions; request: PackedRequest; tiles: boolean }): PromptReport;
   prompt(input: { request: PackedRequest; tiles: boolean }): PromptReport;
   bench(input: { model: Model; options: ModelOptions; what: Partial<BenchOptions> }): BenchReport;
+  selfTest(input: { model: Model; options: ModelOptions; synthetic: boolean }): SelfTestReport;
   listCache(input: object): CachedModel[];
   removeFromCache(input: { model: string }): boolean;
   dispose(input: object): undefined;

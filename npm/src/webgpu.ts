@@ -2,22 +2,23 @@
 
 import { OcellusError } from "./error.js";
 
-/** From MDN's browser-compat-data 8.1.9. */
+/** From MDN's browser-compat-data 8.1.9. Chrome has WebGPU from 113, but `GPUAdapter.info` only from 127. */
 const BROWSERS =
-  "WebGPU is in Chrome and Edge from 113 (on Android from 121; on Linux from 144, with some GPUs), Safari from 26, " +
-  "Firefox from 141 on Windows and 147 on Apple silicon, and Deno";
+  "Ocellus needs Chrome or Edge from 127 (on Linux from 144, with some GPUs), Safari from 26, " +
+  "Firefox from 141 on Windows and 147 on Apple silicon, or Deno";
 
 async function obstacle(): Promise<string | undefined> {
   const { isSecureContext, navigator } = globalThis as {
     isSecureContext?: boolean;
-    navigator?: { gpu?: { requestAdapter(): Promise<unknown> } };
+    navigator?: { gpu?: { requestAdapter(): Promise<object | null> } };
   };
   if (!navigator?.gpu) {
     return isSecureContext === false
       ? "this page is not a secure context, so the browser hides WebGPU; serve it over HTTPS or from localhost"
       : "this browser has no WebGPU, or has it switched off";
   }
-  if (await navigator.gpu.requestAdapter().catch(() => null)) return undefined;
+  const adapter = await navigator.gpu.requestAdapter().catch(() => null);
+  if (adapter) return "info" in adapter ? undefined : "this browser's WebGPU is too old; update the browser";
   return (
     "this browser has WebGPU but offers no GPU adapter; switch hardware acceleration on, and update the GPU's " +
     "driver (on Linux, Chromium may need --enable-unsafe-webgpu)"

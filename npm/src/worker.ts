@@ -1,13 +1,27 @@
 /** The worker: it owns the WebAssembly engine and runs the page's calls one after another. */
 
 import { describe } from "./error.js";
+import { dropUnknownLimits } from "./limits.js";
 import type { Call, Events, FromWorker, ToWorker } from "./protocol.js";
-import start, { bench, Cancellation, Engine, inspect, listCache, preview, removeFromCache } from "./wasm/ocellus.js";
+import start, {
+  bench,
+  Cancellation,
+  Engine,
+  inspect,
+  listCache,
+  preview,
+  removeFromCache,
+  selfTest,
+} from "./wasm/ocellus.js";
+
+dropUnknownLimits();
 
 const started = start();
 /** The calls that wait their turn. One that is cancelled leaves, and its pictures with it. */
 const waiting = new Map<number, Call>();
 let running: { id: number; cancellation: Cancellation } | undefined;
+/** Stops what the engine does while no call waits. */
+let idle: Cancellation | undefined;
 let queue: Promise<unknown> = started;
 let engine: Engine | undefined;
 
@@ -31,6 +45,8 @@ async function perform(call: Call, cancellation: Cancellation): Promise<unknown>
       return engine?.prompt(call.request, call.tiles);
     case "bench":
       return bench(call.model, call.options, call.what, listener);
+    case "selfTest":
+      return selfTest(call.model, call.options, call.synthetic, listener);
     case "listCache":
       return listCache();
     case "removeFromCache":
@@ -57,6 +73,14 @@ async function answerNext(): Promise<void> {
   running = undefined;
 }
 
+async function tuneIfIdle(): Promise<void> {
+  if (!engine || waiting.size > 0) return;
+  const cancellation = (idle = new Cancellation());
+  await engine.tune(cancellation);
+  idle = undefined;
+  cancellation.free();
+}
+
 /** No event tells a page that its worker was killed, but the worker's locks are released. */
 async function holdLockForLife(): Promise<void> {
   const lock = `ocellus-worker-${crypto.randomUUID()}`;
@@ -66,7 +90,8 @@ async function holdLockForLife(): Promise<void> {
 addEventListener("message", ({ data }: MessageEvent<ToWorker>) => {
   if (data.method !== "cancel") {
     waiting.set(data.id, data);
-    queue = queue.then(answerNext);
+    idle?.cancel();
+    queue = queue.then(answerNext).then(tuneIfIdle);
   } else if (running?.id === data.id) {
     running.cancellation.cancel();
   } else {

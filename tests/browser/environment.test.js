@@ -17,6 +17,8 @@ test("importing the package outside a browser does no harm", async () => {
 test("without WebGPU the error says why and which browsers have it, and inspect still plans", async () => {
   const page = await site.open();
   const load = () => page.evaluate(() => failure(ocellus.createEngine("/models/llama2")));
+  await page.evaluate(() => delete GPUAdapter.prototype.info);
+  const tooOld = await load();
   await page.evaluate(() => (navigator.gpu.requestAdapter = async () => null));
   const noAdapter = await load();
   await page.evaluate(() => delete Navigator.prototype.gpu);
@@ -32,11 +34,12 @@ test("without WebGPU the error says why and which browsers have it, and inspect 
   const insecure = await load();
 
   assert.match(noAdapter.message, /offers no GPU adapter; switch hardware acceleration on/);
+  assert.match(tooOld.message, /too old; update the browser/);
   assert.match(noApi.message, /this browser has no WebGPU/);
   assert.match(insecure.message, /not a secure context.*HTTPS/);
-  for (const { code, status, message } of [noAdapter, noApi, insecure]) {
+  for (const { code, status, message } of [tooOld, noAdapter, noApi, insecure]) {
     assert.deepEqual([code, status], ["no_adapter", 503]);
-    assert.match(message, /Chrome and Edge from 113.*Safari from 26.*Firefox from 141/);
+    assert.match(message, /Chrome or Edge from 127.*Safari from 26.*Firefox from 141/);
   }
   const { family, adapter } = await page.evaluate(() => ocellus.inspect("/models/llama2"));
   assert.deepEqual({ family, adapter }, { family: "Llama", adapter: null });

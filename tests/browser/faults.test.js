@@ -1,4 +1,4 @@
-// A GPU that is slow to answer, loses its device, runs out of memory or computes wrongly.
+// A GPU that is slow to answer, loses its device or runs out of memory.
 
 /* global ocellus, question, about, failure, engine, spy */
 
@@ -71,10 +71,15 @@ test("a device that is destroyed mid-answer fails that answer, and the next requ
 test("an allocation that fails gives the sizes and frees everything, and a smaller context then loads", async () => {
   const page = await pageWith(() => {
     const { createBuffer, popErrorScope } = GPUDevice.prototype;
+    const { destroy } = GPUBuffer.prototype;
     let total = 0;
     GPUDevice.prototype.createBuffer = function (descriptor) {
       total += descriptor.size;
       return createBuffer.call(this, descriptor);
+    };
+    GPUBuffer.prototype.destroy = function () {
+      total -= this.size;
+      return destroy.call(this);
     };
     GPUDevice.prototype.popErrorScope = async function () {
       return (await popErrorScope.call(this)) ?? (total > 2e6 ? new GPUOutOfMemoryError("full") : null);
@@ -85,33 +90,6 @@ test("an allocation that fails gives the sizes and frees everything, and a small
   assert.match(message, /needs [\d.]+ MB \(weights .* cache .* for a context of \d+.*smaller context/);
   await load(page, { context: 400 });
   assert.deepEqual(await answer(page), usual);
-});
-
-/** The source of a fault that changes each shader's text. */
-const planted = (from, to) => `() => {
-  const original = GPUDevice.prototype.createShaderModule;
-  GPUDevice.prototype.createShaderModule = function (descriptor) {
-    return original.call(this, { ...descriptor, code: descriptor.code.replace(${JSON.stringify(from)}, ${JSON.stringify(to)}) });
-  };
-}`;
-
-test("a variant that computes wrongly or does not compile gives way to the baseline", async () => {
-  for (const [tuning, fault] of [
-    ["hardware,subgroups=1", planted("sum += subgroupShuffleXor", "sum -= subgroupShuffleXor")],
-    ["hardware,f16=1", planted("enable f16;", "")],
-  ]) {
-    const page = await pageWith(fault);
-    assert.match(await load(page, { tuning }), /fails a self-test .* the baseline is used/);
-    assert.deepEqual(await answer(page), usual);
-  }
-});
-
-test("a baseline that computes wrongly is refused", async () => {
-  for (const fault of [planted("fma(w[0], x.xxxx", "fma(w[0], x.yyyy"), planted("sum[0] / total;", "sum[1] / total;")]) {
-    const page = await pageWith(fault);
-    const { code, message } = await page.evaluate(() => failure(ocellus.createEngine("/models/smolvlm")));
-    assert.deepEqual([code, /wrong values in a self-test/.test(message)], ["gpu_failure", true]);
-  }
 });
 
 test("20 loads and disposals leave no buffer, device or worker", async () => {

@@ -147,7 +147,7 @@ test("inspect plans a load, and a load that fails says why", async () => {
 });
 
 test("subgroups and f16 operands give the reference's answers", async () => {
-  await checkSuite(await site.open(), "qwen2", { tuning: "hardware,subgroups=1,f16=1" });
+  await checkSuite(await site.open(), "qwen2", { tuning: "amd,subgroups=1,f16=1" });
 });
 
 test("schemas and tools are enforced in the page too", async () => {

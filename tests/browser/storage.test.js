@@ -196,7 +196,7 @@ test("a damaged or evicted chunk is fetched again, and no more", async (t) => {
     database.close();
     return keys;
   });
-  assert.ok(keys.every((key) => key.startsWith("v1/")));
+  assert.ok(keys.every((key) => key.startsWith("v1/") || key.startsWith("adapters/")));
   host.weightsSent();
   await assertRight(load(page, host, "hub"));
   const sent = host.weightsSent();

@@ -42,6 +42,14 @@ export async function startSite({ stock = false } = {}) {
         ...fields,
       });
       globalThis.about = (image_url, fields) => globalThis.question([{ type: "image_url", image_url }], fields);
+      // Kernels that fail the self-test give way to the baseline, which would then pass a test in their place.
+      globalThis.loadWithoutFallback = async (model, options) => {
+        const warnings = [];
+        const engine = await globalThis.ocellus.createEngine(model, { ...options, onWarning: (text) => warnings.push(text) });
+        const fallback = warnings.find((text) => text.includes("fails a self-test"));
+        if (fallback) throw new Error(fallback);
+        return engine;
+      };
       globalThis.failure = (promise) =>
         promise.then(
           () => "no failure",
@@ -56,7 +64,7 @@ export async function startSite({ stock = false } = {}) {
   /** Such a page, in which a loaded model is the global `engine`. */
   async function openWith(model, options) {
     const page = await open();
-    const load = async (values) => void (globalThis.engine = await globalThis.ocellus.createEngine(...values));
+    const load = async (values) => void (globalThis.engine = await globalThis.loadWithoutFallback(...values));
     await page.evaluate(load, [model, options]);
     return page;
   }
@@ -70,11 +78,12 @@ export function readCases(suite) {
 }
 
 /** Runs a suite of tests/fixtures/cases in the page. Its picture paths are URLs there. */
-export async function checkSuite(page, suite, options = {}) {
+export async function checkSuite(page, suite, { tolerance = 0.05, ...options } = {}) {
   const cases = readCases(suite);
   const answers = await page.evaluate(async ([cases, { model = `/${cases[0].model}/`, tuning = "", ...more }]) => {
-    const engine = await globalThis.ocellus.createEngine(model, { quant: "none", tuning, ...more });
-    if (!engine.info.tuning.includes(tuning)) throw new Error(`it runs on ${engine.info.tuning}`);
+    const engine = await globalThis.loadWithoutFallback(model, { quant: "none", tuning, ...more });
+    const variants = tuning.split(",").filter((change) => change.endsWith("=1"));
+    if (!variants.every((variant) => engine.info.tuning.includes(variant))) throw new Error(`it runs on ${engine.info.tuning}`);
     const answers = await Promise.all(cases.map(({ request }) => engine.chat.completions.create(request)));
     await engine.dispose();
     return answers;
@@ -88,7 +97,7 @@ export async function checkSuite(page, suite, options = {}) {
     for (const [step, { top }] of expect.steps.entries()) {
       const actual = choices[0].logprobs.content[step].top_logprobs;
       const off = Math.max(...top.map(([, logprob], rank) => Math.abs(logprob - actual[rank].logprob)));
-      assert.ok(off <= 0.05, `${name}: step ${step} is off by ${off}`);
+      assert.ok(off <= tolerance, `${name}: step ${step} is off by ${off}`);
     }
   }
 }

@@ -32,6 +32,14 @@ function install() {
     post({ ...message, spy: { buffers: spy.buffers, liveBuffers: live.buffers.size, liveDevices: live.devices.size } });
 }
 
+/** The source of a script that changes each shader's text, as a faulty compiler would. */
+export const planted = (from, to) => `() => {
+  const original = GPUDevice.prototype.createShaderModule;
+  GPUDevice.prototype.createShaderModule = function (descriptor) {
+    return original.call(this, { ...descriptor, code: descriptor.code.replace(${JSON.stringify(from)}, ${JSON.stringify(to)}) });
+  };
+}`;
+
 /** Runs `script` first in each later worker. */
 export async function prependToWorkers(page, script) {
   await page.route("**/package/worker.js", async (route) => {
