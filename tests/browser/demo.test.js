@@ -340,6 +340,7 @@ test("ocellus serve gives the same page, with its own model, tiles, boxes and ca
   const page = await openDemo(t, { url });
   assert.equal(await fact(page, "Family"), "InternVL2");
   assert.equal(await page.isVisible("#picker"), false);
+  assert.equal(await button(page, "Benchmark").isVisible(), false);
 
   await page.getByLabel("Full detail").check();
   await send(page, "Read it", "sign.png");

@@ -1,6 +1,6 @@
 /** The engine in this tab. No other module imports the package, so that `ocellus serve` can swap this one. */
 
-import { cache, createEngine, inspect, parseBoxes } from "ocellus";
+import { bench, cache, createEngine, inspect, parseBoxes, selfTest } from "ocellus";
 
 const STREAM = /** @type {const} */ ({ stream: true, stream_options: { include_usage: true } });
 
@@ -17,6 +17,7 @@ export const backend = {
   },
 
   inspect,
+  diagnostics: { selfTest, bench },
 
   async load(source, options) {
     const engine = await createEngine(source, options);

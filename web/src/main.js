@@ -1,6 +1,7 @@
 /** The demo page. docs/demo.md says what each module does. */
 
 import { backend } from "./backend.js";
+import { startBenchmark } from "./benchmark.js";
 import { startCamera } from "./camera.js";
 import { startChat } from "./chat.js";
 import { write } from "./dom.js";
@@ -12,5 +13,6 @@ import { startServerPanel } from "./server.js";
 startChat(backend.native ? startServerPanel() : startPicker());
 startIntake();
 startCamera();
+if (backend.diagnostics) startBenchmark(backend.diagnostics);
 showSamples();
 write("obstacle", await backend.obstacle());
