@@ -17,9 +17,10 @@
 const THREADS = LANES * ROW_THREADS;
 const PAIRS = HEAD_SIZE / 2u;
 
-// An entry has the same pair of dimensions of four adjacent keys. Indexed [four keys][pair].
-var<workgroup> key_tile: array<vec4u, TILE / 4u * PAIRS>;
-var<workgroup> value_tile: array<vec4u, TILE / 4u * PAIRS>;
+// An entry has the same pair of dimensions of four adjacent keys. Indexed [eight keys][four of them][pair of the lane][lane].
+alias Tile = array<array<array<array<vec4u, LANES>, LANE_PAIRS>, 2>, TILE / 8u>;
+var<workgroup> key_tile: Tile;
+var<workgroup> value_tile: Tile;
 
 alias RowScores = array<mat2x4f, THREAD_ROWS>;
 alias RowWeights = array<Weights, THREAD_ROWS>;
@@ -30,11 +31,15 @@ fn stage(share: Share, thread: u32, first_key: u32) {
     // A bound that is not a constant keeps the loop from being unrolled, which would take more registers.
     let count = (min(TILE, share.keys - first_key) + 7u) / 8u * 2u * PAIRS;
     for (var at = thread; at < count; at += THREADS) {
+        let four = at / PAIRS;
+        let pair = at % PAIRS;
         // A slot past the end may hold anything, even NaN, so the last one is read in its place.
-        let four = min(first_key + at / PAIRS * 4u + vec4u(0u, 1u, 2u, 3u), vec4u(share.keys - 1u));
-        let source = (share.first_slot + four) * PAIRS + at % PAIRS;
-        key_tile[at] = vec4u(keys[source.x], keys[source.y], keys[source.z], keys[source.w]);
-        value_tile[at] = vec4u(values[source.x], values[source.y], values[source.z], values[source.w]);
+        let slots = share.first_slot + min(first_key + 4u * four + vec4u(0u, 1u, 2u, 3u), vec4u(share.keys - 1u));
+        let source = slots * PAIRS + pair;
+        key_tile[four / 2u][four % 2u][pair / LANES][pair % LANES] =
+            vec4u(keys[source.x], keys[source.y], keys[source.z], keys[source.w]);
+        value_tile[four / 2u][four % 2u][pair / LANES][pair % LANES] =
+            vec4u(values[source.x], values[source.y], values[source.z], values[source.w]);
     }
 }
 
@@ -73,12 +78,11 @@ fn main(@builtin(workgroup_id) piece: vec3u, @builtin(local_invocation_index) th
         stage(share, thread, first_key);
         workgroupBarrier();
         for (var key = 0u; key < min(TILE, share.keys - first_key); key += 8u) {
-            let start = key / 4u * PAIRS + lane;
             var scores = RowScores();
 #for four in 2
 #for p in LANE_PAIRS
             {
-                let pair = unpack_pairs(key_tile[start + $four * PAIRS + $p * LANES]);
+                let pair = unpack_pairs(key_tile[key / 8u][$four][$p][lane]);
 #for m in THREAD_ROWS
                 scores[$m][$four] = fma(pair[1], query[$m][$p].yyyy, fma(pair[0], query[$m][$p].xxxx, scores[$m][$four]));
 #endfor
@@ -95,7 +99,7 @@ fn main(@builtin(workgroup_id) piece: vec3u, @builtin(local_invocation_index) th
 #endfor
 #for four in 2
             {
-                let pair = unpack_pairs(value_tile[start + $four * PAIRS + $p * LANES]);
+                let pair = unpack_pairs(value_tile[key / 8u][$four][$p][lane]);
 #for m in THREAD_ROWS
                 sum[$m][$p].x = add_dot(pair[0], weights[$m].keys[$four], sum[$m][$p].x);
                 sum[$m][$p].y = add_dot(pair[1], weights[$m].keys[$four], sum[$m][$p].y);

@@ -15,9 +15,13 @@ struct Place {
     // The workgroup's first quad and row.
     group_quad: u32,
     group_row: u32,
-    // The thread's first quad and row, counted from those. Its quads are QUAD_THREADS apart.
+    // The thread's place in the workgroup. Its quads are QUAD_THREADS apart, and its rows are adjacent.
     across: u32,
     down: u32,
+}
+
+fn first_row_of(place: Place) -> u32 {
+    return place.group_row + place.down * THREAD_ROWS;
 }
 
 #include linear/tiles_$TILES
@@ -26,10 +30,10 @@ struct Place {
 fn main(@builtin(workgroup_id) piece: vec3u, @builtin(local_invocation_index) thread: u32) {
     let group = span.first_group + piece.xy;
     // Spelled out for one thread down, so that the compiler knows that rows are uniform.
-    let down = select(thread / QUAD_THREADS, 0u, ROW_THREADS == 1u) * THREAD_ROWS;
+    let down = select(thread / QUAD_THREADS, 0u, ROW_THREADS == 1u);
     let place = Place(thread, group.x * GROUP_QUADS, group.y * GROUP_ROWS, thread % QUAD_THREADS, down);
     let first_quad = place.group_quad + place.across;
-    let first_row = place.group_row + place.down;
+    let first_row = first_row_of(place);
 
 #if STAGED
     // On a GPU, an array leaves the registers once it has an index that is not a constant.

@@ -13,7 +13,7 @@ const THREADS = LANES * GROUP_QUADS;
 
 #if STAGED
 // A block of input for each lane. Nine entries a block put the lanes on different memory banks.
-var<workgroup> staged: array<vec4f, LANES * 9u>;
+var<workgroup> staged: array<array<vec4f, 9>, LANES>;
 #endif
 
 var<private> squares: vec4f;
@@ -31,7 +31,7 @@ fn read_input(four: u32) -> vec4f {
 // The `four`-th four inputs of a block.
 fn block_input(block: u32, four: u32) -> vec4f {
 #if STAGED
-    return staged[block % LANES * 9u + four];
+    return staged[block % LANES][four];
 #else
     return read_input(block * 8u + four);
 #endif
@@ -50,7 +50,7 @@ fn block_input(block: u32, four: u32) -> vec4f {
         // The weights are on their way while the inputs are staged.
         let weights = load_block(quad, min(first + lane, BLOCKS - 1u));
         for (var four = thread; four < min(LANES, BLOCKS - first) * 8u; four += THREADS) {
-            staged[four + four / 8u] = read_input(first * 8u + four);
+            staged[four / 8u][four % 8u] = read_input(first * 8u + four);
         }
         workgroupBarrier();
         if first + lane < BLOCKS {

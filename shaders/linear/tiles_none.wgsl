@@ -13,7 +13,7 @@ fn quad_weights(rows: array<Packet, 4>, scales: Scales, i: u32) -> mat4x4f {
 }
 
 fn products(place: Place) -> Sums {
-    let first_row = place.group_row + place.down;
+    let first_row = first_row_of(place);
     var sums: Sums;
     for (var packet = 0u; packet < ROW_PACKETS; packet++) {
 #for q in THREAD_QUADS
