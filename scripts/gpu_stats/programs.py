@@ -1,0 +1,37 @@
+"""The commands whose kernels are compiled: Ocellus on a model's shapes, and llama.cpp on one operation."""
+
+from __future__ import annotations
+
+import json
+import os
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from compiler import Compiled, compile_command
+from mesa import BUILD, C_FOLDER, run
+
+ROOT = Path(__file__).resolve().parents[2]
+SHAPES = ROOT / "scripts/shapes"
+
+
+def with_two_layers(config: dict[str, Any]) -> dict[str, Any]:
+    return config | {"num_hidden_layers": 2} if "num_hidden_layers" in config else config
+
+
+def ours(gpu: str, shape: Path, quant: str, tuning: str = "", only: str = "") -> list[Compiled]:
+    """With no run, `ocellus bench` creates every kernel of the model and then stops."""
+    with tempfile.TemporaryDirectory() as folder:
+        config = Path(folder, "config.json")
+        config.write_text(json.dumps(json.loads(shape.read_text(), object_hook=with_two_layers)))
+        command = [str(ROOT / "target/release/ocellus"), "bench", str(config), "--synthetic", "--runs", "0"]
+        return compile_command(gpu, [*command, "--quant", quant, "--tuning", f"measure=0,{tuning}"], only)
+
+
+def theirs(gpu: str, operation: str) -> list[Compiled]:
+    """`operation` has the arguments of c/llama-op.c."""
+    program, llama = BUILD / "llama-op", Path(os.environ["OCELLUS_TOOLS"]) / "llama.cpp"
+    if not program.exists():
+        linking = [f"-L{llama}/lib", f"-Wl,-rpath,{llama}/lib,--allow-shlib-undefined", "-lggml-base", "-lggml-vulkan"]
+        run("cc", C_FOLDER / "llama-op.c", "-o", program, f"-I{llama}/include", *linking)
+    return compile_command(gpu, [str(program), *operation.split()], direct=True)
