@@ -154,7 +154,7 @@ impl Layer {
 /// Values of up to about `size` that both int8 and f16 hold exactly: each block reaches 127 steps of a power of two.
 fn exact_row(probe: &mut Probe<'_>, width: u32, size: f32) -> Vec<f32> {
     let value = |column: u32| {
-        let level = if column % 32 == 0 { 127 } else { probe.random.i8(-127..=127) };
+        let level = if column.is_multiple_of(32) { 127 } else { probe.random.i8(-127..=127) };
         f32::from(level) * size / (128 << (column / 32 % 2)) as f32
     };
     (0..width).map(value).collect()
