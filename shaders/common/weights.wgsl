@@ -42,7 +42,9 @@ fn block_start(quad: u32, block: u32) -> u32 {
 }
 
 fn side_word(at: u32) -> u32 {
-    return packets[4u * QUADS * ROW_PACKETS + at / 4u][at % 4u];
+    let packet = at / 4u;
+    // Not `at % 4u`: where `at` is known to be odd, FXC takes that for 1, even if it is 3.
+    return packets[4u * QUADS * ROW_PACKETS + packet][at - 4u * packet];
 }
 
 // WGSL lets unpack2x16float read a subnormal half as zero, and the factors of GGUF's K types are
