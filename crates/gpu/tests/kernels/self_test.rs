@@ -21,6 +21,20 @@ gpu_test! { fn every_operation_passes_the_self_test_in_the_pipelines_of_its_prog
     assert_eq!(gpu.counters().bytes_held, 0);
 }}
 
+/// FXC has compiled kernels into wrong code, which only running them shows.
+#[cfg(not(target_arch = "wasm32"))]
+#[test]
+#[ignore = "run under Wine by scripts/test other-systems"]
+fn the_baseline_of_every_operation_passes_on_dx12() {
+    let gpu = pollster::block_on(Gpu::open()).unwrap();
+    assert_eq!(gpu.adapter().backend, "dx12");
+    let subjects = Subject::all_of(&programs(Tuning::HARDWARE.within(gpu.adapter())));
+    pollster::block_on(gpu.compile_ahead(subjects.iter().flat_map(Subject::kernels)));
+    let verdicts = subjects.iter().map(|subject| (subject.name(), pollster::block_on(gpu.test(subject)).unwrap()));
+    let failures: Vec<_> = verdicts.filter(|(_, verdict)| *verdict != Verdict::Passed).collect();
+    assert!(failures.is_empty(), "{failures:#?}");
+}
+
 #[cfg(not(target_arch = "wasm32"))]
 #[test]
 fn a_kernel_that_does_not_compile_fails_and_leaves_the_device_working() {
