@@ -19,6 +19,8 @@ pub struct Counters {
     pub dispatches: u64,
     /// Queue submissions.
     pub submits: u64,
+    /// Those of them that belong to a prefill or a picture. Their number follows the GPU's measured speed.
+    pub paced_submits: u64,
     /// Buffers created.
     pub buffers: u64,
     /// Bind groups created.

@@ -141,6 +141,7 @@ impl<'a> Iterator for Parts<'a> {
         // The kernels for one row cannot run in pieces, and need not: none reads more than a binding holds.
         let has_pieces = !self.runnable.single_row;
         if has_pieces {
+            self.gpu.count(|counters| counters.paced_submits += 1);
             self.gpu.queue.write_buffer(
                 &self.runnable.span_buffer,
                 Span::FIRST_GROUP_OFFSET,

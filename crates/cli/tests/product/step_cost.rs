@@ -7,7 +7,9 @@ use crate::support::*;
 use crate::tensors::edit_tensors;
 
 fn cost(engine: &mut Engine, prompt: &str, tokens: u32) -> [u64; 5] {
-    let fields = |all: Counters| [all.dispatches, all.submits, all.buffers, all.bind_groups, all.bytes_read];
+    // Each run prefills the prompt's last token, in as many submissions as the time that it takes calls for.
+    let fields =
+        |all: Counters| [all.dispatches, all.submits - all.paced_submits, all.buffers, all.bind_groups, all.bytes_read];
     let before = fields(engine.counters());
     let completion = ask(engine, &question(json!(prompt), json!({"max_tokens": tokens}))).unwrap();
     assert_eq!(completion.usage.completion_tokens, tokens);
