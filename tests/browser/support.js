@@ -15,7 +15,7 @@ export const fixtures = path.join(root, "tests/fixtures");
 const folders = { "/package/": path.join(root, "npm/dist"), "/demo/": path.join(root, "web/dist"), "/": fixtures };
 
 /** `stock` is Chromium on its own software adapter, which has no shader-f16. */
-export async function startSite({ stock = false } = {}) {
+export async function startSite({ stock = false, moreFolders = {} } = {}) {
   const executablePath = stock ? process.env.CHROMIUM : process.env.FAST_CHROMIUM;
   assert.ok(executablePath, "run these tests with scripts/test package");
   const args = [...chromiumArguments, ...(stock ? ["--use-webgpu-adapter=swiftshader"] : [])];
@@ -24,7 +24,7 @@ export async function startSite({ stock = false } = {}) {
   const { server, origin } = await listen((request, response) => {
     requests.push(`${request.method} ${request.url}`);
     if (request.url === "/") response.writeHead(200, { "content-type": "text/html" }).end("<!doctype html>");
-    else sendFile(folders, request, response);
+    else sendFile({ ...moreFolders, ...folders }, request, response);
   }, 0);
   after(async () => {
     await browser.close();

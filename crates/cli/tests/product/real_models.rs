@@ -1,6 +1,6 @@
 //! Published checkpoints, from the hub. The first run downloads them into the user's cache.
 
-use ocellus::{LoadOptions, Quant};
+use ocellus::{Engine, LoadOptions, Quant};
 use serde_json::{Value, json};
 
 use crate::conformance::{cases, check};
@@ -29,25 +29,36 @@ fn smolvlm_reads_a_sign_unquantized_and_by_default() {
     assert_eq!(answer(&mut engine, &case["request"]).trim(), "Platform 7 Closed Today");
 }
 
-/// What a desktop GPU gets by default: natively with matrix units, and without them.
+fn tuned_smolvlm(quant: Quant, tuning: &str) -> Engine {
+    let mut options = options(quant);
+    options.tuning = tuning.to_owned();
+    load(SMOLVLM, &options).unwrap()
+}
+
+/// What a desktop GPU without matrix units gets by default.
 #[test]
 #[ignore = "run by scripts/test tuned"]
 fn tuned_smolvlm_gives_the_reference_answers_and_reads_a_sign_with_int8_products() {
-    let load = |quant, tuning: &str| {
-        let mut options = options(quant);
-        options.tuning = tuning.to_owned();
-        load(SMOLVLM, &options).unwrap()
-    };
     let cases = cases("smolvlm");
-    for tuning in ["amd", "amd,matrices=0"] {
-        let mut engine = load(Quant::None, tuning);
-        cases.iter().for_each(|case| check(&mut engine, case, 0.1));
-    }
+    let mut engine = tuned_smolvlm(Quant::None, "amd,matrices=0");
+    cases.iter().for_each(|case| check(&mut engine, case, 0.1));
     let sign = cases.iter().find(|case| case["name"] == "ocr_sign").unwrap();
     for quant in [Quant::Q8, Quant::Q4] {
-        let mut engine = load(quant, "amd,matrices=0");
+        let mut engine = tuned_smolvlm(quant, "amd,matrices=0");
         assert!(engine.info().tuning.contains("int8=1"));
         assert_eq!(answer(&mut engine, &sign["request"]).trim(), "Platform 7 Closed Today");
+    }
+}
+
+/// Lavapipe emulates matrix units slowly, so this has a part of its own.
+#[test]
+#[ignore = "run by scripts/test matrices"]
+fn smolvlm_on_matrix_units_gives_the_reference_answers() {
+    let mut engine = tuned_smolvlm(Quant::None, "intel");
+    assert!(engine.info().tuning.contains("matrices=1"));
+    for case in cases("smolvlm") {
+        check(&mut engine, &case, 0.1);
+        println!("{} passes", case["name"]);
     }
 }
 
