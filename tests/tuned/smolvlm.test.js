@@ -41,13 +41,16 @@ test("it gives the reference's answers", async () => {
   await page.close();
 });
 
-for (const quant of ["q8", "q4"]) {
+// The words are those that each quantization gives with f32 products.
+const WORDS = { q8: "Platform 7 Closed Today", q4: 'The sign says "Platform 7 Closed Today".' };
+
+for (const [quant, words] of Object.entries(WORDS)) {
   test(`it reads the sign at ${quant} with int8 products`, async () => {
     const page = await site.openWith("/real/", { quant, tuning: TUNING });
     const { request } = readCases("smolvlm").find(({ name }) => name === "ocr_sign");
     const { choices } = await page.evaluate((request) => engine.chat.completions.create(request), request);
     assert.match(await page.evaluate(() => engine.info.tuning), /int8=1/);
-    assert.equal(choices[0].message.content.trim(), "Platform 7 Closed Today");
+    assert.equal(choices[0].message.content.trim(), words);
     await page.close();
   });
 }

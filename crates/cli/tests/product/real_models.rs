@@ -38,15 +38,22 @@ fn tuned_smolvlm(quant: Quant, tuning: &str) -> Engine {
 /// What a desktop GPU without matrix units gets by default.
 #[test]
 #[ignore = "run by scripts/test tuned"]
-fn tuned_smolvlm_gives_the_reference_answers_and_reads_a_sign_with_int8_products() {
-    let cases = cases("smolvlm");
+fn tuned_smolvlm_gives_the_reference_answers() {
     let mut engine = tuned_smolvlm(Quant::None, "amd,matrices=0");
-    cases.iter().for_each(|case| check(&mut engine, case, 0.1));
-    let sign = cases.iter().find(|case| case["name"] == "ocr_sign").unwrap();
-    for quant in [Quant::Q8, Quant::Q4] {
+    cases("smolvlm").iter().for_each(|case| check(&mut engine, case, 0.1));
+}
+
+/// The words are those that each quantization gives with f32 products.
+#[test]
+#[ignore = "run by scripts/test tuned"]
+fn tuned_smolvlm_reads_a_sign_with_int8_products() {
+    let sign = cases("smolvlm").into_iter().find(|case| case["name"] == "ocr_sign").unwrap();
+    for (quant, words) in
+        [(Quant::Q8, "Platform 7 Closed Today"), (Quant::Q4, "The sign says \"Platform 7 Closed Today\".")]
+    {
         let mut engine = tuned_smolvlm(quant, "amd,matrices=0");
         assert!(engine.info().tuning.contains("int8=1"));
-        assert_eq!(answer(&mut engine, &sign["request"]).trim(), "Platform 7 Closed Today");
+        assert_eq!(answer(&mut engine, &sign["request"]).trim(), words);
     }
 }
 
