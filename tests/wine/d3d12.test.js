@@ -2,11 +2,10 @@
 
 import assert from "node:assert/strict";
 import { spawnSync } from "node:child_process";
-import { readFileSync } from "node:fs";
 import path from "node:path";
 import { test } from "node:test";
 
-import { fixtures } from "../server/support.js";
+import { fixtures, readCases } from "../browser/support.js";
 
 function run(program, ...words) {
   const options = { cwd: fixtures, env: { ...process.env, WGPU_BACKEND: "dx12" }, encoding: "utf8" };
@@ -18,9 +17,8 @@ function run(program, ...words) {
 }
 
 test("a tiny checkpoint gives the reference's answer about a picture, and the compiler is named", () => {
-  const cases = readFileSync(path.join(fixtures, "cases/smolvlm-tiny.jsonl"), "utf8").trim().split("\n").map((line) => JSON.parse(line));
   const isOnePicture = ({ messages: [{ content }, ...more] }) => more.length === 0 && content.length === 2 && content[0].image_url;
-  const { model, request, expect } = cases.find(({ request }) => isOnePicture(request));
+  const { model, request, expect } = readCases("smolvlm-tiny").find(({ request }) => isOnePicture(request));
   const [{ image_url: picture }, { text }] = request.messages[0].content;
   const options = ["--quant", "none", "--temperature", "0", "--max-tokens", String(request.max_tokens)];
   const { stdout, stderr } = run("ocellus", "run", model, ...options, "-i", picture.url, "--detail", picture.detail ?? "high", text);
