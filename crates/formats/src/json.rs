@@ -4,10 +4,36 @@ use serde_json::Value;
 
 use crate::{Error, Result, impostor};
 
+/// The most values in a request or a config. A parsed value takes up to a hundred times its bytes.
+pub const MOST_VALUES: usize = 1 << 20;
+
+/// About how many values a text has, without parsing it: the commas and opening brackets outside strings.
+pub fn count_values(json: &[u8]) -> usize {
+    let (mut bytes, mut quoted, mut count) = (json.iter(), false, 0);
+    while let Some(byte) = bytes.next() {
+        match byte {
+            b'\\' => _ = bytes.next(),
+            b'"' => quoted = !quoted,
+            b',' | b'[' | b'{' if !quoted => count += 1,
+            _ => {}
+        }
+    }
+    count
+}
+
+/// Refuses a text with more than `most` values.
+pub fn limit_values(json: &[u8], most: usize) -> Result<()> {
+    match json.len() > most && count_values(json) > most {
+        true => Err(Error(format!("has more than {most} JSON values"))),
+        false => Ok(()),
+    }
+}
+
 /// Parses a checkpoint's JSON file. A byte-order mark is skipped, and Python's `NaN` and `Infinity`
 /// count as null. A key whose value is null is dropped, so that it takes its default, and `128.0` is `128`.
 pub fn parse(bytes: &[u8]) -> Result<Value> {
     let bytes = without_mark(bytes);
+    limit_values(bytes, MOST_VALUES)?;
     let mut value = serde_json::from_slice(bytes)
         .or_else(|_| serde_json::from_slice(&null_non_finite(bytes)))
         .map_err(|error| impostor(bytes).unwrap_or_else(|| Error(format!("is not valid JSON: {error}"))))?;
@@ -63,5 +89,7 @@ mod tests {
     fn impostors_and_deep_nesting_are_named() {
         assert!(parse(b"\n<!DOCTYPE html>").unwrap_err().to_string().contains("HTML page"));
         assert!(parse("[".repeat(100_000).as_bytes()).unwrap_err().to_string().contains("recursion limit"));
+        let long = format!("[{}0]", "0,".repeat(MOST_VALUES));
+        assert!(parse(long.as_bytes()).unwrap_err().to_string().contains("1048576 JSON values"));
     }
 }

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use serde::Deserialize;
 
-use crate::{Dtype, Error, Result, impostor};
+use crate::{Dtype, Error, Result, impostor, json};
 
 /// A tensor's entry in the header.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -41,6 +41,7 @@ pub fn parse_header(start: &[u8], file_size: Option<u64>) -> Result<BTreeMap<Str
     let end = header_end(start, u64::MAX)?;
     let text = usize::try_from(end).ok().and_then(|end| start.get(8..end));
     let text = text.ok_or_else(|| truncated(start.len() as u64, end))?;
+    json::limit_values(text, json::MOST_VALUES)?;
     let mut entries: BTreeMap<String, serde_json::Value> =
         serde_json::from_slice(text).map_err(|error| Error(format!("has a broken safetensors header: {error}")))?;
     entries.remove("__metadata__");

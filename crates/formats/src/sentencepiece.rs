@@ -12,6 +12,9 @@ pub struct Model {
     pub prefixed: bool,
 }
 
+/// Four times the largest published vocabulary. A field takes up to thirty times its bytes once it is read.
+const MOST_FIELDS: usize = 1 << 20;
+
 enum Field<'a> {
     Number(u64),
     Bytes(&'a [u8]),
@@ -26,6 +29,9 @@ fn varint(input: &mut &[u8]) -> Option<u64> {
 fn fields(mut input: &[u8]) -> Option<Vec<(u64, Field<'_>)>> {
     let mut fields = Vec::new();
     while !input.is_empty() {
+        if fields.len() > MOST_FIELDS {
+            return None;
+        }
         let key = varint(&mut input)?;
         let length = match key & 7 {
             0 => {
