@@ -4,6 +4,8 @@ import type { BoundingBox } from "./types.js";
 
 /** InternVL's and Qwen2-VL's ways to write a box, on a scale of 0 to 1000. */
 const BOX = /\[(?: *\d{1,4} *,){3} *\d{1,4} *\]|\( *\d{1,4} *, *\d{1,4} *\) *, *\( *\d{1,4} *, *\d{1,4} *\)/g;
+/** A longer label keeps only its last characters. */
+const LONGEST_LABEL = 200;
 const LABEL_START = /<ref>|<\|object_ref_start\|>|\n/;
 const OTHER_TAGS = /<\/ref>|<\/?box>|<\|(?:object_ref_end|box_start|box_end)\|>/g;
 
@@ -16,7 +18,8 @@ export function parseBoxes(answer: string, width: number, height: number): Bound
   let labelStart = 0;
   return [...answer.matchAll(BOX)].map(({ 0: box, index }) => {
     const before = answer.slice(labelStart, index).trimEnd().split(LABEL_START).at(-1) ?? "";
-    label = /[^\s[\],:;.](?:.*[^\s[\],:;.])?/su.exec(before.replace(OTHER_TAGS, ""))?.[0] ?? label;
+    const found = /[^\s[\],:;.](?:.*[^\s[\],:;.])?/su.exec(before.replace(OTHER_TAGS, ""))?.[0];
+    label = found === undefined ? label : Array.from(found).slice(-LONGEST_LABEL).join("");
     labelStart = index + box.length;
     const [left = 0, top = 0, right = 0, bottom = 0] = (box.match(/\d+/g) ?? []).map((number, at) =>
       Math.round((Math.min(Number(number), 1000) * (at % 2 ? height : width)) / 1000),

@@ -20,6 +20,8 @@ pub struct BoundingBox {
 
 /// InternVL's and Qwen2-VL's ways to write a box. `#` stands for a number, on a scale of 0 to 1000.
 const SHAPES: [&str; 2] = ["[#,#,#,#]", "(#,#),(#,#)"];
+/// Each box has a copy of its label, so a longer one keeps only its last characters.
+const LONGEST_LABEL: usize = 200;
 const LABEL_STARTS: [&str; 3] = ["<ref>", "<|object_ref_start|>", "\n"];
 const OTHER_TAGS: [&str; 6] = ["</ref>", "<box>", "</box>", "<|object_ref_end|>", "<|box_start|>", "<|box_end|>"];
 
@@ -72,7 +74,8 @@ fn label_in(text: &str) -> Option<String> {
     let text = LABEL_STARTS.iter().fold(text.trim_end(), |text, start| text.rsplit(start).next().unwrap_or(text));
     let text = OTHER_TAGS.iter().fold(text.to_owned(), |text, tag| text.replace(tag, ""));
     let label = text.trim_matches(|character: char| character.is_whitespace() || "[],:;.".contains(character));
-    (!label.is_empty()).then(|| label.to_owned())
+    let start = label.char_indices().rev().take(LONGEST_LABEL).last()?.0;
+    Some(label[start..].to_owned())
 }
 
 #[cfg(test)]
