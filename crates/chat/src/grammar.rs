@@ -7,11 +7,8 @@ use llguidance::toktrie::{ApproximateTokEnv, TokEnv, TokRxInfo, TokTrie};
 use llguidance::{Matcher, ParserFactory};
 use serde_json::{Map, Value, json};
 
+use crate::schema::{MOST_KEYS, Schemas};
 use crate::{ChatRequest, Error, ResponseFormat, Result, Tokenizer, ToolChoice, ToolFormat};
-
-/// Compiling takes time and stack by a schema's size and depth.
-const MAX_GRAMMAR_BYTES: usize = 1 << 20;
-const MAX_SCHEMA_DEPTH: usize = 64;
 
 /// Makes constraints for one vocabulary.
 pub struct Grammars {
@@ -27,9 +24,11 @@ pub struct Constraint {
     /// JSON from a call that starts like it.
     matchers: Vec<Matcher>,
     words: usize,
+    /// What the schemas ask for and is not enforced.
+    pub warnings: Vec<String>,
 }
 
-fn unusable(error: impl std::fmt::Display) -> Error {
+pub(crate) fn unusable(error: impl std::fmt::Display) -> Error {
     let text = error.to_string();
     let cause = text.lines().find(|line| !line.trim().is_empty()).unwrap_or_default();
     // The rest of a parser's message quotes our own grammar.
@@ -60,42 +59,54 @@ impl Grammars {
         let environment: TokEnv = Arc::new(ApproximateTokEnv::new(trie));
         let mut factory =
             ParserFactory::new_simple(&environment).map_err(|error| Error::Checkpoint(error.to_string()))?;
-        factory.quiet().limits_mut().verbose_errors = false;
+        let limits = factory.quiet().limits_mut();
+        limits.verbose_errors = false;
+        // Each optional key that may come next takes a few items of the parser.
+        limits.max_items_in_row = 8 * MOST_KEYS as usize;
+        limits.step_max_items = 100 * limits.max_items_in_row;
         Ok(Self { factory, format: format.clone(), words: vocabulary.div_ceil(32) as usize })
     }
 
     /// The constraint of a request that [is constrained](ChatRequest::is_constrained).
     pub fn constraint(&self, request: &ChatRequest) -> Result<Constraint> {
         let choice = request.tool_choice.clone().unwrap_or_default();
+        let mut schemas = Schemas::default();
         let json = match &request.response_format {
             _ if matches!(choice, ToolChoice::Required | ToolChoice::Named(_)) => None,
-            Some(ResponseFormat::JsonObject) => Some(json_rule(None, true)?),
-            Some(ResponseFormat::JsonSchema { json_schema }) => Some(json_rule(json_schema.schema.as_ref(), false)?),
+            Some(ResponseFormat::JsonObject) => Some(json_rule(schemas.admit(object_of(Map::new()), false)?)),
+            Some(ResponseFormat::JsonSchema { json_schema }) => {
+                let schema = json_schema.schema.clone().unwrap_or_default();
+                Some(json_rule(schemas.admit(schema, json_schema.strict == Some(true))?))
+            }
             _ => None,
         };
-        let calls = self.calls(request, &choice, choice == ToolChoice::Auto && json.is_none())?;
+        let calls = self.calls(request, &choice, choice == ToolChoice::Auto && json.is_none(), &mut schemas)?;
         // Many models start an answer with a space.
         let grammars = json.map(|rule| format!("start: \" \"? json\njson: {rule}\n")).into_iter().chain(calls);
-        let matchers = grammars.map(|grammar| match grammar.len() {
-            ..=MAX_GRAMMAR_BYTES => self.factory.create_parser(TopLevelGrammar::from_lark(grammar)).map_err(unusable),
-            _ => Err(unusable("the schemas are larger than 1 MiB")),
-        });
-        let matchers = matchers.map(|parser| Ok(Matcher::new(Ok(parser?)))).collect::<Result<_>>()?;
-        let constraint = Constraint { matchers, words: self.words };
+        let parsers = grammars.map(|grammar| self.factory.create_parser(TopLevelGrammar::from_lark(grammar)));
+        let matchers = parsers.map(|parser| Ok(Matcher::new(Ok(parser.map_err(unusable)?)))).collect::<Result<_>>()?;
+        let constraint = Constraint { matchers, words: self.words, warnings: schemas.warnings };
         // A schema that nothing satisfies shows here, before any work on the GPU.
         constraint.clone().allowed()?;
         Ok(constraint)
     }
 
     /// The Lark grammar of calls, if tools are offered.
-    fn calls(&self, request: &ChatRequest, choice: &ToolChoice, or_text: bool) -> Result<Option<String>> {
+    fn calls(
+        &self,
+        request: &ChatRequest,
+        choice: &ToolChoice,
+        or_text: bool,
+        schemas: &mut Schemas,
+    ) -> Result<Option<String>> {
         let mut rules = Vec::new();
         let is_named = |name: &String| !matches!(choice, ToolChoice::Named(wanted) if wanted != name);
         let (format, quote, mut calls) = (&self.format, |text: &str| json!(text).to_string(), Vec::new());
         let no_arguments = Map::from_iter([("additionalProperties".to_owned(), json!(false))]);
         for tool in request.offered_tools().iter().filter(|tool| is_named(&tool.function.name)) {
             let schema = tool.function.parameters.as_ref().unwrap_or(&no_arguments);
-            rules.push(format!("arguments_{}: {}", calls.len(), json_rule(Some(schema), true)?));
+            let schema = schemas.admit(object_of(schema.clone()), tool.function.strict == Some(true))?;
+            rules.push(format!("arguments_{}: {}", calls.len(), json_rule(schema)));
             calls.push(format!("{} arguments_{}", quote(&(tool.function.name.clone() + &format.middle)), calls.len()));
         }
         if calls.is_empty() {
@@ -123,22 +134,16 @@ impl Grammars {
     }
 }
 
-fn depth(value: &Value) -> usize {
-    let inside = value.as_object().into_iter().flat_map(Map::values).chain(value.as_array().into_iter().flatten());
-    inside.map(|value| 1 + depth(value)).max().unwrap_or(0)
+/// The objects that follow `schema`.
+fn object_of(mut schema: Map<String, Value>) -> Map<String, Value> {
+    schema.insert("type".to_owned(), json!("object"));
+    schema
 }
 
-fn json_rule(schema: Option<&Map<String, Value>>, is_object: bool) -> Result<String> {
-    let mut schema = Value::Object(schema.cloned().unwrap_or_default());
-    if depth(&schema) > MAX_SCHEMA_DEPTH {
-        return Err(unusable(format!("it nests more than {MAX_SCHEMA_DEPTH} deep")));
-    }
-    if is_object {
-        schema["type"] = json!("object");
-    }
+fn json_rule(mut schema: Value) -> String {
     // With free white space, small models write line breaks until the context is full.
     schema["x-guidance"] = json!({"whitespace_flexible": false, "item_separator": ", ?", "key_separator": ": ?"});
-    Ok(format!("%json {schema}"))
+    format!("%json {schema}")
 }
 
 impl Constraint {

@@ -1,6 +1,7 @@
 //! Everything between an OpenAI chat request and token ids, in both directions. No GPU.
 
 mod answer;
+mod bounded;
 mod boxes;
 mod grammar;
 mod message;
@@ -8,6 +9,7 @@ mod python_json;
 mod reply;
 mod request;
 mod response;
+mod schema;
 mod shield;
 mod template;
 mod tokenizer;
@@ -25,7 +27,7 @@ pub use response::{
     ChatChunk, ChatCompletion, Choice, ChunkChoice, Delta, FinishReason, Logprob, Logprobs, PromptTokensDetails, Reply,
     Timings, TokenLogprob, Usage,
 };
-pub use shield::Shield;
+pub use shield::{Shield, Strength};
 pub use template::Template;
 pub use tokenizer::Tokenizer;
 pub use tools::{
@@ -42,6 +44,9 @@ pub enum Error {
     /// The request asks for something that would change the answer and is not supported.
     #[error("{0} is not supported; leave it out")]
     Unsupported(String),
+    /// The messages are far longer than any context.
+    #[error("{0}")]
+    TooLong(String),
     /// A file of the checkpoint is at fault.
     #[error("{0}")]
     Checkpoint(String),

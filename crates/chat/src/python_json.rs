@@ -3,8 +3,10 @@
 use std::io::{self, Write};
 
 use serde::Serialize;
+use serde_json::Serializer;
 use serde_json::ser::{Formatter, PrettyFormatter};
-use serde_json::{Serializer, Value};
+
+use crate::bounded::Bounded;
 
 /// One line, with a space after each comma and colon.
 struct Spaced;
@@ -23,16 +25,15 @@ impl Formatter for Spaced {
     }
 }
 
-/// `json.dumps(value, ensure_ascii=False, indent=indent)`.
-pub(crate) fn python_json(value: &Value, indent: Option<usize>) -> String {
-    let mut text = Vec::new();
-    // Writing a `Value` to memory cannot fail.
-    _ = match indent {
+/// `json.dumps(value, ensure_ascii=False, indent=indent)`, unless that is longer than `most_bytes`.
+pub(crate) fn python_json(value: &impl Serialize, indent: Option<usize>, most_bytes: usize) -> Option<String> {
+    let mut text = Bounded::new(most_bytes);
+    let written = match indent {
         Some(width) => {
             let spaces = vec![b' '; width.min(16)];
             value.serialize(&mut Serializer::with_formatter(&mut text, PrettyFormatter::with_indent(&spaces)))
         }
         None => value.serialize(&mut Serializer::with_formatter(&mut text, Spaced)),
     };
-    String::from_utf8(text).unwrap_or_default()
+    written.ok().map(|()| text.into_string())
 }

@@ -13,13 +13,19 @@ pub struct ReplyBuilder<'a> {
 }
 
 impl<'a> ReplyBuilder<'a> {
-    /// Starts a reply. The ids of its calls start with `call_id`.
-    pub fn new(tokenizer: &'a Tokenizer, request: &'a ChatRequest, format: &'a ToolFormat, call_id: String) -> Self {
+    /// Starts a reply that ends before the first of `stops`. The ids of its calls start with `call_id`.
+    pub fn new(
+        tokenizer: &'a Tokenizer,
+        request: &'a ChatRequest,
+        stops: &'a [String],
+        format: &'a ToolFormat,
+        call_id: String,
+    ) -> Self {
         // A grammar lets through only the special tokens that calls are written with.
         let skips = request.skip_special_tokens != Some(false) && !request.is_constrained();
         let tools = request.offered_tools();
         Self {
-            text: AnswerText::new(tokenizer, &request.stop, skips),
+            text: AnswerText::new(tokenizer, stops, skips),
             calls: (!tools.is_empty()).then(|| CallParser::new(format, tools, call_id)),
             trims: request.wants_json(),
             reply: Reply::default(),

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use ocellus_formats::json;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
@@ -98,7 +99,7 @@ pub enum ResponseFormat {
     },
 }
 
-/// A schema as OpenAI wraps it. Only `schema` has an effect.
+/// A schema as OpenAI wraps it. Only `schema` and `strict` have an effect.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[cfg_attr(test, derive(ts_rs::TS), ts(optional_fields = nullable))]
 #[serde(deny_unknown_fields)]
@@ -110,13 +111,13 @@ pub struct JsonSchema {
     pub name: Option<String>,
     /// What it is for.
     pub description: Option<String>,
-    /// It is always enforced.
+    /// Whether a keyword that cannot be enforced is refused. Otherwise the answer's `warnings` name it.
     pub strict: Option<bool>,
 }
 
 const MAX_TOP_LOGPROBS: u32 = 20;
-/// A parsed value takes up to a hundred times its bytes.
-const MAX_VALUES: usize = 1 << 20;
+/// Each picture of a request reads the overrides anew.
+const MAX_OVERRIDE_BYTES: usize = 1 << 16;
 const MAX_STOPS: usize = 64;
 const MAX_STOP_BYTES: usize = 1024;
 
@@ -128,10 +129,8 @@ impl ChatRequest {
 
     /// Reads a request. Unknown fields are ignored, except those that would change the answer.
     pub fn from_json(bytes: &[u8]) -> Result<Self> {
-        let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
-        if count_values(bytes) > MAX_VALUES {
-            return Err(Error::Request(format!("the request has more than {MAX_VALUES} JSON values")));
-        }
+        let bytes = json::without_mark(bytes);
+        json::limit_values(bytes, json::MOST_VALUES).map_err(|fault| Error::Request(format!("the request {fault}")))?;
         let mut value: Value = serde_json::from_slice(bytes)
             .map_err(|error| Error::Request(format!("the request is not valid JSON: {error}")))?;
         let Some(fields) = value.as_object_mut() else {
@@ -151,6 +150,11 @@ impl ChatRequest {
         })
     }
 
+    /// About the most memory that a request with this JSON takes once it is read.
+    pub fn memory_for(bytes: &[u8]) -> usize {
+        bytes.len() + 128 * json::count_values(bytes).min(json::MOST_VALUES)
+    }
+
     /// Checks that each value is in its range.
     pub fn validate(&self) -> Result<()> {
         let within = |value: Option<f32>, most: f32| value.is_none_or(|value| (0.0..=most).contains(&value));
@@ -163,7 +167,9 @@ impl ChatRequest {
             choice => *choice != Some(ToolChoice::Required) || !tools.is_empty(),
         };
         let has_content = |message: &Message| !message.content.is_empty() || message.role == Role::Assistant;
+        let overrides = serde_json::to_vec(&self.mm_processor_kwargs).unwrap_or_default();
         let rules = [
+            (overrides.len() <= MAX_OVERRIDE_BYTES, "mm_processor_kwargs must have at most 64 KiB"),
             (self.messages.iter().all(has_content), "messages: only one of the assistant's may lack its `content`"),
             (penalty(self.presence_penalty), "presence_penalty must be between -2 and 2"),
             (penalty(self.frequency_penalty), "frequency_penalty must be between -2 and 2"),
@@ -210,20 +216,6 @@ impl ChatRequest {
     pub fn token_limit(&self) -> Option<u32> {
         self.max_completion_tokens.or(self.max_tokens)
     }
-}
-
-/// The commas and opening brackets outside strings.
-fn count_values(json: &[u8]) -> usize {
-    let (mut bytes, mut quoted, mut count) = (json.iter(), false, 0);
-    while let Some(byte) = bytes.next() {
-        match byte {
-            b'\\' => _ = bytes.next(),
-            b'"' => quoted = !quoted,
-            b',' | b'[' | b'{' if !quoted => count += 1,
-            _ => {}
-        }
-    }
-    count
 }
 
 fn refuse_unsupported(request: &Value) -> Result<()> {

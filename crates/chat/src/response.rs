@@ -21,6 +21,10 @@ pub struct ChatCompletion {
     pub usage: Usage,
     /// How long each phase took. This is an addition to OpenAI's format.
     pub timings: Timings,
+    /// What was done otherwise than the request asked. JSON has the list only if it is not empty.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[cfg_attr(test, ts(as = "Option<Vec<String>>", optional))]
+    pub warnings: Vec<String>,
 }
 
 /// One answer to a request.
@@ -77,6 +81,10 @@ pub struct ChatChunk {
     /// Present with `usage`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub timings: Option<Timings>,
+    /// In the first chunk, what was done otherwise than the request asked. JSON has the list only if it is not empty.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[cfg_attr(test, ts(as = "Option<Vec<String>>", optional))]
+    pub warnings: Vec<String>,
 }
 
 /// What a chunk adds to a choice.

@@ -1,9 +1,12 @@
 //! A checkpoint's Jinja chat template, rendered as transformers renders it.
 
+use std::fmt::Write;
+
 use minijinja::value::{Kwargs, Serde};
 use minijinja::{Environment, ErrorKind};
 use serde_json::{Map, Value};
 
+use crate::bounded::Bounded;
 use crate::python_json::python_json;
 use crate::{Error, Result};
 
@@ -14,26 +17,42 @@ pub struct Template {
 }
 
 const NAME: &str = "chat template";
-/// Instructions that a template may run. Published ones take some tens for each message.
+/// The longest published templates have some tens of kilobytes.
+const LONGEST_SOURCE: usize = 1 << 18;
+/// Instructions that a template may run on a short chat. Published ones take some tens for each message. Making 64
+/// bytes counts as an instruction, so this bounds memory too.
 const FUEL: u64 = 5_000_000;
+/// Further instructions for each byte of a chat's first megabyte. Llama 3.2's template walks over the characters.
+const FUEL_PER_BYTE: u64 = 12;
+/// A template may write this many bytes, and [`GROWTH`] more for each byte of the chat.
+const OWN_BYTES: usize = 1 << 20;
+const GROWTH: usize = 4;
+/// The most that one use of `tojson` writes.
+const LONGEST_JSON: usize = 16 << 20;
+/// If a template meets a limit on a chat of more bytes than this, the chat is to blame.
+const LONG_CHAT: usize = 1 << 16;
 /// Marks the errors that a template raises on purpose, about the request.
 const RAISED: &str = "the model's chat template refuses these messages: ";
 
 impl Template {
     /// Compiles `source`. `tokens` holds variables such as `bos_token`.
     pub fn new(source: &str, tokens: Map<String, Value>) -> Result<Self> {
+        if source.len() > LONGEST_SOURCE {
+            return Err(Error::Checkpoint(format!("the chat template has more than {LONGEST_SOURCE} bytes")));
+        }
         let broken = |error| Error::Checkpoint(format!("the chat template cannot be read: {error}"));
         let mut environment = Environment::new();
         let syntax = minijinja::syntax::SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build();
         environment.set_syntax(syntax.map_err(broken)?);
-        environment.set_fuel(Some(FUEL));
         environment.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
         environment.add_function("raise_exception", |message: String| -> std::result::Result<(), _> {
-            Err(minijinja::Error::new(ErrorKind::InvalidOperation, format!("{RAISED}{message}")))
+            Err(minijinja::Error::new(ErrorKind::InvalidOperation, format!("{RAISED}{message:.1000}")))
         });
+        environment.add_function("strftime_now", strftime_now);
         // The built-in filter escapes HTML, and has no spaces.
         environment.add_filter("tojson", |value: minijinja::Value, options: Kwargs| {
-            python_json(&serde_json::to_value(value).unwrap_or_default(), options.get("indent").unwrap_or_default())
+            python_json(&value, options.get("indent").unwrap_or_default(), LONGEST_JSON)
+                .ok_or_else(|| minijinja::Error::new(ErrorKind::InvalidOperation, "tojson cannot write this value"))
         });
         for (name, token) in tokens {
             environment.add_global(name, Serde(token));
@@ -60,13 +79,45 @@ impl Template {
     pub fn render(&self, messages: &[Value], tools: &[Value], asks: bool) -> Result<String> {
         let tools = (!tools.is_empty()).then_some(tools);
         let context = serde_json::json!({"messages": messages, "add_generation_prompt": asks, "tools": tools});
-        self.environment.get_template(NAME).and_then(|template| template.render(Serde(context))).map_err(|error| {
-            match error.detail().filter(|detail| detail.starts_with(RAISED)) {
-                Some(detail) => Error::Request(detail.to_owned()),
-                None => Error::Checkpoint(format!("the chat template failed: {error}")),
+        let size = size_of(&context);
+        let mut environment = self.environment.clone();
+        environment.set_fuel(Some(FUEL + FUEL_PER_BYTE * size.min(1 << 20) as u64));
+        let mut text = Bounded::new(OWN_BYTES.saturating_add(size.saturating_mul(GROWTH)));
+        let outcome = environment
+            .get_template(NAME)
+            .and_then(|template| template.render_captured_to(Serde(context), &mut text).map(drop));
+        let Err(error) = outcome else { return Ok(text.into_string()) };
+        if let Some(detail) = error.detail().filter(|detail| detail.starts_with(RAISED)) {
+            return Err(Error::Request(detail.to_owned()));
+        }
+        Err(match error.kind() {
+            ErrorKind::OutOfFuel | ErrorKind::WriteFailure if size > LONG_CHAT => {
+                Error::TooLong(format!("the chat, of {size} bytes, is too long for the model's template; shorten it"))
             }
+            ErrorKind::WriteFailure => {
+                Error::Checkpoint(format!("the chat template writes more than {OWN_BYTES} bytes for a short chat"))
+            }
+            _ => Error::Checkpoint(format!("the chat template failed: {error}")),
         })
     }
+}
+
+/// About the bytes of a value as JSON.
+fn size_of(value: &Value) -> usize {
+    match value {
+        Value::String(text) => text.len() + 4,
+        Value::Array(items) => items.iter().map(size_of).sum::<usize>() + 4,
+        Value::Object(fields) => fields.iter().map(|(key, item)| key.len() + size_of(item)).sum::<usize>() + 4,
+        _ => 8,
+    }
+}
+
+/// The local date and time, by Python's format codes.
+fn strftime_now(format: &str) -> std::result::Result<String, minijinja::Error> {
+    let mut text = String::new();
+    let unknown = |_| minijinja::Error::new(ErrorKind::InvalidOperation, "strftime_now has an unknown format code");
+    write!(text, "{}", chrono::Local::now().format(format)).map_err(unknown)?;
+    Ok(text)
 }
 
 /// `{% generation %}` marks the assistant's text for training, and renders its body as it is.
@@ -112,5 +163,38 @@ mod tests {
         assert!(matches!(render("{{ raise_exception('No.') }}"), Err(Error::Request(text)) if text.ends_with("No.")));
         let endless = "{% for a in range(9999) %}{% for b in range(9999) %}{% endfor %}{% endfor %}";
         assert!(matches!(render(endless), Err(Error::Checkpoint(text)) if text.contains("fuel")));
+    }
+
+    #[test]
+    fn a_template_that_writes_or_nests_without_end_is_refused() {
+        let doubled = "{% set a = namespace(b=[1]) %}{% for _ in range(60) %}{% set a.b = [a.b, a.b] %}{% endfor %}";
+        let sources = [
+            "{% for _ in range(30) %}{{ 'a ' * 1000000 }}{% endfor %}".to_owned(),
+            format!("{doubled}{{{{ a.b | tojson }}}}"),
+            "{% if true %}".repeat(10_000),
+            "{% macro again() %}{{ again() }}{% endmacro %}{{ again() }}".to_owned(),
+            format!("{{{{ 1{} }}}}", "+a".repeat(100_000)),
+            "a".repeat(LONGEST_SOURCE + 1),
+        ];
+        for source in sources {
+            assert!(matches!(render(&source), Err(Error::Checkpoint(_))), "{source:.100}");
+        }
+    }
+
+    #[test]
+    fn a_long_chat_gets_more_fuel_and_is_blamed_if_that_runs_out() {
+        let source = "{% for c in messages[0].content %}{% if c['type'] == 'image' %}!{% endif %}{% endfor %}";
+        let template = Template::new(source, Map::new()).unwrap();
+        let render = |letters| template.render(&[json!({"content": "a".repeat(letters)})], &[], true);
+        assert_eq!(render(1_000_000), Ok(String::new()));
+        assert!(matches!(render(4_000_000), Err(Error::TooLong(_))));
+    }
+
+    #[test]
+    fn strftime_now_gives_the_local_date() {
+        let today = || chrono::Local::now().date_naive().to_string();
+        let (before, rendered) = (today(), render("{{ strftime_now('%Y-%m-%d') }}").unwrap());
+        assert!(rendered == before || rendered == today(), "{rendered}");
+        assert!(matches!(render("{{ strftime_now('%!') }}"), Err(Error::Checkpoint(_))));
     }
 }

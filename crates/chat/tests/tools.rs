@@ -63,7 +63,7 @@ impl Model {
         let mut constraint =
             Grammars::new(&self.tokenizer, 1024, &[stop], &self.format).unwrap().constraint(&request).unwrap();
         let (mut reply, mut streamed) =
-            (ReplyBuilder::new(&self.tokenizer, &request, &self.format, "call_".to_owned()), String::new());
+            (ReplyBuilder::new(&self.tokenizer, &request, &[], &self.format, "call_".to_owned()), String::new());
         for token in self.tokenizer.encode(text, &Shield::default()).unwrap().into_iter().chain([stop]) {
             if constraint.allowed().unwrap()[token as usize / 32] >> (token % 32) & 1 == 0 {
                 return None;

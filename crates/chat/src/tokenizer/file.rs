@@ -1,6 +1,7 @@
 //! `tokenizer.json`. The `tokenizers` crate's own reader is several times slower, panics on some merges, and gives
 //! each model a cache of words that outlives it.
 
+use ocellus_formats::json::limit_values;
 use serde::Deserialize;
 use serde_json::Value;
 use tokenizers::models::bpe::{BPE, Vocab};
@@ -9,6 +10,9 @@ use tokenizers::{AddedToken, ModelWrapper, NormalizerWrapper, PostProcessorWrapp
 
 use super::broken;
 use crate::Result;
+
+/// The largest published vocabularies have under two million.
+pub(super) const MOST_VALUES: usize = 1 << 22;
 
 /// All of the file but its model.
 #[derive(Default, Deserialize)]
@@ -75,6 +79,7 @@ pub(super) fn read(bytes: &[u8]) -> Result<(Steps, ModelWrapper)> {
     struct With<T> {
         model: T,
     }
+    limit_values(bytes, MOST_VALUES).map_err(|fault| crate::Error::Checkpoint(format!("tokenizer.json {fault}")))?;
     let unreadable = |error| crate::Error::Checkpoint(format!("tokenizer.json cannot be read: {error}"));
     let model = match serde_json::from_slice::<With<Merging>>(bytes) {
         Ok(file) => file.model.build()?,

@@ -69,6 +69,13 @@ impl Tokenizer {
         self.added.values().filter(|token| token.special).map(|token| token.content.as_str())
     }
 
+    /// The ids of the added tokens that encoding `text` would find.
+    pub fn added_tokens_in(&self, text: &str) -> Vec<u32> {
+        let pieces = self.inner.get_added_vocabulary().extract_and_normalize(self.inner.get_normalizer(), text);
+        let splits = pieces.get_splits(OffsetReferential::Normalized, OffsetType::None);
+        splits.iter().flat_map(|(_, _, tokens)| tokens.iter().flatten()).map(|token| token.id).collect()
+    }
+
     /// The ids of a rendered prompt. No token is added at either end.
     pub fn encode(&self, text: &str, shield: &Shield<'_>) -> Result<Vec<u32>> {
         let mut pieces = self.inner.get_added_vocabulary().extract_and_normalize(self.inner.get_normalizer(), text);

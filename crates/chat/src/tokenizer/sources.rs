@@ -48,6 +48,9 @@ impl Tokenizer {
         let unknown =
             || broken(format!("vocab.json is not enough for the class {class}; add the model's tokenizer.json"));
         let steps = rule.and_then(|(_, rule)| splitter(rule)).ok_or_else(unknown)?;
+        if merges.lines().count() > file::MOST_VALUES {
+            return Err(broken(format!("merges.txt has more than {} lines", file::MOST_VALUES)));
+        }
         let merges = merges.lines().filter(|line| line.contains(' ')).map(Value::from).collect();
         let vocab = serde_json::from_value(vocabulary).map_err(broken)?;
         let inner = steps.around(Merging { vocab, merges, ..Merging::default() }.build()?)?;

@@ -45,7 +45,7 @@ pub struct FunctionDefinition {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[cfg_attr(test, ts(type = "Record<string, unknown>", optional))]
     pub parameters: Option<Map<String, Value>>,
-    /// Has no effect: arguments always follow the schema.
+    /// Whether a keyword that cannot be enforced is refused. Otherwise the answer's `warnings` name it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub strict: Option<bool>,
 }

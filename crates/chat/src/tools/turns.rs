@@ -46,7 +46,7 @@ impl<'a> Turn<'a> {
     fn append(&mut self, text: &str) {
         match self.parts.last_mut() {
             Some(Some(last)) if last.is_empty() => *last = text.to_owned().into(),
-            Some(Some(last)) => *last = format!("{last}\n{text}").into(),
+            Some(Some(last)) => last.to_mut().extend(["\n", text]),
             _ => self.parts.push(Some(text.to_owned().into())),
         }
     }
@@ -103,7 +103,7 @@ impl ToolFormat {
     }
 
     fn instructions(&self, tools: &[Tool]) -> String {
-        let list: Vec<String> = tools.iter().map(|tool| python_json(&json!(tool.function), None)).collect();
+        let list: Vec<String> = tools.iter().filter_map(|tool| python_json(&tool.function, None, usize::MAX)).collect();
         let Self { open, middle, close, .. } = self;
         format!(
             "You can call these functions:\n{}\nTo call one, write:\n{open}NAME{middle}{{ARGUMENTS}}{close}\n\

@@ -1,0 +1,59 @@
+//! Checks a request's JSON schemas before the grammar engine gets them.
+//!
+//! That engine recurses through references, copies a schema for each branch that it is combined with, holds numbers
+//! as `f64`, and panics on some malformed keywords. What it could not take in bounded time, memory and stack, or
+//! would get wrong, is refused here.
+
+mod cost;
+mod keywords;
+mod references;
+
+use serde_json::{Map, Value};
+
+use crate::Result;
+use crate::grammar::unusable;
+pub(crate) use cost::MOST_KEYS;
+use cost::Meter;
+
+const MOST_BYTES: usize = 1 << 20;
+/// How deep a schema's JSON may nest, whatever its references do.
+const MOST_NESTING: usize = 64;
+
+/// The schemas of one request, which share its limits.
+#[derive(Default)]
+pub(crate) struct Schemas {
+    bytes: usize,
+    meter: Meter,
+    pub warnings: Vec<String>,
+}
+
+impl Schemas {
+    /// The schema as the grammar engine should get it. If it is `strict`, all of it must be enforced.
+    pub fn admit(&mut self, schema: Map<String, Value>, strict: bool) -> Result<Value> {
+        let mut schema = Value::Object(schema);
+        if nesting(&schema) > MOST_NESTING {
+            return Err(unusable(format!("it nests more than {MOST_NESTING} deep")));
+        }
+        self.bytes += schema.to_string().len();
+        if self.bytes > MOST_BYTES {
+            return Err(unusable("the schemas are larger than 1 MiB"));
+        }
+        keywords::narrow_inexact_bounds(&mut schema);
+
+        let definitions = references::definitions(&schema, &mut self.meter).map_err(unusable)?;
+        if let Some(reason) = definitions.unenforced {
+            if strict {
+                return Err(unusable(format!("{reason}; leave it out, or `strict`")));
+            }
+            let warning = format!("the answer may break its schema: {reason}");
+            self.warnings.extend((!self.warnings.contains(&warning)).then_some(warning));
+        }
+        self.meter.measure(&definitions).map_err(unusable)?;
+        Ok(schema)
+    }
+}
+
+fn nesting(value: &Value) -> usize {
+    let inside = value.as_object().into_iter().flat_map(Map::values).chain(value.as_array().into_iter().flatten());
+    inside.map(|value| 1 + nesting(value)).max().unwrap_or(0)
+}
