@@ -5,7 +5,7 @@ use ocellus_gpu::Sampling;
 use serde::Serialize;
 
 use crate::engine::Loaded;
-use crate::runner::{Choosing, Runner};
+use crate::runner::{Choosing, Masking, Runner};
 use crate::{Cancel, ErrorCode, Event, LoadOptions, Platform, Quant, Result};
 
 /// The text is cut into passages of this many tokens, and the second half of each is scored, as llama.cpp does.
@@ -35,7 +35,8 @@ async fn predict(runner: &Runner, ids: &[u32], first: usize, cancel: &Cancel) ->
         let span = runner.prefill(&ids[..ids.len().min(start + step)], &[], &[], 1, cancel).await?;
         for row in 0..span.rows {
             runner.choose_after(row);
-            let choosing = Choosing { sampling: Sampling::GREEDY, history: &[], masked: false, with_logits: true };
+            let choosing =
+                Choosing { sampling: Sampling::GREEDY, history: &[], masking: Masking::Never, with_logits: true };
             all.extend(runner.generate(span, 1, choosing).next().await?.map(|(_, logits)| logits));
         }
     }

@@ -95,7 +95,7 @@ impl Loaded {
         let memory = blueprint.allocate(&gpu).await?;
         let text = async {
             let text = TextFiles::open(&files, &checkpoint, &blueprint.model.style).await?;
-            let defaults = Defaults::new(&checkpoint, &text, &blueprint.model.style);
+            let defaults = Defaults::new(&checkpoint, blueprint.generation.clone(), &text, &blueprint.model.style);
             let prompter = Prompter::new(text, &blueprint.model.style, &defaults, &checkpoint, options.limits)?;
             Ok((prompter, defaults))
         };

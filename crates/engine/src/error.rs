@@ -66,6 +66,8 @@ codes! {
     Aborted = "aborted", 499;
     /// The GPU rejected a command, or the model's numbers are not finite.
     GpuFailure = "gpu_failure", 500;
+    /// Ocellus or one of its libraries panicked.
+    Internal = "internal_error", 500;
     /// The cache, a local file or a socket cannot be used.
     Io = "io_error", 500;
     /// A file could not be fetched.
@@ -105,6 +107,7 @@ impl From<ocellus_chat::Error> for Error {
         let code = match error {
             ocellus_chat::Error::Request(_) => ErrorCode::InvalidRequest,
             ocellus_chat::Error::Unsupported(_) => ErrorCode::UnsupportedParameter,
+            ocellus_chat::Error::TooLong(_) => ErrorCode::ContextLengthExceeded,
             ocellus_chat::Error::Checkpoint(_) => ErrorCode::InvalidCheckpoint,
         };
         code.with(error.to_string())

@@ -69,7 +69,7 @@ impl Default for Limits {
             picture_pixels: 200_000_000,
             picture_bytes: 64 << 20,
             pictures: 64,
-            picture_tokens: 1600,
+            picture_tokens: 16_384,
             picture_cache_bytes: 256 << 20,
             request_bytes: 128 << 20,
             metadata_bytes: 128 << 20,
@@ -92,7 +92,7 @@ pub struct LoadOptions {
     /// Changes to the adapter's kernel parameters and variants, as [`Tuning::with`](crate::Tuning::with) takes them.
     /// Any change also switches [`Engine::tune`](crate::Engine::tune) off, unless `measure=1` is among them.
     pub tuning: String,
-    /// Splits weight matrices as an adapter with this binding limit would.
+    /// Splits weight matrices and large pictures as an adapter with this binding limit would.
     pub binding_limit: Option<u64>,
     /// Stops the load.
     pub cancel: Cancel,

@@ -3,10 +3,15 @@
 use ocellus_chat::{ChatRequest, Choice, ChunkChoice, Constraint, Delta, Logprobs, ReplyBuilder};
 use ocellus_gpu::{History, Sampling, Span};
 
-use super::logprobs;
+use super::bans::Bans;
+use super::{Order, logprobs};
 use crate::engine::Loaded;
-use crate::runner::Choosing;
+use crate::panics::contain;
+use crate::runner::{Choosing, Masking};
 use crate::{Cancel, ErrorCode, Result};
+
+/// The most log probabilities in a completion, rivals included. Each takes over a hundred bytes.
+const MOST_KEPT_LOGPROBS: usize = 1 << 21;
 
 /// What a request's answers have in common.
 pub(super) struct Chooser<'a> {
@@ -16,13 +21,27 @@ pub(super) struct Chooser<'a> {
     /// Empty without biases and penalties.
     history: Vec<History>,
     constraint: Option<Constraint>,
+    bans: Bans<'a>,
+    /// The request's stop strings and the checkpoint's.
+    stops: Vec<String>,
+    /// The most tokens in an answer.
+    pub limit: u32,
     unique: u64,
+    /// How many log probabilities the completion holds so far, if it gets them.
+    kept_logprobs: Option<usize>,
+}
+
+/// Runs the grammar engine.
+fn with_grammar<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+    let failure = "the grammar engine fails on the schema of response_format or of a tool; simplify it";
+    contain(ErrorCode::InvalidRequest.with(failure), work)
 }
 
 impl<'a> Chooser<'a> {
     /// Does all that may refuse the request.
-    pub fn new(loaded: &'a Loaded, request: &'a ChatRequest, prompt: &[u32], unique: u64) -> Result<Self> {
-        let (vocabulary, sampling) = (loaded.runner.plan.vocabulary, loaded.defaults.sampling(request, unique));
+    pub fn new(loaded: &'a Loaded, request: &'a ChatRequest, prompt: &[u32], order: &Order) -> Result<Self> {
+        let (vocabulary, defaults) = (loaded.runner.plan.vocabulary, &loaded.defaults);
+        let sampling = defaults.sampling(request, order.unique);
         let penalties = [sampling.presence_penalty, sampling.frequency_penalty, sampling.repetition_penalty];
         let mut history = Vec::new();
         if penalties != [0.0, 0.0, 1.0] || request.logit_bias.is_some() {
@@ -34,39 +53,56 @@ impl<'a> Chooser<'a> {
             let entry = key.parse().ok().and_then(|id: usize| history.get_mut(id));
             entry.ok_or_else(|| ErrorCode::InvalidRequest.with(unknown()))?.bias = *bias;
         }
-        let constraint =
-            request.is_constrained().then(|| loaded.prompter.constraint(request, vocabulary, &loaded.defaults));
-        Ok(Self { loaded, request, sampling, history, constraint: constraint.transpose()?, unique })
+        let compile = || with_grammar(|| loaded.prompter.constraint(request, vocabulary, defaults));
+        Ok(Self {
+            loaded,
+            request,
+            sampling,
+            history,
+            constraint: request.is_constrained().then(compile).transpose()?,
+            bans: Bans::new(defaults, vocabulary, prompt),
+            stops: [&request.stop[..], &defaults.config.stop_strings].concat(),
+            limit: defaults.token_limit(request, prompt.len() as u32),
+            unique: order.unique,
+            kept_logprobs: (order.keeps_logprobs && request.logprobs == Some(true)).then_some(0),
+        })
+    }
+
+    pub fn warnings(&self) -> &[String] {
+        self.constraint.as_ref().map_or(&[], |constraint| &constraint.warnings)
     }
 
     /// The answer `index` to a prompt whose prefill ended with `span`, and its number of tokens.
     pub async fn generate(
-        &self,
+        &mut self,
         index: u32,
         span: Span,
         cancel: &Cancel,
         send: &mut dyn FnMut(ChunkChoice),
     ) -> Result<(Choice, u32)> {
         let (Loaded { runner, prompter, defaults, .. }, request) = (self.loaded, self.request);
-        let (mut constraint, mut all_logprobs) =
-            (self.constraint.clone(), (request.logprobs == Some(true)).then(Logprobs::default));
+        let (mut constraint, mut bans) = (self.constraint.clone(), self.bans.clone());
+        let mut all_logprobs = self.kept_logprobs.map(|_| Logprobs::default());
+        let masking = if constraint.is_some() { Masking::EachStep } else { bans.masking() };
         let choosing = Choosing {
             // Far apart, so that the answers to neighbouring seeds do not overlap.
             sampling: Sampling { seed: self.sampling.seed.wrapping_add(u64::from(index) << 48), ..self.sampling },
             history: &self.history,
-            masked: constraint.is_some(),
-            with_logits: all_logprobs.is_some(),
+            masking,
+            with_logits: request.logprobs == Some(true),
         };
-        let mut generation = runner.generate(span, request.token_limit().unwrap_or(u32::MAX), choosing);
+        let mut generation = runner.generate(span, self.limit, choosing);
         let call_id = format!("call_{:016x}{index:02x}", self.unique);
-        let mut reply = ReplyBuilder::new(&prompter.tokenizer, request, &prompter.tool_format, call_id);
+        let mut reply = ReplyBuilder::new(&prompter.tokenizer, request, &self.stops, &prompter.tool_format, call_id);
         let mut send = |delta, logprobs, finish_reason| send(ChunkChoice { index, delta, logprobs, finish_reason });
 
         let (mut tokens, mut ended) = (0, false);
         while !ended && !reply.stopped() {
             cancel.check()?;
             if let Some(constraint) = &mut constraint {
-                generation.allow(&constraint.allowed()?);
+                generation.allow(&bans.among(with_grammar(|| Ok(constraint.allowed()?))?));
+            } else if masking == Masking::EachStep || (masking == Masking::Once && tokens == 0) {
+                generation.allow(&bans.allowed());
             }
             let Some((token, logits)) = generation.next().await? else { break };
             if tokens == 0 {
@@ -77,14 +113,21 @@ impl<'a> Chooser<'a> {
             tokens += 1;
             ended = defaults.stop_tokens.contains(&token);
             if let Some(constraint) = constraint.as_mut().filter(|_| !ended) {
-                constraint.push(token)?;
+                with_grammar(|| Ok(constraint.push(token)?))?;
             }
+            bans.push(token);
             let delta = if ended { Delta::default() } else { reply.push(token) };
-            let logprobs = all_logprobs.as_mut().map(|all| {
-                let entry =
-                    logprobs::entry(&prompter.tokenizer, &logits, token, request.top_logprobs.unwrap_or(0) as usize);
-                Logprobs { content: vec![all.content.push_mut(entry).clone()] }
-            });
+            let rivals = request.top_logprobs.unwrap_or(0) as usize;
+            let logprobs = (request.logprobs == Some(true))
+                .then(|| Logprobs { content: vec![logprobs::entry(&prompter.tokenizer, &logits, token, rivals)] });
+            if let (Some(all), Some(new), Some(kept)) = (&mut all_logprobs, &logprobs, &mut self.kept_logprobs) {
+                all.content.extend_from_slice(&new.content);
+                *kept += 1 + rivals;
+                if *kept > MOST_KEPT_LOGPROBS {
+                    let message = format!("the answer has more than {MOST_KEPT_LOGPROBS} log probabilities");
+                    return Err(ErrorCode::TooLarge.with(format!("{message}; stream it, or set max_tokens")));
+                }
+            }
             if delta.content.is_some() || delta.tool_calls.is_some() || logprobs.is_some() {
                 send(delta, logprobs, None);
             }

@@ -8,7 +8,7 @@ use super::{BenchOptions, KernelReport, PictureSpeed, TextSpeed};
 use crate::model::PictureOptions;
 use crate::picture::PictureFile;
 use crate::prompt::PromptPicture;
-use crate::runner::{Choosing, Runner};
+use crate::runner::{Choosing, Masking, Runner};
 use crate::{Cancel, Clock, ErrorCode, Limits, Result};
 
 /// The tokens of a short question.
@@ -45,7 +45,7 @@ impl Bench<'_> {
 
     /// Greedy tokens, each with its logits if those are asked for, and the time of its arrival.
     async fn decode(&self, span: Span, count: u32, with_logits: bool) -> Result<Vec<(u32, Vec<f32>, f64)>> {
-        let choosing = Choosing { sampling: Sampling::GREEDY, history: &[], masked: false, with_logits };
+        let choosing = Choosing { sampling: Sampling::GREEDY, history: &[], masking: Masking::Never, with_logits };
         let (mut generation, mut steps) = (self.runner.generate(span, count, choosing), Vec::new());
         while let Some((token, logits)) = generation.next().await? {
             self.cancel.check()?;
@@ -126,14 +126,20 @@ impl Bench<'_> {
         let Some(vision) = runner.model.vision.as_ref().filter(|_| tiles > 0) else { return Ok(None) };
         let rgba = (0..640 * 480).flat_map(|at| [(at % 640) as u8, (at / 640) as u8, (at % 251) as u8, 255]).collect();
         let image = Image { source: ImageSource::Pixels { width: 640, height: 480, rgba }, detail: Detail::Low };
-        let options = PictureOptions { detail: image.detail, index: 0, preprocessor: &Value::Null, overrides: None };
+        let options = PictureOptions { detail: image.detail, ..PictureOptions::usual(&Value::Null) };
         let (mut pictures, mut length) = (Vec::new(), 0);
         for tile in 0..tiles {
             let file = PictureFile::open(&image, 1, &Limits::default())?;
             let layout = vision.layout(file.size, &options)?;
             let slots = length..length + if runner.plan.cross.is_some() { 1 } else { layout.rows() };
             length = slots.end + 1;
-            pictures.push(PromptPicture { file, layout, slots: slots.collect(), key: [tile as u8; 32] });
+            pictures.push(PromptPicture {
+                file,
+                detail: image.detail,
+                layout,
+                slots: slots.collect(),
+                key: [tile as u8; 32],
+            });
         }
         let (ids, wanted) = (self.ids(length + QUESTION), vec![true; pictures.len()]);
         if ids.len() as u32 >= runner.plan.context {

@@ -95,8 +95,7 @@ pub(super) fn build(builder: &mut Builder<'_>) -> Result<Model> {
     });
     let style = Style {
         content: Content::Joined { between: "", after_picture: "\n" },
-        makers_template: Some(TEMPLATE.replace("SYSTEM", &json!(SYSTEM).to_string())),
-        trusts: |_| false,
+        template: |_| Some(TEMPLATE.replace("SYSTEM", &json!(SYSTEM).to_string())),
         leading_tokens: true,
         slot: SLOT,
         stops: &["<|im_end|>"],

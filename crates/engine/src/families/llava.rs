@@ -77,8 +77,8 @@ pub(super) fn build(builder: &mut Builder<'_>) -> Result<Model> {
     tower.next_program(builder);
     tower.project(builder, features, [&first, &second], [spec.width, width, width], activation)?;
 
-    let makers_template = Some(TEMPLATE.to_owned());
-    let style = Style { content: Content::Parts, makers_template, leading_tokens: true, ..Style::with_picture(IMAGE) };
+    let template = |published: Option<&str>| Some(published.unwrap_or(TEMPLATE).to_owned());
+    let style = Style { content: Content::Parts, template, leading_tokens: true, ..Style::with_picture(IMAGE) };
     Ok(Model { decoder, vision: Some(Box::new(Llava { config, tower, class_rows, positions })), style })
 }
 

@@ -74,7 +74,7 @@ pub(super) fn build(builder: &mut Builder<'_>) -> Result<Model> {
     let spec = config.spec(TowerConfig::CLIP_NAMES)?;
     let rows = largest.max(usual * Tower::batch_size(builder, usual, spec.mlp_width.max(width)));
     let layers = config.num_hidden_layers.saturating_sub((root["drop_vision_last_layer"] != false).into());
-    let mut tower = Tower::batched_by_size(builder, spec, config.patch_width(), rows);
+    let mut tower = Tower::batched_by_size(builder, spec, config.patch_width(), rows, rows);
     tower.convolve(builder, "vpm.embeddings.patch_embedding")?;
     let positions = tower.add_table(builder, "vpm.embeddings.position_embedding.weight", config.side().pow(2), None)?;
     tower.layers(builder, "vpm.encoder.layers.", 0..layers)?;

@@ -4,7 +4,7 @@
 //! that pad each tile to a multiple of 8. So the real rows come first, as [`Mask::Padded`] wants.
 
 use ocellus_chat::Detail;
-use ocellus_gpu::{Activation, BufferId, Linear, Mask, Size, Store};
+use ocellus_gpu::{Activation, BufferId, Linear, Mask, Size, Span, Store};
 use serde::Deserialize;
 use serde_json::json;
 
@@ -24,7 +24,7 @@ const TEMPLATE: &str = "\
 {% macro header(role) %}{{ '<|start_header_id|>' ~ role ~ '<|end_header_id|>\n\n' }}{% endmacro %}\
 {% set system = messages[0].role == 'system' %}{{ bos_token }}\
 {% if system or messages | map(attribute='content') | reject('string') | list == [] %}\
-{{ header('system') ~ 'Cutting Knowledge Date: December 2023\nToday Date: 26 Jul 2024\n\n' }}\
+{{ header('system') ~ 'Cutting Knowledge Date: December 2023\nToday Date: ' ~ DATE ~ '\n\n' }}\
 {{ messages[0].content | trim if system else '' }}<|eot_id|>{% endif %}\
 {% for turn in messages[1 if system else 0:] %}{{ header(turn.role) }}{% if turn.content is string %}{{ turn.content }}\
 {% else %}{% for part in turn.content %}{{ '<|image|>' if part.type == 'image' else part.text }}{% endfor %}{% endif %}\
@@ -157,11 +157,19 @@ pub(super) fn build(builder: &mut Builder<'_>) -> Result<Model> {
     tower.layers(builder, &name("global_transformer.layers."), 0..tiling.num_global_layers)?;
     project(builder, &mut tower, 0, 1)?;
 
-    let trusts = |template: &str| !template.contains("incompatible with system");
-    let style = Style { makers_template: Some(TEMPLATE.to_owned()), trusts, ..Style::with_picture(IMAGE) };
+    let style = Style { template, ..Style::with_picture(IMAGE) };
     let vision =
         Mllama { config, tiling, tower, stem_output, ids: [before, after, class_rows, shared, by_tile], output };
     Ok(Model { decoder, vision: Some(Box::new(vision)), style })
+}
+
+/// [`TEMPLATE`] has the date that the published one would give.
+fn template(published: Option<&str>) -> Option<String> {
+    Some(match published {
+        Some(source) if !source.contains("incompatible with system") => source.to_owned(),
+        Some(source) if source.contains("strftime_now") => TEMPLATE.replace("DATE", "strftime_now('%d %b %Y')"),
+        _ => TEMPLATE.replace("DATE", "'26 Jul 2024'"),
+    })
 }
 
 impl Vision for Mllama {
@@ -189,7 +197,7 @@ impl Vision for Mllama {
         let values = |first: u32, width: u32| u64::from(first) * u64::from(width)..u64::from(rows) * u64::from(width);
         layout.steps.push(Step::Clear { buffer: self.tower.patches, values: values(0, self.config.patch_width()) });
         for (first_row, origin) in (0..).step_by(tile_rows as usize).zip(Layout::origins(grid, Size::square(tile))) {
-            layout.steps.push(Step::Tile { picture, origin, patches, output: self.tower.patches, first_row });
+            layout.cut_tile((picture, origin), patches, self.tower.patches, first_row);
         }
         let tile_id = move |row: u32| {
             shape * tiles + row.checked_sub(unpadded).map_or(row / tile_rows, |pad| pad * tiles / (rows - unpadded))
@@ -202,9 +210,9 @@ impl Vision for Mllama {
         }
         layout.write(by_tile, move || (0..unpadded).map(|row| tile_id(row) * tile_rows + position(row)).collect());
         layout.steps.extend([
-            Step::Run { program: 0, rows: unpadded, keys: 0 },
+            Step::Run { program: 0, span: Span::new(unpadded, 0) },
             Step::Clear { buffer: self.stem_output, values: values(unpadded, self.tower.spec.width) },
-            Step::Run { program: 1, rows, keys: real },
+            Step::Run { program: 1, span: Span { rows, position: 0, keys: real } },
             Step::Emit { buffer: self.output, rows: real },
         ]);
         layout.text = IMAGE.to_owned();

@@ -1,6 +1,5 @@
 //! The dimensions of the published checkpoints, and what must hold for plans of that size.
 
-use ocellus_chat::Detail;
 use ocellus_gpu::{Size, Span, Tuning};
 use serde_json::{Value, json};
 
@@ -56,12 +55,8 @@ pub(crate) fn blueprint(config: &Value, quant: Quant, tuning: Tuning) -> Bluepri
 #[test]
 fn full_size_plans_fit_the_default_limits_of_webgpu() {
     let sizes = [(1, 1), (10_000, 1), (1, 10_000), (3000, 3), (640, 480), (1121, 1119), (8000, 6000), (100_000, 2000)];
-    let options = PictureOptions {
-        detail: Detail::High,
-        index: 0,
-        preprocessor: &json!({"max_pixels": 12_845_056}),
-        overrides: None,
-    };
+    let preprocessor = json!({"max_pixels": 12_845_056});
+    let options = PictureOptions::usual(&preprocessor);
     let tunings = [Tuning::HARDWARE.with("matrices=1").unwrap(), Tuning::SOFTWARE];
     for (name, billions, config) in configs() {
         for (quant, tuning) in
@@ -91,7 +86,7 @@ fn full_size_plans_fit_the_default_limits_of_webgpu() {
                 assert!(keys == 0 || layout.rows() <= keys);
                 for step in &layout.steps {
                     let (program, rows, keys) = match *step {
-                        Step::Run { program, rows, keys } => (program, rows, keys),
+                        Step::Run { program, span } => (program, span.rows, span.keys),
                         Step::Join(slot) => (0, vision.tower().room(slot) * slot.stride, slot.rows),
                         _ => continue,
                     };
@@ -117,4 +112,14 @@ fn llama_2_7b_gets_a_context_within_5_gb_and_is_refused_under_2() {
     fitting.check_fit().unwrap();
     assert!((1024..4096).contains(&fitting.decoder.context) && MemoryReport::of(&fitting.plan).total > 4_999_000_000);
     assert!(plan(2_000_000_000).check_fit().unwrap_err().message.contains("smaller model"));
+}
+
+#[test]
+fn qwen2_vl_gives_an_a4_scan_the_reference_tokens_within_the_default_limits_of_webgpu() {
+    let preprocessor = json!({"max_pixels": 12_845_056});
+    for (name, _, config) in configs().into_iter().filter(|(name, ..)| name.starts_with("Qwen2-VL")) {
+        let vision = blueprint(&config, Quant::Q4, Tuning::HARDWARE).model.vision.unwrap();
+        let layout = vision.layout(Size { width: 1654, height: 2339 }, &PictureOptions::usual(&preprocessor)).unwrap();
+        assert_eq!((layout.rows(), layout.warning), (4956, None), "{name}");
+    }
 }

@@ -1,7 +1,7 @@
 //! Qwen2-VL: a picture at about its own size, with rotary positions in two dimensions in tower and decoder.
 
 use ocellus_chat::Detail;
-use ocellus_gpu::{Activation, BufferId, Patches, Size};
+use ocellus_gpu::{Activation, BufferId, Patches, Size, Span, Window};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -10,14 +10,17 @@ use super::{qwen2, unsupported};
 use crate::Result;
 use crate::load::{Builder, overlay, read_config};
 use crate::model::{
-    BlockNames, BlockSpec, Decoder, DecoderKind, Layout, Model, PictureOptions, PixelConfig, Qkv, Rope, Slot, Tower,
-    TowerConfig, Vision, rotation,
+    BlockNames, BlockSpec, Decoder, DecoderKind, Layout, Model, PictureOptions, Pieces, PixelConfig, Qkv, Rope, Slot,
+    Stages, Step, Tile, Tower, TowerConfig, Vision, rotation,
 };
 use crate::prompt::Style;
 
 const SLOT: &str = "<|image_pad|>";
 /// What `detail: "low"` gives, since there are no tiles: 448x448 pixels in the published models.
 const LOW_DETAIL_TOKENS: u32 = 256;
+
+/// The most patches that go through the tower at once. The published MLP then fills WebGPU's default binding.
+const PIECE_ROWS: u64 = 6400;
 
 const DECODER: DecoderKind = DecoderKind {
     defaults: || {
@@ -74,7 +77,32 @@ struct Qwen2Vl {
     merge: u32,
     frames: u32,
     tower: Tower,
+    /// Present if a picture may have more patches than the tower takes at once.
+    pieces: Option<Pieces>,
+    ceiling: Ceiling,
     output: BufferId,
+}
+
+/// The most tokens for a picture, and what a user can do about that.
+#[derive(Clone, Copy)]
+struct Ceiling {
+    tokens: u32,
+    reason: &'static str,
+}
+
+const FOR_CONTEXT: &str = "to fit the context; load the model with a larger one";
+
+impl Ceiling {
+    /// Memory is planned for the largest picture. `token_bytes` is the most that a token takes of any one buffer.
+    fn new(builder: &Builder<'_>, context: u32, token_bytes: u64) -> Self {
+        let ceilings = [
+            (u64::from(context), FOR_CONTEXT),
+            (builder.limits.picture_tokens, "for the limit on a picture's tokens, which can be raised"),
+            (builder.plan.binding_limit() / token_bytes, "to fit the largest buffer of this GPU"),
+        ];
+        let (tokens, reason) = ceilings.into_iter().min_by_key(|(tokens, _)| *tokens).unwrap_or(ceilings[0]);
+        Self { tokens: tokens.max(1) as u32, reason }
+    }
 }
 
 pub(super) fn build(builder: &mut Builder<'_>) -> Result<Model> {
@@ -102,34 +130,28 @@ pub(super) fn build(builder: &mut Builder<'_>) -> Result<Model> {
     };
     let spec = BlockSpec { rotary: true, ..plain.spec(NAMES)? };
 
-    // Scratch space is planned for the largest picture, so there must be one.
-    let (block, tokens) =
-        (merge * merge, builder.limits.picture_tokens.clamp(1, u64::from(65_535 / merge / merge)) as u32);
-    let options = PictureOptions {
-        detail: Detail::High,
-        index: 0,
-        preprocessor: &builder.checkpoint.preprocessor,
-        overrides: None,
-    };
-    let ([_, most], largest) =
-        (Preprocessor::read(&options)?.1, u64::from(tokens) * u64::from(patch_size * merge).pow(2));
-    if most > largest {
-        let limit = format!(
-            "pictures are scaled down to {largest} pixels ({tokens} tokens), where the checkpoint allows {most}"
-        );
-        builder.warnings.push(format!("{limit}; the limit on picture tokens can be raised"));
-    }
+    let (block, patch_width) = (merge * merge, frames * plain.patch_width());
+    // A token's keys, its embedding and its pixels.
+    let token_bytes = [2 * block * spec.width, 4 * decoder.spec.width, 4 * block * patch_size.pow(2)];
+    let token_bytes = token_bytes.into_iter().fold(1, u32::max).into();
+    let ceiling = Ceiling::new(builder, builder.context.min(decoder.longest_context), token_bytes);
+    let widest = [spec.width, spec.mlp_width, patch_width, decoder.spec.width / block].into_iter().fold(1, u32::max);
+    let fitting = builder.plan.segment_limit.min(builder.plan.binding_limit()) / (4 * u64::from(widest));
+    let piece_tokens = (fitting.min(PIECE_ROWS) as u32 / block).clamp(1, ceiling.tokens);
 
     let prefix = builder.prefix("patch_embed.proj.weight");
     let name = |part: &str| format!("{prefix}{part}");
-    let mut tower = Tower::batched_by_size(builder, spec, frames * plain.patch_width(), tokens * block);
-    tower.convolve(builder, &name("patch_embed.proj"))?;
-    tower.layers(builder, &name("blocks."), 0..config.depth)?;
-    tower.norm(builder, &name("merger.ln_q"))?;
-    let (features, joined) = ((tower.scratch.stream, tokens), block * spec.width);
+    let mut tower = Tower::batched_by_size(builder, spec, patch_width, piece_tokens * block, ceiling.tokens * block);
+    let stages = Stages {
+        convolution: tower.convolve(builder, &name("patch_embed.proj"))?,
+        blocks: tower.layers(builder, &name("blocks."), 0..config.depth)?,
+        norm: tower.norm(builder, &name("merger.ln_q"))?,
+    };
+    let (features, joined) = ((tower.scratch.stream, piece_tokens), block * spec.width);
     tower.next_program(builder);
     let names = [&*name("merger.mlp.0"), &*name("merger.mlp.2")];
     let output = tower.project(builder, features, names, [joined, joined, decoder.spec.width], Activation::Gelu)?;
+    let pieces = (ceiling.tokens > piece_tokens).then(|| tower.in_pieces(builder, &stages, ceiling.tokens * block));
 
     let style = Style {
         typed: "<|vision_start|><|image_pad|><|vision_end|>",
@@ -144,7 +166,8 @@ pub(super) fn build(builder: &mut Builder<'_>) -> Result<Model> {
         ],
         ..Style::with_picture(SLOT)
     };
-    Ok(Model { decoder, vision: Some(Box::new(Qwen2Vl { patch_size, merge, frames, tower, output })), style })
+    let vision = Qwen2Vl { patch_size, merge, frames, tower, pieces, ceiling, output };
+    Ok(Model { decoder, vision: Some(Box::new(vision)), style })
 }
 
 impl Vision for Qwen2Vl {
@@ -152,13 +175,14 @@ impl Vision for Qwen2Vl {
         &self.tower
     }
 
+    fn scales_to_fit(&self) -> bool {
+        true
+    }
+
     fn layout(&self, source: Size, options: &PictureOptions<'_>) -> Result<Layout> {
-        let (pixels, [least, most]) = Preprocessor::read(options)?;
+        let (pixels, range) = Preprocessor::read(options)?;
         let (unit, block) = (self.patch_size * self.merge, self.merge * self.merge);
-        let room =
-            if options.detail == Detail::Low { LOW_DETAIL_TOKENS } else { u32::MAX }.min(self.tower.rows / block);
-        let most = most.min(u64::from(room) * u64::from(unit).pow(2));
-        let tokens = token_grid(source, unit, [least.min(most), most], room);
+        let (tokens, warning) = self.size_in_tokens(source, unit, range, options);
         let grid = Size { width: tokens.width * self.merge, height: tokens.height * self.merge };
         let patches = Patches { frames: self.frames, ..pixels.patches(grid, self.patch_size, self.merge) };
 
@@ -173,20 +197,61 @@ impl Vision for Qwen2Vl {
                 .map(f32::to_bits)
                 .collect()
         };
-        let count = tokens.area() as u32;
-        let slot = Slot::unpadded(count * block, count, self.output);
-        self.tower.enqueue_in(&mut layout, slot, (picture, [0, 0]), patches, |layout| {
+        let write_angles = |layout: &mut Layout| {
             if let Some(rotations) = self.tower.rotations {
                 layout.write(rotations, angles);
             }
-        });
-        (layout.text, layout.grid) = (SLOT.repeat(count as usize), Some(tokens));
+        };
+        let count = tokens.area() as u32;
+        match self.pieces.as_ref().filter(|_| count * block > self.tower.rows) {
+            Some(pieces) => {
+                layout.tiles.push(Tile { picture, window: Window::whole(patches.tile_size()) });
+                layout.steps.push(Step::FinishBatch);
+                write_angles(&mut layout);
+                pieces.run(&mut layout, picture, patches, |layout, rows| {
+                    let (buffer, rows) = (self.output, rows / block);
+                    layout
+                        .steps
+                        .extend([Step::Run { program: 1, span: Span::new(rows, 0) }, Step::Emit { buffer, rows }]);
+                });
+            }
+            None => {
+                let slot = Slot::unpadded(count * block, count, self.output);
+                self.tower.enqueue_in(&mut layout, slot, (picture, [0, 0]), patches, write_angles);
+            }
+        }
+        (layout.text, layout.grid, layout.warning) = (SLOT.repeat(count as usize), Some(tokens), warning);
         Ok(layout)
     }
 }
 
+impl Qwen2Vl {
+    /// The reference's grid of tokens if there is room for it. Otherwise a smaller one, with a warning.
+    fn size_in_tokens(
+        &self,
+        source: Size,
+        unit: u32,
+        range: [u64; 2],
+        options: &PictureOptions<'_>,
+    ) -> (Size, Option<String>) {
+        let asked = token_grid(source, unit, range);
+        let asked = if options.detail == Detail::Low { within(asked, source, unit, LOW_DETAIL_TOKENS) } else { asked };
+        let ceiling = match options.most_tokens {
+            Some(tokens) if tokens < self.ceiling.tokens => Ceiling { tokens, reason: FOR_CONTEXT },
+            _ => self.ceiling,
+        };
+        let given = within(asked, source, unit, ceiling.tokens);
+        let warning = (given != asked).then(|| {
+            let (number, pixels) = (options.index + 1, format!("{}x{}", given.width * unit, given.height * unit));
+            let counts = format!("{} tokens in place of {}", given.area(), asked.area());
+            format!("picture {number} was scaled down to {pixels} pixels, {counts}, {}", ceiling.reason)
+        });
+        (given, warning)
+    }
+}
+
 /// The picture's size in tokens of `unit` pixels a side, scaled to an area between `least` and `most` pixels.
-fn token_grid(source: Size, unit: u32, [least, most]: [u64; 2], room: u32) -> Size {
+fn token_grid(source: Size, unit: u32, [least, most]: [u64; 2]) -> Size {
     let (unit, area) = (f64::from(unit), source.area() as f64);
     let sides = |rule: &dyn Fn(f64) -> f64| [source.width, source.height].map(|side| rule(side.into()));
     let rounded = sides(&|side| (side / unit).round_ties_even());
@@ -195,9 +260,23 @@ fn token_grid(source: Size, unit: u32, [least, most]: [u64; 2], room: u32) -> Si
         pixels if pixels < least as f64 => sides(&|side| (side * (least as f64 / area).sqrt() / unit).ceil()),
         _ => rounded,
     };
-    // The reference refuses very thin pictures. Here a side keeps one token, and the other what fits.
-    let (width, height) = ((width as u32).max(1), (height as u32).max(1));
-    let short = width.min(height).min(room.isqrt());
-    let long = width.max(height).min(room / short);
-    if width >= height { Size { width: long, height: short } } else { Size { width: short, height: long } }
+    // The reference refuses very thin pictures. Here a side keeps one token.
+    Size { width: (width as u32).max(1), height: (height as u32).max(1) }
+}
+
+/// `grid` if it has at most `room` tokens, and else the largest of the source's shape that has.
+fn within(grid: Size, source: Size, unit: u32, room: u32) -> Size {
+    if grid.area() <= room.into() {
+        return grid;
+    }
+    let scale = (f64::from(room) * f64::from(unit).powi(2) / source.area() as f64).sqrt();
+    let [width, height] = [source.width, source.height].map(|side| (f64::from(side) * scale / f64::from(unit)) as u32);
+    // A thin picture's short side keeps one token, and the other what fits.
+    let short = width.min(height).max(1);
+    let long = width.max(height).clamp(1, room / short);
+    if source.width >= source.height {
+        Size { width: long, height: short }
+    } else {
+        Size { width: short, height: long }
+    }
 }

@@ -1,10 +1,11 @@
 //! Every buffer and program of a model, worked out from configs and headers alone.
 
-use ocellus_gpu::{Gpu, Memory, Plan, Program, Role, Subject, Tuning};
+use ocellus_gpu::{Gpu, Memory, Plan, Program, Role, Size, Subject, Tuning};
 
 use super::chunk::Chunk;
 use super::{Builder, Checkpoint, Origin};
-use crate::model::{DecoderPlan, Model};
+use crate::answer::GenerationConfig;
+use crate::model::{DecoderPlan, Model, PictureOptions};
 use crate::options::show_size;
 use crate::{Error, ErrorCode, LoadOptions, MemoryReport, Quant, Result};
 
@@ -15,10 +16,46 @@ const LEAST_CONTEXT: u32 = 256;
 const DEFAULT_ROOM: u64 = 2_000_000_000;
 /// Below this many parameters, 4-bit weights change too many answers to be the default.
 const Q4_PARAMETERS: u64 = 1_000_000_000;
+/// A phone's photo. Room is planned for its embeddings, so that a second question about it runs no tower.
+const PHOTO: Size = Size { width: 4032, height: 3024 };
+
+/// A model as it is laid out for one context.
+struct Draft<'a> {
+    model: Model,
+    decoder: DecoderPlan,
+    builder: Builder<'a>,
+    /// The bytes of a picture's embeddings, as far as the limits let them be kept.
+    picture_bytes: u64,
+}
+
+impl<'a> Draft<'a> {
+    fn new(mut builder: Builder<'a>) -> Result<Self> {
+        let model = (builder.checkpoint.family.build)(&mut builder)?;
+        let context = builder.context.clamp(1, model.decoder.longest_context);
+        let decoder = model.decoder.plan(&mut builder.plan, builder.tuning, context);
+        model.vision_programs().chain(decoder.programs()).for_each(|program| builder.plan.provide_for(program));
+
+        // This also refuses a preprocessor config that no picture would get through.
+        let options = PictureOptions::usual(&builder.checkpoint.preprocessor);
+        let photo = model.vision.as_ref().map(|vision| vision.layout(PHOTO, &options)).transpose()?;
+        let photo_bytes = 4 * u64::from(photo.map_or(0, |layout| layout.rows())) * u64::from(model.decoder.spec.width);
+        let picture_bytes = photo_bytes.next_multiple_of(16).min(builder.limits.picture_cache_bytes);
+        Ok(Self { model, decoder, builder, picture_bytes })
+    }
+
+    fn fits(&self, budget: u64) -> bool {
+        fits(&self.builder.plan, budget)
+    }
+
+    fn fits_with_picture(&self, budget: u64) -> bool {
+        self.fits(budget.saturating_sub(self.picture_bytes))
+    }
+}
 
 pub(crate) struct Blueprint {
     pub model: Model,
     pub decoder: DecoderPlan,
+    pub generation: GenerationConfig,
     pub plan: Plan,
     pub chunks: Vec<Chunk>,
     pub quant: Quant,
@@ -43,14 +80,14 @@ impl Blueprint {
     }
 
     fn with_tuning(checkpoint: &Checkpoint, options: &LoadOptions, tuning: Tuning, binding_limit: u64) -> Result<Self> {
-        let build = |quant| {
+        let generation = GenerationConfig::read(checkpoint)?;
+        let draft_as = |quant, context| {
             let mut plan = Plan::new(binding_limit);
             plan.segment_limit = options.binding_limit.unwrap_or(u64::MAX);
-            let mut builder = Builder::new(checkpoint, plan, tuning, quant, options.limits);
-            (checkpoint.family.build)(&mut builder).map(|model| (model, builder))
+            Draft::new(Builder::new(checkpoint, plan, tuning, quant, options.limits, context))
         };
         let parameters = if checkpoint.is_synthetic() {
-            build(Quant::None)?.1.plan.bytes(Role::Weights) / 2
+            draft_as(Quant::None, LEAST_CONTEXT)?.builder.plan.bytes(Role::Weights) / 2
         } else {
             checkpoint.parameters()
         };
@@ -64,35 +101,50 @@ impl Blueprint {
             Quant::Auto => Quant::Q4,
             chosen => chosen,
         };
-        let (model, builder) = build(quant)?;
-        let (chunks, Builder { plan: mut shared, warnings, .. }) = (builder.chunks(), builder);
-        model.vision_programs().for_each(|program| shared.provide_for(program));
-
-        let longest = model.decoder.longest_context;
+        let draft = |context| draft_as(quant, context);
+        let wanted = draft(options.context.unwrap_or(DEFAULT_CONTEXT))?;
+        let (longest, wanted_context) = (wanted.model.decoder.longest_context, wanted.decoder.context);
         if let Some(context) = options.context.filter(|context| !(2..=longest).contains(context)) {
             let message = format!("context must be between 2 and this model's limit of {longest}, not {context}");
             return Err(ErrorCode::InvalidRequest.with(message));
         }
-        let budget = options.memory_budget.unwrap_or(shared.bytes(Role::Weights) + DEFAULT_ROOM);
-        let lay_out = |context| {
-            let mut plan = shared.clone();
-            let decoder = model.decoder.plan(&mut plan, tuning, context);
-            decoder.programs().for_each(|program| plan.provide_for(program));
-            (decoder, plan)
+        let needs = MemoryReport::of(&wanted.builder.plan);
+        let budget = match (options.memory_budget, options.context) {
+            (Some(budget), _) => budget,
+            // A context that the caller chose is only held to a budget that the caller chose.
+            (None, Some(_)) => (needs.weights + DEFAULT_ROOM).max(needs.total + wanted.picture_bytes),
+            (None, None) => needs.weights + DEFAULT_ROOM,
         };
-        let wanted = options.context.unwrap_or(DEFAULT_CONTEXT.min(longest));
-        // A context that the caller chose is only held to a budget that the caller chose.
-        let budget = match (options.context, options.memory_budget) {
-            (Some(context), None) => budget.max(MemoryReport::of(&lay_out(context).1).total),
-            _ => budget,
+
+        let has_wanted_context = wanted.fits_with_picture(budget);
+        let longest_where = |holds: fn(&Draft<'_>, u64) -> bool| match holds(&wanted, budget) {
+            true => wanted_context,
+            false => longest_below(wanted_context, |context| draft(context).is_ok_and(|draft| holds(&draft, budget))),
         };
-        let fitting_context = longest_that(wanted, |context| fits(&lay_out(context).1, budget));
-        let (decoder, plan) = lay_out(options.context.unwrap_or(fitting_context.max(LEAST_CONTEXT.min(wanted))));
+        let fitting_context = longest_where(|draft, budget| draft.fits(budget));
+        let least = LEAST_CONTEXT.min(wanted_context);
+        let context = options.context.unwrap_or_else(|| match wanted.picture_bytes {
+            0 => fitting_context.max(least),
+            _ => Some(longest_where(|draft, budget| draft.fits_with_picture(budget)))
+                .filter(|&context| context >= least)
+                .unwrap_or(fitting_context.max(least)),
+        });
+        let mut chosen = if context == wanted_context { wanted } else { draft(context)? };
+        if chosen.fits(budget) && !chosen.fits_with_picture(budget) {
+            let more = show_size(MemoryReport::of(&chosen.builder.plan).total + chosen.picture_bytes - budget);
+            chosen.builder.warnings.push(format!(
+                "the memory budget has no room to keep a picture's embeddings, so the tower runs again for a known \
+                picture in a new chat; raise the budget by {more}"
+            ));
+        }
+
+        let Draft { model, decoder, builder, .. } = chosen;
+        let (chunks, Builder { plan, warnings, .. }) = (builder.chunks(), builder);
         let can_quantize = quant != Quant::Q4 && matches!(checkpoint.origin, Origin::Safetensors | Origin::Synthetic);
-        let has_wanted_context = fitting_context == wanted;
         Ok(Self {
             model,
             decoder,
+            generation,
             plan,
             chunks,
             quant,
@@ -127,7 +179,8 @@ impl Blueprint {
             return Ok(());
         }
         let limit = self.plan.binding_limit();
-        let problem = match self.plan.buffers().iter().find(|buffer| buffer.bytes > limit) {
+        let unbindable = self.plan.buffers().iter().find(|buffer| buffer.bytes > limit);
+        let problem = match unbindable {
             Some(buffer) => {
                 format!(
                     "the buffer for {} takes {}, and the adapter binds at most {}",
@@ -140,6 +193,7 @@ impl Blueprint {
         };
         let remedy = match self.fitting_context {
             context @ 2.. => format!("A context of {context} would fit"),
+            _ if unbindable.is_some() => "Choose a smaller model, or a GPU that binds more".to_owned(),
             _ if !self.can_quantize => "Raise the budget or choose a smaller model".to_owned(),
             _ => "Raise the budget, or set quant to q4".to_owned(),
         };
@@ -173,12 +227,9 @@ fn fits(plan: &Plan, budget: u64) -> bool {
     MemoryReport::of(plan).total <= budget && plan.buffers().iter().all(|buffer| buffer.bytes <= plan.binding_limit())
 }
 
-/// The greatest number up to `most` for which `holds` is true, or 0.
-fn longest_that(most: u32, holds: impl Fn(u32) -> bool) -> u32 {
-    if holds(most) {
-        return most;
-    }
-    let (mut good, mut bad) = (0, most);
+/// The greatest number below `bad` for which `holds` is true, or 0.
+fn longest_below(mut bad: u32, holds: impl Fn(u32) -> bool) -> u32 {
+    let mut good = 0_u32;
     while bad - good > 1 {
         let middle = good.midpoint(bad);
         *(if holds(middle) { &mut good } else { &mut bad }) = middle;

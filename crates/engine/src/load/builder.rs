@@ -49,13 +49,22 @@ pub(crate) struct Builder<'a> {
     quant: Quant,
     uploads: Vec<(Rows, Target)>,
     pub limits: Limits,
+    /// The context that is being planned, unless the decoder allows less.
+    pub context: u32,
     /// What the user should know about this model.
     pub warnings: Vec<String>,
 }
 
 impl<'a> Builder<'a> {
-    pub fn new(checkpoint: &'a Checkpoint, plan: Plan, tuning: Tuning, quant: Quant, limits: Limits) -> Self {
-        Self { checkpoint, plan, tuning, quant, uploads: Vec::new(), limits, warnings: Vec::new() }
+    pub fn new(
+        checkpoint: &'a Checkpoint,
+        plan: Plan,
+        tuning: Tuning,
+        quant: Quant,
+        limits: Limits,
+        context: u32,
+    ) -> Self {
+        Self { checkpoint, plan, tuning, quant, uploads: Vec::new(), limits, context, warnings: Vec::new() }
     }
 
     /// What stands before `ending` in the name of the tensor that ends so; empty if there is none.

@@ -57,10 +57,9 @@ impl TextFiles {
 
     pub fn template(&self, style: &Style) -> Result<Template> {
         let missing = "this checkpoint has no chat template, so it is not made for chat; use its instruct version";
-        let published = self.template.as_deref().filter(|source| (style.trusts)(source));
         let source =
-            published.or(style.makers_template.as_deref()).ok_or_else(|| ErrorCode::UnsupportedModel.with(missing))?;
-        Ok(Template::new(source, self.named_tokens.clone())?)
+            (style.template)(self.template.as_deref()).ok_or_else(|| ErrorCode::UnsupportedModel.with(missing))?;
+        Ok(Template::new(&source, self.named_tokens.clone())?)
     }
 }
 

@@ -49,9 +49,16 @@ impl Tower {
         tower
     }
 
-    /// A tower for tiles of any size up to `rows` rows, which is also the room that a batch has.
-    pub fn batched_by_size(builder: &mut Builder<'_>, spec: BlockSpec, patch_width: u32, rows: u32) -> Self {
-        let mut tower = Self::new(builder, spec, patch_width, rows);
+    /// A tower for tiles of any size up to `rows` rows, which is also the room that a batch has. A tile
+    /// that goes through it [in pieces](Tower::in_pieces) may have as many rows as there are `slots`.
+    pub fn batched_by_size(
+        builder: &mut Builder<'_>,
+        spec: BlockSpec,
+        patch_width: u32,
+        rows: u32,
+        slots: u32,
+    ) -> Self {
+        let mut tower = Self::with_slots(builder, spec, patch_width, rows, slots);
         tower.mask = Mask::Runs;
         tower
     }
@@ -72,9 +79,8 @@ impl Tower {
     ) {
         layout.steps.push(Step::Reserve(slot));
         inputs(layout);
-        layout
-            .steps
-            .extend([Step::Tile { picture, origin, patches, output: self.patches, first_row: 0 }, Step::Join(slot)]);
+        layout.cut_tile((picture, origin), patches, self.patches, 0);
+        layout.steps.push(Step::Join(slot));
     }
 
     /// Adds one tile to the batch of a tower from [`Tower::batched`]. Each of `buffers` gets the `ids` of its rows.

@@ -205,10 +205,27 @@ impl Block {
     }
 
     pub fn record(&self, program: &mut Program, scratch: &Scratch, cache: KvCache, rotations: Option<BufferId>) {
+        self.record_masked(self.spec.mask, program, scratch, cache, rotations);
+    }
+
+    /// Records its first step alone, which caches keys and values and leaves the stream as it is.
+    pub fn record_keys(&self, program: &mut Program, scratch: &Scratch, cache: KvCache, rotations: Option<BufferId>) {
+        let attention = Attention { heads: self.spec.heads, mask: self.spec.mask, queries: scratch.wide, cache };
+        program.norm_linear(scratch.stream, &self.norm, scratch.narrow, &self.qkv, Store::Qkv { attention, rotations });
+    }
+
+    /// Records it with another mask than its own.
+    pub fn record_masked(
+        &self,
+        mask: Mask,
+        program: &mut Program,
+        scratch: &Scratch,
+        cache: KvCache,
+        rotations: Option<BufferId>,
+    ) {
         let Scratch { stream, narrow, wide, partials } = *scratch;
-        let attention = Attention { heads: self.spec.heads, mask: self.spec.mask, queries: wide, cache };
-        program.norm_linear(stream, &self.norm, narrow, &self.qkv, Store::Qkv { attention, rotations });
-        program.attend(&attention, partials, narrow);
+        self.record_keys(program, scratch, cache, rotations);
+        program.attend(&Attention { heads: self.spec.heads, mask, queries: wide, cache }, partials, narrow);
         program.linear(narrow, &self.output, onto(stream, self.gain));
         self.mlp.record(program, scratch);
     }

@@ -195,7 +195,7 @@ async fn check(gpu: &Gpu, name: &str, spec: BlockSpec) {
     let mut checkpoint = Checkpoint::synthetic(json!({"model_type": "llama"})).unwrap();
     (checkpoint.tensors, checkpoint.origin) = (weights.tensors, Origin::Safetensors);
     checkpoint.shards = vec![Default::default()];
-    let mut builder = Builder::new(&checkpoint, Plan::new(128 << 20), tuning, Quant::None, Limits::default());
+    let mut builder = Builder::new(&checkpoint, Plan::new(128 << 20), tuning, Quant::None, Limits::default(), 8);
     let block = Block::load(&mut builder, &spec, "").unwrap();
     let plan = &mut builder.plan;
     let scratch =

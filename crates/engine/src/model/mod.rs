@@ -7,6 +7,7 @@ mod block_tests;
 mod cross;
 mod decoder;
 mod decoder_plan;
+mod pieces;
 mod rope;
 mod tower;
 mod vision;
@@ -15,9 +16,10 @@ pub(crate) use batch::Slot;
 pub(crate) use block::{Block, BlockNames, BlockSpec, OutputGains, Qkv, Scratch};
 pub(crate) use decoder::{Decoder, DecoderKind};
 pub(crate) use decoder_plan::DecoderPlan;
+pub(crate) use pieces::{Pieces, Stages};
 pub(crate) use rope::{Rope, rotation};
 pub(crate) use tower::{Tower, TowerConfig};
-pub(crate) use vision::{Layout, PictureOptions, PixelConfig, Step, Vision};
+pub(crate) use vision::{Layout, PictureOptions, PixelConfig, Step, Tile, Vision};
 
 use ocellus_gpu::Program;
 

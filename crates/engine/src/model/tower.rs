@@ -1,6 +1,6 @@
 //! The vision transformer.
 
-use ocellus_gpu::{Activation, BufferId, Heads, KvCache, Mask, Program, Role, Store};
+use ocellus_gpu::{Activation, BufferId, Heads, KvCache, Linear, Mask, Norm, Program, Role, Store};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -96,22 +96,33 @@ pub(crate) struct Tower {
     /// The spec's mask, or its form for batches.
     pub(super) mask: Mask,
     /// Keys and values last only for one layer, so all layers share these.
-    cache: KvCache,
+    pub(super) cache: KvCache,
     patch_width: u32,
 }
 
 impl Tower {
     /// A tower for up to `rows` patches of `patch_width` values.
     pub fn new(builder: &mut Builder<'_>, spec: BlockSpec, patch_width: u32, rows: u32) -> Self {
+        Self::with_slots(builder, spec, patch_width, rows, rows)
+    }
+
+    /// The same, with keys and values for so many `slots`.
+    pub(super) fn with_slots(
+        builder: &mut Builder<'_>,
+        spec: BlockSpec,
+        patch_width: u32,
+        rows: u32,
+        slots: u32,
+    ) -> Self {
         let plan = &mut builder.plan;
         Self {
             spec,
             scratch: Scratch::new(plan, &spec, rows),
             rows,
             patches: plan.rows("patches", rows, patch_width),
-            rotations: spec.rotary.then(|| plan.rows("patch rotary angles", rows, spec.heads.size)),
+            rotations: spec.rotary.then(|| plan.rows("patch rotary angles", slots, spec.heads.size)),
             programs: vec![Program::for_rows(builder.tuning, plan.span())],
-            cache: plan.kv_cache(Role::Scratch, spec.heads, rows),
+            cache: plan.kv_cache(Role::Scratch, spec.heads, slots),
             slot: None,
             most_tiles: builder.tuning.tile_batch,
             mask: spec.mask,
@@ -136,11 +147,11 @@ impl Tower {
     }
 
     /// Sets the stream to the convolution `name` of each row of `patches`.
-    pub fn convolve(&mut self, builder: &mut Builder<'_>, name: &str) -> Result<()> {
+    pub fn convolve(&mut self, builder: &mut Builder<'_>, name: &str) -> Result<Linear> {
         let convolution = builder.linear(name, self.spec.width, self.patch_width, Precision::Exact)?;
         let (patches, stream) = (self.patches, self.scratch.stream);
         self.program().linear(patches, &convolution, Store::Write(Activation::Identity, stream));
-        Ok(())
+        Ok(convolution)
     }
 
     /// Replaces some rows by the class token `name`: those whose id, in the returned buffer, is 0.
@@ -169,27 +180,27 @@ impl Tower {
     }
 
     /// Normalizes the stream. The result is in `scratch.stream`, which is another buffer than before.
-    pub fn norm(&mut self, builder: &mut Builder<'_>, name: &str) -> Result<()> {
+    pub fn norm(&mut self, builder: &mut Builder<'_>, name: &str) -> Result<Norm> {
         let (norm, width, Scratch { stream, narrow, .. }) =
             (self.spec.norm(builder, name)?, self.spec.width, self.scratch);
         self.program().norm(&norm, width, stream, narrow);
         (self.scratch.stream, self.scratch.narrow) = (narrow, stream);
-        Ok(())
+        Ok(norm)
     }
 
     /// Runs these layers, whose names are `prefix` and their number.
-    pub fn layers(&mut self, builder: &mut Builder<'_>, prefix: &str, layers: std::ops::Range<u32>) -> Result<()> {
+    pub fn layers(
+        &mut self,
+        builder: &mut Builder<'_>,
+        prefix: &str,
+        layers: std::ops::Range<u32>,
+    ) -> Result<Vec<Block>> {
         let (spec, scratch, cache, rotations) =
             (BlockSpec { mask: self.mask, ..self.spec }, self.scratch, self.cache, self.rotations);
-        for layer in layers.take(Block::MAX_LAYERS as usize) {
-            Block::load(builder, &spec, &format!("{prefix}{layer}."))?.record(
-                self.program(),
-                &scratch,
-                cache,
-                rotations,
-            );
-        }
-        Ok(())
+        let load = |layer| Block::load(builder, &spec, &format!("{prefix}{layer}."));
+        let blocks = layers.take(Block::MAX_LAYERS as usize).map(load).collect::<Result<Vec<Block>>>()?;
+        blocks.iter().for_each(|block| block.record(self.program(), &scratch, cache, rotations));
+        Ok(blocks)
     }
 
     /// Passes rows of `input`, `widths[0]` wide, through two linear layers with `activation` between. Returns

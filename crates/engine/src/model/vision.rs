@@ -2,11 +2,12 @@
 //! before any pixel is decoded, and the runner knows no family.
 
 use ocellus_chat::Detail;
-use ocellus_gpu::{BufferId, Filter, Patches, Size, Window};
+use ocellus_gpu::{BufferId, Filter, Patches, Size, Span, Window};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
+use super::pieces::Start;
 use super::{Slot, Tower};
 use crate::load::overlay;
 use crate::{ErrorCode, Result};
@@ -15,6 +16,11 @@ pub(crate) trait Vision {
     fn tower(&self) -> &Tower;
 
     fn layout(&self, size: Size, options: &PictureOptions<'_>) -> Result<Layout>;
+
+    /// Whether a layout heeds [`PictureOptions::most_tokens`].
+    fn scales_to_fit(&self) -> bool {
+        false
+    }
 }
 
 /// What decides a picture's layout, besides its size.
@@ -25,9 +31,16 @@ pub(crate) struct PictureOptions<'a> {
     pub preprocessor: &'a Value,
     /// The request's `mm_processor_kwargs`.
     pub overrides: Option<&'a Map<String, Value>>,
+    /// The picture's share of a context that does not hold it as it is.
+    pub most_tokens: Option<u32>,
 }
 
-impl PictureOptions<'_> {
+impl<'a> PictureOptions<'a> {
+    /// Those of a request's first picture, if the request sets nothing.
+    pub fn usual(preprocessor: &'a Value) -> Self {
+        Self { detail: Detail::High, index: 0, preprocessor, overrides: None, most_tokens: None }
+    }
+
     /// The preprocessor config with the overrides, and with omitted keys from `defaults`.
     pub fn read<T: DeserializeOwned>(&self, defaults: Value) -> Result<T> {
         let config = overlay(defaults, self.preprocessor.as_object().into_iter().chain(self.overrides));
@@ -85,12 +98,21 @@ impl PixelConfig {
 /// All that is done for one picture.
 pub(crate) struct Layout {
     pub steps: Vec<Step>,
+    pub tiles: Vec<Tile>,
+    /// Why it is not what the reference makes of the picture, if it is not.
+    pub warning: Option<String>,
     /// What takes the place of the placeholder in the prompt.
     pub text: String,
     /// The shape of its tokens, where they have rotary positions in two dimensions.
     pub grid: Option<Size>,
     /// The size of the source and of each resized picture.
     sizes: Vec<Size>,
+}
+
+/// A rectangle that the tower sees as a whole.
+pub(crate) struct Tile {
+    pub picture: usize,
+    pub window: Window,
 }
 
 pub(crate) enum Step {
@@ -101,8 +123,8 @@ pub(crate) enum Step {
         window: Window,
         filter: Filter,
     },
-    /// Cuts one tile into patches.
-    Tile {
+    /// Cuts a rectangle of a picture into patches.
+    Cut {
         picture: usize,
         origin: [u32; 2],
         patches: Patches,
@@ -121,8 +143,12 @@ pub(crate) enum Step {
     },
     Run {
         program: usize,
-        rows: u32,
-        keys: u32,
+        span: Span,
+    },
+    Copy {
+        from: Start,
+        to: Start,
+        bytes: u64,
     },
     /// Appends rows of the decoder's width to the picture's embeddings.
     Emit {
@@ -133,11 +159,32 @@ pub(crate) enum Step {
     Reserve(Slot),
     /// That tile joins the batch, which appends its tokens once it runs.
     Join(Slot),
+    /// Runs the tiles that wait in the batch, so that the tower is free.
+    FinishBatch,
 }
 
 impl Layout {
     pub fn new(source: Size) -> Self {
-        Self { steps: Vec::new(), text: String::new(), grid: None, sizes: vec![source] }
+        Self {
+            steps: Vec::new(),
+            tiles: Vec::new(),
+            warning: None,
+            text: String::new(),
+            grid: None,
+            sizes: vec![source],
+        }
+    }
+
+    /// Cuts the tile at `origin` of `picture` into the rows of `output` from `first_row` on.
+    pub fn cut_tile(
+        &mut self,
+        (picture, origin): (usize, [u32; 2]),
+        patches: Patches,
+        output: BufferId,
+        first_row: u32,
+    ) {
+        self.tiles.push(Tile { picture, window: Window { origin, size: patches.tile_size() } });
+        self.steps.push(Step::Cut { picture, origin, patches, output, first_row });
     }
 
     /// The picture that `picture` gives at `size`.

@@ -10,6 +10,7 @@ use ocellus_gpu::{Picture, Size};
 use sha2::{Digest, Sha256};
 
 use crate::options::show_size;
+use crate::panics::contain;
 use crate::{Error, ErrorCode, Limits, Result};
 
 /// A picture whose size is known.
@@ -25,6 +26,10 @@ pub(crate) struct PictureFile<'a> {
 
 fn refusal(code: ErrorCode, number: usize, fault: &str) -> Error {
     code.with(format!("picture {number} {fault}"))
+}
+
+fn decoder_failure(number: usize) -> Error {
+    refusal(ErrorCode::InvalidImage, number, "has a form that its decoder fails on; save it again as PNG or JPEG")
 }
 
 impl<'a> PictureFile<'a> {
@@ -46,7 +51,7 @@ impl<'a> PictureFile<'a> {
                 let [size, limit] = [bytes.len() as u64, limits.picture_bytes].map(show_size);
                 return too_large(format!("its file has {size}, and the limit is {limit}"));
             }
-            None => decode::upright_size(&bytes).map_err(invalid)?,
+            None => contain(decoder_failure(number), || decode::upright_size(&bytes).map_err(invalid))?,
         };
         if size.area() > limits.picture_pixels {
             let (Size { width, height }, limit) = (size, limits.picture_pixels);
@@ -71,6 +76,7 @@ impl<'a> PictureFile<'a> {
         if self.decoded {
             return Ok(decode::over_white(self.bytes.to_vec()));
         }
-        decode::upright_rgb(&self.bytes).map_err(|fault| refusal(ErrorCode::InvalidImage, self.number, &fault))
+        let invalid = |fault: String| refusal(ErrorCode::InvalidImage, self.number, &fault);
+        contain(decoder_failure(self.number), || decode::upright_rgb(&self.bytes).map_err(invalid))
     }
 }

@@ -1,41 +1,36 @@
 //! From a request's messages to token ids and picture layouts. No GPU work and no decoded pixel.
 
+mod pictures;
+mod render;
 mod report;
 mod style;
 
 use std::cell::OnceCell;
 
-use ocellus_chat::{ChatRequest, Constraint, Grammars, Message, Shield, Template, Tokenizer, Tool, ToolFormat, Turn};
+use ocellus_chat::{ChatRequest, Constraint, Grammars, Shield, Template, Tokenizer, ToolFormat, Turn};
 use serde_json::{Value, json};
 
 use crate::answer::Defaults;
 use crate::load::{Checkpoint, TextFiles};
-use crate::model::{Layout, Model, PictureOptions, Vision};
-use crate::picture::PictureFile;
+use crate::model::Model;
 use crate::{Error, ErrorCode, Limits, Result};
+use pictures::Arranger;
+pub(crate) use pictures::{PictureKey, PromptPicture};
+use render::{Chat, Rendered};
 pub use report::{PictureReport, PromptReport, TileReport, preview};
 pub(crate) use style::{Content, Style};
 
 /// Tokenizing takes a hundred times a text's size in memory. So text is refused uncounted beyond this many bytes,
 /// and this many more for each token of context, which is four times what prose takes.
-const COUNTED_BYTES: (u64, u64) = (2 << 20, 16);
+const COUNTED_BYTES: (usize, usize) = (2 << 20, 16);
 
 pub(crate) struct Prompt<'a> {
     pub text: String,
     pub ids: Vec<u32>,
     pub pictures: Vec<PromptPicture<'a>>,
+    /// What was done otherwise than the request asked.
+    pub warnings: Vec<String>,
 }
-
-pub(crate) struct PromptPicture<'a> {
-    pub file: PictureFile<'a>,
-    pub layout: Layout,
-    /// The places in `ids` that stand for it. There is at least one.
-    pub slots: Vec<u32>,
-    pub key: PictureKey,
-}
-
-/// The SHA-256 of a picture's content and preprocessing. A server's clients share the caches, so no two may collide.
-pub(crate) type PictureKey = [u8; 32];
 
 pub(crate) struct Prompter {
     pub tokenizer: Tokenizer,
@@ -45,18 +40,6 @@ pub(crate) struct Prompter {
     template: Template,
     preprocessor: Value,
     limits: Limits,
-}
-
-fn render(
-    template: &Template,
-    style: &Style,
-    (turns, tools): (&[Turn<'_>], &[Tool]),
-    shield: &Shield<'_>,
-    asks: bool,
-) -> ocellus_chat::Result<String> {
-    let content = if template.needs_parts() { Content::Parts } else { style.content };
-    let messages: Vec<Value> = turns.iter().map(|turn| style.for_template(content, turn, shield)).collect();
-    template.render(&messages, &tools.iter().map(|tool| shield.protect_json(json!(tool))).collect::<Vec<_>>(), asks)
 }
 
 impl Prompter {
@@ -70,7 +53,7 @@ impl Prompter {
         let (template, tokenizer) = (text.template(style)?, text.tokenizer);
         let stops = defaults.stop_tokens.iter().filter_map(|&id| String::from_utf8(tokenizer.bytes(id)).ok());
         let tool_format = ToolFormat::of_template(
-            |turns, tools, asks| render(&template, style, (turns, tools), &Shield::default(), asks),
+            |turns, tools, asks| Chat { template: &template, style, turns, tools }.render(&Shield::default(), asks),
             &stops.filter(|stop| !stop.is_empty()).collect::<Vec<_>>(),
         );
         let (tool_format, preprocessor) = (tool_format.unwrap_or_default(), checkpoint.preprocessor.clone());
@@ -85,27 +68,42 @@ impl Prompter {
 
     /// Builds a prompt that leaves room for at least one token in `context`.
     pub fn prompt<'a>(&self, model: &Model, request: &'a ChatRequest, context: u32) -> Result<Prompt<'a>> {
+        self.prompt_within(model, request, context, context)
+    }
+
+    /// The prompt for a model with this `context`, if it has fewer than `limit` tokens.
+    fn prompt_within<'a>(
+        &self,
+        model: &Model,
+        request: &'a ChatRequest,
+        context: u32,
+        limit: u32,
+    ) -> Result<Prompt<'a>> {
         let (turns, tools) = self.tool_format.turns(request);
         let tool_text = json!(tools).to_string();
         let texts = || turns.iter().flat_map(Turn::texts).chain([tool_text.as_str()]);
         let text_bytes: usize = texts().map(str::len).sum();
-        if text_bytes as u64 > COUNTED_BYTES.0 + COUNTED_BYTES.1 * u64::from(context) || turns.len() > context as usize
-        {
-            let size = format!("{text_bytes} bytes of text in {} messages", turns.len());
-            let message = format!("the prompt has {size}, far more than the context of {context} tokens holds");
+        let most_bytes = COUNTED_BYTES.0 + COUNTED_BYTES.1 * limit as usize;
+        if text_bytes > most_bytes || request.messages.len() > limit as usize {
+            let size = format!("{text_bytes} bytes of text in {} messages", request.messages.len());
+            let message = format!("the prompt has {size}, far more than the context of {limit} tokens holds");
             return Err(ErrorCode::ContextLengthExceeded.with(message));
         }
-        let (style, mut pictures) = (&model.style, self.pictures(model.vision.as_deref(), request)?);
 
+        let style = &model.style;
         let specials = self.tokenizer.special_tokens().filter(|token| !style.grounding.contains(token));
-        let control_tokens =
-            specials.chain([style.placeholder, style.slot]).filter(|token| !token.is_empty()).collect();
         let no_marker = || ErrorCode::InvalidRequest.with("the messages use every private-use character of Unicode");
-        let shield = Shield::new(control_tokens, texts()).ok_or_else(no_marker)?;
-        let mut text = render(&self.template, style, (&turns, tools), &shield, true)?;
+        let shield =
+            Shield::new(specials.chain([style.placeholder, style.slot]).collect(), texts()).ok_or_else(no_marker)?;
+        let chat = Chat { template: &self.template, style, turns: &turns, tools };
+        let Rendered { mut text, warning } = chat.render_safely(&shield, &self.tokenizer, most_bytes)?;
+        let mut pictures = self.pictures(model, request, (&text, &shield), context)?;
         if model.vision.is_some() {
             text = expand(&text, style.placeholder, &pictures)?;
         }
+        let scaled = pictures.iter().filter_map(|picture| picture.layout.warning.clone());
+        let warnings = warning.into_iter().chain(scaled).collect();
+
         let mut ids = self.tokenizer.encode(&text, &shield)?;
         let leading = self.tokenizer.leading_tokens();
         if style.leading_tokens && !ids.starts_with(leading) {
@@ -117,8 +115,8 @@ impl Prompter {
         }
 
         self.assign_slots(&ids, style.slot, &mut pictures)?;
-        if ids.len() >= context as usize {
-            return Err(too_long(ids.len(), &pictures, context));
+        if ids.len() >= limit as usize {
+            return Err(too_long(ids.len(), &pictures, limit));
         }
         // A slot that a picture's row fills needs no embedding of its own.
         let filled = self.tokenizer.id(style.slot).filter(|_| !model.decoder.attends_to_pictures());
@@ -127,27 +125,39 @@ impl Prompter {
             Some(&id) if id >= model.decoder.embedding.rows => {
                 Err(Error::in_file("the tokenizer", format!("gives the id {id}, which the model has no embedding for")))
             }
-            Some(_) => Ok(Prompt { text: shield.reveal(&text), ids, pictures }),
+            Some(_) => Ok(Prompt { text: shield.reveal(&text), ids, pictures, warnings }),
         }
     }
 
-    fn pictures<'a>(&self, vision: Option<&dyn Vision>, request: &'a ChatRequest) -> Result<Vec<PromptPicture<'a>>> {
-        let images: Vec<_> = request.messages.iter().flat_map(Message::images).collect();
-        if images.len() as u64 > self.limits.pictures {
-            let message =
-                format!("the request has {} pictures, and the limit is {}", images.len(), self.limits.pictures);
-            return Err(ErrorCode::TooLarge.with(message));
+    /// The request's pictures, scaled to fit the context beside the rendered `text` if the model can do that.
+    fn pictures<'a>(
+        &self,
+        model: &Model,
+        request: &'a ChatRequest,
+        (text, shield): (&str, &Shield<'_>),
+        context: u32,
+    ) -> Result<Vec<PromptPicture<'a>>> {
+        let Some(vision) = model.vision.as_deref() else {
+            return match request.messages.iter().any(|message| message.images().next().is_some()) {
+                true => {
+                    Err(ErrorCode::InvalidRequest.with("this model reads only text; for pictures, load a vision model"))
+                }
+                false => Ok(Vec::new()),
+            };
+        };
+        let arranger = Arranger { vision, preprocessor: &self.preprocessor, request };
+        let pictures = arranger.open(&self.limits)?;
+        if !vision.scales_to_fit() || pictures.is_empty() {
+            return Ok(pictures);
         }
-        let pictures = images.into_iter().enumerate().map(|(index, image)| {
-            let text_only = "this model reads only text; for pictures, load a vision model";
-            let vision = vision.ok_or_else(|| ErrorCode::InvalidRequest.with(text_only))?;
-            let file = PictureFile::open(image, index + 1, &self.limits)?;
-            let overrides = request.mm_processor_kwargs.as_ref();
-            let options = PictureOptions { detail: image.detail, index, preprocessor: &self.preprocessor, overrides };
-            let key = file.digest(&format!("{:?} {}", image.detail, json!(overrides)));
-            Ok(PromptPicture { layout: vision.layout(file.size, &options)?, file, slots: Vec::new(), key })
-        });
-        pictures.collect()
+        // The text still has one token in the place of each picture.
+        let text_tokens = self.tokenizer.encode(text, shield)?.len().saturating_sub(pictures.len()) as u32;
+        let picture_tokens: u64 = pictures.iter().map(|picture| u64::from(picture.layout.rows())).sum();
+        let is_scaled = pictures.iter().any(|picture| picture.layout.warning.is_some());
+        match is_scaled || u64::from(text_tokens) + picture_tokens >= context.into() {
+            true => arranger.fit(pictures, text_tokens, context),
+            false => Ok(pictures),
+        }
     }
 
     fn assign_slots(&self, ids: &[u32], slot: &str, pictures: &mut [PromptPicture<'_>]) -> Result<()> {

@@ -5,14 +5,15 @@ use std::io::Cursor;
 
 use image::{ImageFormat, RgbImage};
 use ocellus_chat::ChatRequest;
-use ocellus_gpu::{Gpu, Tuning};
+use ocellus_gpu::{Gpu, Tuning, Window};
 use serde::Serialize;
 
 use super::{PromptPicture, Prompter};
 use crate::answer::Defaults;
 use crate::engine::Loaded;
 use crate::load::{Blueprint, Checkpoint, TextFiles};
-use crate::model::{Model, Step};
+use crate::model::{Model, Tile};
+use crate::panics::contain_future;
 use crate::runner::Pictures;
 use crate::storage::Files;
 use crate::{Cancel, Engine, ErrorCode, Event, LoadOptions, Platform, Result};
@@ -31,6 +32,10 @@ pub struct PromptReport {
     pub ids: Vec<u32>,
     /// Its pictures, in order.
     pub pictures: Vec<PictureReport>,
+    /// What is done otherwise than the request asks. JSON has the list only if it is not empty.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[cfg_attr(test, ts(as = "Option<Vec<String>>", optional))]
+    pub warnings: Vec<String>,
 }
 
 /// A picture as the model gets it.
@@ -73,38 +78,44 @@ pub async fn preview(
 ) -> Result<PromptReport> {
     let files = Files::new(platform, options.limits.metadata_bytes, notify);
     let checkpoint = Checkpoint::open(&files).await?;
-    let Blueprint { model, warnings, .. } = Blueprint::new(&checkpoint, options, Tuning::HARDWARE, u64::MAX)?;
+    let Blueprint { model, decoder, generation, warnings, .. } =
+        Blueprint::new(&checkpoint, options, Tuning::HARDWARE, u64::MAX)?;
     warnings.into_iter().for_each(|text| notify(Event::Warning(text)));
     let text = TextFiles::open(&files, &checkpoint, &model.style).await?;
-    let defaults = Defaults::new(&checkpoint, &text, &model.style);
+    let defaults = Defaults::new(&checkpoint, generation, &text, &model.style);
     let prompter = Prompter::new(text, &model.style, &defaults, &checkpoint, options.limits)?;
     let gpu = if with_pngs { Some(Gpu::open().await?) } else { None };
-    prompter.report(&model, request, gpu.as_ref()).await
+    contain_future(prompter.report(&model, request, decoder.context, gpu.as_ref())).await
 }
 
 impl Engine {
     /// Shows what this model is given for a request.
     pub async fn preview(&mut self, request: &ChatRequest, with_pngs: bool) -> Result<PromptReport> {
         let Loaded { runner, prompter, .. } = self.ready(&Cancel::default()).await?;
-        prompter.report(&runner.model, request, with_pngs.then_some(&runner.gpu)).await
+        let gpu = with_pngs.then_some(&runner.gpu);
+        contain_future(prompter.report(&runner.model, request, runner.plan.context, gpu)).await
     }
 }
 
 impl Prompter {
-    async fn report(&self, model: &Model, request: &ChatRequest, gpu: Option<&Gpu>) -> Result<PromptReport> {
+    async fn report(
+        &self,
+        model: &Model,
+        request: &ChatRequest,
+        context: u32,
+        gpu: Option<&Gpu>,
+    ) -> Result<PromptReport> {
         request.validate()?;
-        let prompt = self.prompt(model, request, LONGEST_PROMPT)?;
+        let prompt = self.prompt_within(model, request, context, LONGEST_PROMPT.max(context))?;
         let mut pictures = Vec::new();
         for picture in &prompt.pictures {
             let resized = match gpu {
                 Some(gpu) => resized(gpu, picture).await?,
                 None => HashMap::new(),
             };
-            let tiles = picture.layout.steps.iter().filter_map(|step| {
-                let Step::Tile { picture, origin, patches, .. } = step else { return None };
-                let size = patches.tile_size();
-                let png = resized.get(picture).map(|whole| png(whole, *origin, [size.width, size.height])).transpose();
-                Some(png.map(|png| TileReport { width: size.width, height: size.height, png }))
+            let tiles = picture.layout.tiles.iter().map(|&Tile { picture, window }| {
+                let png = resized.get(&picture).map(|whole| png(whole, window)).transpose()?;
+                Ok(TileReport { width: window.size.width, height: window.size.height, png })
             });
             let (size, tokens) = (picture.file.size, picture.slots.len() as u32);
             pictures.push(PictureReport {
@@ -114,18 +125,16 @@ impl Prompter {
                 tiles: tiles.collect::<Result<_>>()?,
             });
         }
-        Ok(PromptReport { text: prompt.text, ids: prompt.ids, pictures })
+        Ok(PromptReport { text: prompt.text, ids: prompt.ids, pictures, warnings: prompt.warnings })
     }
 }
 
 /// Each picture of the layout that tiles are cut from, by its index.
 async fn resized(gpu: &Gpu, picture: &PromptPicture<'_>) -> Result<HashMap<usize, RgbImage>> {
     let (mut pictures, mut images) = (Pictures::upload(gpu, picture)?, HashMap::new());
-    for step in &picture.layout.steps {
-        pictures.follow(gpu, step)?;
-        if let Step::Tile { picture, .. } = *step
-            && let Entry::Vacant(entry) = images.entry(picture)
-        {
+    picture.layout.steps.iter().try_for_each(|step| pictures.follow(gpu, step))?;
+    for &Tile { picture, .. } in &picture.layout.tiles {
+        if let Entry::Vacant(entry) = images.entry(picture) {
             let (size, rgb) = (pictures.0[picture].size(), pictures.0[picture].download(gpu).await?);
             entry.insert(RgbImage::from_raw(size.width, size.height, rgb).unwrap_or_default());
         }
@@ -133,8 +142,8 @@ async fn resized(gpu: &Gpu, picture: &PromptPicture<'_>) -> Result<HashMap<usize
     Ok(images)
 }
 
-fn png(whole: &RgbImage, [left, top]: [u32; 2], [width, height]: [u32; 2]) -> Result<Vec<u8>> {
-    let tile = RgbImage::from_fn(width, height, |x, y| {
+fn png(whole: &RgbImage, Window { origin: [left, top], size }: Window) -> Result<Vec<u8>> {
+    let tile = RgbImage::from_fn(size.width, size.height, |x, y| {
         whole.get_pixel_checked(left + x, top + y).copied().unwrap_or([0; 3].into())
     });
     let mut file = Cursor::new(Vec::new());

@@ -8,9 +8,8 @@ const USUAL_PLACEHOLDER: &str = "<image>";
 
 pub(crate) struct Style {
     pub content: Content,
-    /// The makers' format, for a checkpoint without a template that `trusts` accepts.
-    pub makers_template: Option<String>,
-    pub trusts: fn(&str) -> bool,
+    /// The chat template to use, given the checkpoint's own if it has one.
+    pub template: fn(Option<&str>) -> Option<String>,
     /// Whether the tokenizer's leading tokens, such as BOS, go before the rendered template.
     pub leading_tokens: bool,
     /// What stands for a picture in the rendered template. Empty for a text model.
@@ -44,8 +43,7 @@ impl Style {
     pub fn with_picture(placeholder: &'static str) -> Self {
         Self {
             content: Content::PartsOrText,
-            makers_template: None,
-            trusts: |_| true,
+            template: |published| published.map(str::to_owned),
             leading_tokens: false,
             placeholder,
             typed: placeholder,

@@ -73,7 +73,7 @@ impl Encoder<'_> {
         for step in &layout.steps {
             match *step {
                 Step::Resize { .. } => pictures.follow(gpu, step)?,
-                Step::Tile { picture, origin, ref patches, output, first_row } => {
+                Step::Cut { picture, origin, ref patches, output, first_row } => {
                     let taken = self.slot.map_or(0, |slot| slot.stride * self.waiting.len() as u32);
                     pictures.0[picture].patches(gpu, patches, origin, &memory[output], taken + first_row)?;
                 }
@@ -86,7 +86,13 @@ impl Encoder<'_> {
                     commands.clear(&memory[buffer], 4 * values.start, 4 * (values.end - values.start));
                     commands.send();
                 }
-                Step::Run { program, rows, keys } => self.run(program, rows, keys).await?,
+                Step::Run { program, span } => self.run(program, span).await?,
+                Step::Copy { from, to, bytes } => {
+                    let mut commands = Commands::new(gpu);
+                    commands.copy(&memory[from.0], from.1, &memory[to.0], to.1, bytes);
+                    commands.send();
+                }
+                Step::FinishBatch => self.run_batch().await?,
                 Step::Emit { buffer, rows } => {
                     let mut commands = Commands::new(gpu);
                     commands.copy(&memory[buffer], 0, &output, runner.bytes(count), runner.bytes(rows));
@@ -112,16 +118,16 @@ impl Encoder<'_> {
         Ok(output)
     }
 
-    async fn run(&mut self, program: usize, rows: u32, keys: u32) -> Result<()> {
-        let (runnable, span) = &self.runner.vision[program];
-        self.pacer.run(runnable, &self.runner.memory[*span], Span { rows, position: 0, keys }).await
+    async fn run(&mut self, program: usize, span: Span) -> Result<()> {
+        let (runnable, span_buffer) = &self.runner.vision[program];
+        self.pacer.run(runnable, &self.runner.memory[*span_buffer], span).await
     }
 
     async fn run_batch(&mut self) -> Result<()> {
         let (runner, tiles) = (self.runner, self.waiting.len() as u32);
         let Some(slot) = self.slot.filter(|_| tiles > 0) else { return Ok(()) };
-        self.run(0, tiles * slot.stride, slot.rows).await?;
-        self.run(1, tiles * slot.token_stride, slot.rows).await?;
+        self.run(0, Span { rows: tiles * slot.stride, position: 0, keys: slot.rows }).await?;
+        self.run(1, Span { rows: tiles * slot.token_stride, position: 0, keys: slot.rows }).await?;
         let (mut commands, size) = (Commands::new(&runner.gpu), runner.bytes(slot.tokens));
         for (tile, (output, row)) in (0..).zip(&self.waiting) {
             commands.copy(

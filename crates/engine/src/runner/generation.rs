@@ -28,26 +28,36 @@ pub(crate) struct Choosing<'a> {
     pub sampling: Sampling,
     /// An entry for each token, or none without biases and penalties.
     pub history: &'a [History],
-    /// Whether [`Generation::allow`] comes before each token. Then no step can start before the last is read.
-    pub masked: bool,
+    pub masking: Masking,
     pub with_logits: bool,
+}
+
+/// When [`Generation::allow`] is called.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Masking {
+    Never,
+    /// Before the first token.
+    Once,
+    /// Before each token. Then no step can start before the last is read.
+    EachStep,
 }
 
 impl Runner {
     /// Starts generating at most `limit` tokens after a prefill that ended with the span `prompt`. This may be
     /// done several times for one prefill.
     pub fn generate(&self, prompt: Span, limit: u32, choosing: Choosing<'_>) -> Generation<'_> {
-        let (Choosing { mut sampling, history, masked, with_logits }, plan) = (choosing, &self.plan);
+        let (Choosing { mut sampling, history, masking, with_logits }, plan) = (choosing, &self.plan);
         if !history.is_empty() {
             sampling.flags |= Sampling::USES_HISTORY;
             self.gpu.write(&self.memory[plan.sampler.history], 0, history);
         }
-        sampling.flags |= if masked { Sampling::USES_ALLOWED } else { 0 };
+        sampling.flags |= if masking == Masking::Never { 0 } else { Sampling::USES_ALLOWED };
         self.gpu.write(&self.memory[plan.sampler.settings], 0, &[sampling]);
         self.gpu.write(&self.memory[plan.span], 0, &[prompt]);
         let length = prompt.position + prompt.rows;
         self.held.borrow_mut().ids.truncate(length as usize);
-        let (limit, depth) = (limit.min(plan.context - length), if masked { 1 } else { plan.readbacks.len() });
+        let limit = limit.min(plan.context - length);
+        let depth = if masking == Masking::EachStep { 1 } else { plan.readbacks.len() };
         Generation {
             runner: self,
             picker: &self.pickers[sampling.draw() as usize],

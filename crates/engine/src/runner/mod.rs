@@ -14,7 +14,7 @@ use crate::load::Blueprint;
 use crate::model::{DecoderPlan, Model};
 use crate::{Cancel, LoadOptions, MemoryReport, Result};
 pub(crate) use encode::Pictures;
-pub(crate) use generation::Choosing;
+pub(crate) use generation::{Choosing, Masking};
 use reuse::{Held, PictureCache};
 
 pub(crate) struct Runner {

@@ -13,6 +13,8 @@ use crate::prompt::{PictureKey, PromptPicture};
 pub(super) struct Held {
     /// The token in each slot.
     pub ids: Vec<u32>,
+    /// Whether their prompt was long enough to stretch the rotary angles, even if its prefill was cut short.
+    stretched: bool,
     /// The first slot of each picture among them.
     pictures: Vec<(u32, PictureKey)>,
     /// The first cross-attention slot of each picture that is in those caches.
@@ -64,9 +66,10 @@ impl Runner {
         let places = || pictures.iter().map(|picture| (picture.slots[0], picture.key));
         let common = held.ids.iter().zip(&ids[..ids.len() - 1]).take_while(|(a, b)| a == b).count() as u32;
         let other_picture = places().find(|place| !held.pictures.contains(place));
-        let stretched =
-            [held.ids.len(), ids.len()].iter().any(|&length| self.model.decoder.rope.stretches(length as u32));
-        let start = if stretched { 0 } else { other_picture.map_or(common, |(slot, _)| common.min(slot)) };
+        let stretches = |ids: &[u32]| self.model.decoder.rope.stretches(ids.len() as u32);
+        let has_other_angles = held.stretched || stretches(&held.ids) || stretches(ids);
+        held.stretched = stretches(ids);
+        let start = if has_other_angles { 0 } else { other_picture.map_or(common, |(slot, _)| common.min(slot)) };
         held.ids.truncate(start as usize);
         held.pictures = places().collect();
 

@@ -141,7 +141,7 @@ impl Display {
 
     fn show(&self, event: Event) {
         match event {
-            Event::Warning(text) => self.bar.suspend(|| terminal::note(&format!("warning: {text}"))),
+            Event::Warning(text) => self.bar.suspend(|| terminal::warn(&text)),
             Event::Progress(Progress { stage: Stage::Ready, .. }) => self.bar.finish_and_clear(),
             Event::Progress(Progress { stage, loaded, total, cached, .. }) => {
                 let message = match stage {

@@ -44,6 +44,7 @@ pub async fn show(arguments: Arguments) -> Result<()> {
         }
     };
     let mut report = arguments.model.preview(&request, arguments.tiles.is_some()).await?;
+    report.warnings.iter().for_each(|text| terminal::warn(text));
     if let Some(folder) = &arguments.tiles {
         save_tiles(&mut report, folder)?;
     }

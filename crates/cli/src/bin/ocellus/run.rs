@@ -3,7 +3,7 @@
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use ocellus::chat::{ChatCompletion, ChatRequest, Detail, Image, ImageSource, Message, Part, Role};
+use ocellus::chat::{ChatCompletion, ChatRequest, Detail, FinishReason, Image, ImageSource, Message, Part, Role};
 use ocellus::{Cancel, Engine, ErrorCode, Result};
 
 use crate::chat::chat;
@@ -76,6 +76,7 @@ pub async fn run(arguments: Arguments) -> Result<()> {
 pub async fn answer(engine: &mut Engine, request: &ChatRequest, cancel: &Cancel, said: &mut String) -> Result<()> {
     let mut printed = Ok(());
     let completion = engine.chat(request, cancel, |chunk| {
+        chunk.warnings.iter().for_each(|text| terminal::warn(text));
         for text in chunk.choices.iter().filter_map(|choice| choice.delta.content.as_deref()) {
             let text = if said.is_empty() { text.trim_start_matches(' ') } else { text };
             said.push_str(text);
@@ -89,6 +90,14 @@ pub async fn answer(engine: &mut Engine, request: &ChatRequest, cancel: &Cancel,
     printed?;
     let completion = completion?;
     terminal::print("\n")?;
+    let (usage, context) = (completion.usage, engine.info().context);
+    let is_cut = completion.choices.iter().any(|choice| choice.finish_reason == FinishReason::Length);
+    if is_cut && request.token_limit() != Some(usage.completion_tokens) {
+        terminal::warn(&match usage.total_tokens < context {
+            true => "the answer was cut at the length that the checkpoint sets; give --max-tokens".to_owned(),
+            false => format!("the answer was cut, since the context of {context} tokens is full; raise --context"),
+        });
+    }
     terminal::note(&statistics(&completion));
     Ok(())
 }

@@ -25,6 +25,10 @@ pub fn note(text: &str) {
     _ = writeln!(io::stderr(), "{}", harmless(text));
 }
 
+pub fn warn(text: &str) {
+    note(&format!("warning: {text}"));
+}
+
 pub fn report(error: &Error) {
     note(&format!("error ({}): {error}", error.code.name()));
 }

@@ -9,6 +9,9 @@ use crate::{Error, Result};
 
 type Names = &'static [(&'static str, &'static str)];
 
+/// The `max_pixels` of the published Qwen2-VL checkpoints, which converters leave out.
+const QWEN_PIXELS: u64 = 12_845_056;
+
 const KEYS: Names = &[
     ("hidden_size", "embedding_length"),
     ("num_attention_heads", "attention.head_count"),
@@ -191,8 +194,10 @@ pub(super) fn adopt(
                 "depth": layers, "embed_dim": vision["hidden_size"], "mlp_ratio": ratio, "num_heads": vision["num_attention_heads"],
                 "patch_size": vision["patch_size"],
             });
-            (pictures["min_pixels"], pictures["max_pixels"]) =
-                (setting("image_min_pixels").clone(), setting("image_max_pixels").clone());
+            (pictures["min_pixels"], pictures["max_pixels"]) = (
+                setting("image_min_pixels").clone(),
+                setting("image_max_pixels").as_u64().unwrap_or(QWEN_PIXELS).into(),
+            );
             with(&text, json!({"model_type": "qwen2_vl", "vision_config": vision}))
         }
         "mlp" => return Err(unsupported("LLaVA-1.6's tiling")),

@@ -1,0 +1,87 @@
+//! Putting a chat through its template, so that nothing that a user typed becomes a control token.
+
+use std::collections::HashMap;
+
+use ocellus_chat::{Shield, Strength, Template, Tokenizer, Tool, Turn};
+use serde_json::{Value, json};
+
+use super::{Content, Style};
+use crate::{ErrorCode, Result};
+
+/// A chat as its template gets it.
+pub(super) struct Chat<'a> {
+    pub template: &'a Template,
+    pub style: &'a Style,
+    pub turns: &'a [Turn<'a>],
+    pub tools: &'a [Tool],
+}
+
+/// A prompt with the markers of a [`Shield`].
+pub(super) struct Rendered {
+    pub text: String,
+    pub warning: Option<String>,
+}
+
+impl Chat<'_> {
+    /// With `asks`, the text ends by asking for the assistant's next turn.
+    pub fn render(&self, shield: &Shield<'_>, asks: bool) -> ocellus_chat::Result<String> {
+        let content = if self.template.needs_parts() { Content::Parts } else { self.style.content };
+        let messages: Vec<Value> =
+            self.turns.iter().map(|turn| self.style.for_template(content, turn, shield)).collect();
+        let tools: Vec<Value> = self.tools.iter().map(|tool| shield.protect_json(json!(tool))).collect();
+        self.template.render(&messages, &tools, asks)
+    }
+
+    /// The shield marks the control tokens that were typed, but a template that trims, replaces or joins texts may
+    /// make others of them. So the prompt may have no control token that it lacks when all words are blanked out.
+    pub fn render_safely(&self, shield: &Shield<'_>, tokenizer: &Tokenizer, most_bytes: usize) -> Result<Rendered> {
+        let render = |strength| -> Result<String> {
+            let mut shield = shield.clone();
+            shield.strength = strength;
+            let text = self.render(&shield, true)?;
+            match shield.reveal(&text).len() {
+                bytes if bytes > most_bytes => Err(ErrorCode::ContextLengthExceeded
+                    .with(format!("the chat template writes {bytes} bytes, far more than the context holds"))),
+                _ => Ok(text),
+            }
+        };
+        let text = render(Strength::Tokens)?;
+        // A template that insists on certain words leaves nothing to compare with.
+        let Ok(blank) = render(Strength::Blank) else {
+            return Ok(instead_of(&text, render(Strength::Characters).unwrap_or_else(|_| text.clone()), shield));
+        };
+        let own = self.control_tokens(&blank, tokenizer);
+        let is_safe = |text: &str| {
+            self.control_tokens(text, tokenizer).iter().all(|(id, count)| own.get(id).is_some_and(|own| count <= own))
+        };
+        if is_safe(&text) {
+            return Ok(Rendered { text, warning: None });
+        }
+        match render(Strength::Characters)? {
+            marked if is_safe(&marked) => Ok(instead_of(&text, marked, shield)),
+            _ => Err(ErrorCode::InvalidRequest
+                .with("the model's chat template would turn a message's text into a control token; reword it")),
+        }
+    }
+
+    /// How often each control token is in `text`.
+    fn control_tokens(&self, text: &str, tokenizer: &Tokenizer) -> HashMap<u32, usize> {
+        let typable: Vec<u32> = self.style.grounding.iter().filter_map(|token| tokenizer.id(token)).collect();
+        let slot = tokenizer.id(self.style.slot);
+        let mut counts = HashMap::new();
+        for id in tokenizer.added_tokens_in(text) {
+            if Some(id) == slot || (tokenizer.is_special(id) && !typable.contains(&id)) {
+                *counts.entry(id).or_default() += 1;
+            }
+        }
+        counts
+    }
+}
+
+/// The prompt with every typed character `marked`, and a warning if that reads otherwise than the `usual` one.
+fn instead_of(usual: &str, marked: String, shield: &Shield<'_>) -> Rendered {
+    let warning =
+        "the chat template would have made a control token of a message's text, so it got that text unchanged";
+    let differs = shield.reveal(usual) != shield.reveal(&marked);
+    Rendered { text: marked, warning: differs.then(|| warning.to_owned()) }
+}
