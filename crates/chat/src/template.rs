@@ -2,6 +2,8 @@
 
 use std::fmt::Write;
 
+use minijinja::machinery::{Token, tokenize};
+use minijinja::syntax::SyntaxConfig;
 use minijinja::value::{Kwargs, Serde};
 use minijinja::{Environment, ErrorKind};
 use serde_json::{Map, Value};
@@ -19,6 +21,8 @@ pub struct Template {
 const NAME: &str = "chat template";
 /// The longest published templates have some tens of kilobytes.
 const LONGEST_SOURCE: usize = 1 << 18;
+/// The most tokens in one tag, and the most uses of `elif`.
+const LONGEST_CHAIN: usize = 500;
 /// Instructions that a template may run on a short chat. Published ones take some tens for each message. Making 64
 /// bytes counts as an instruction, so this bounds memory too.
 const FUEL: u64 = 5_000_000;
@@ -42,7 +46,7 @@ impl Template {
         }
         let broken = |error| Error::Checkpoint(format!("the chat template cannot be read: {error}"));
         let mut environment = Environment::new();
-        let syntax = minijinja::syntax::SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build();
+        let syntax = SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build();
         environment.set_syntax(syntax.map_err(broken)?);
         environment.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
         environment.add_function("raise_exception", |message: String| -> std::result::Result<(), _> {
@@ -59,6 +63,7 @@ impl Template {
         }
         // Jinja reads every kind of line end as "\n".
         let source = without_generation_tags(&source.replace("\r\n", "\n"));
+        refuse_long_chains(&source)?;
         environment.add_template_owned(NAME, source).map_err(broken)?;
         let mut template = Self { environment, needs_parts: false };
         let shows = |content: Value| {
@@ -100,6 +105,25 @@ impl Template {
             _ => Error::Checkpoint(format!("the chat template failed: {error}")),
         })
     }
+}
+
+/// The compiler limits how deep brackets and blocks nest. But it also recurses for each operator of an expression and
+/// for each `elif`, and enough of those would overflow the stack.
+fn refuse_long_chains(source: &str) -> Result<()> {
+    let (mut in_tag, mut branches) = (0, 0);
+    for (token, _) in tokenize(source, false, SyntaxConfig::default()).map_while(|token| token.ok()) {
+        branches += usize::from(matches!(token, Token::Ident("elif")));
+        in_tag = match token {
+            Token::VariableStart | Token::BlockStart => 0,
+            // A long list or dictionary of plain values is flat.
+            Token::Str(_) | Token::String(_) | Token::Int(_) | Token::Comma | Token::Colon => in_tag,
+            _ => in_tag + 1,
+        };
+        if in_tag.max(branches) > LONGEST_CHAIN {
+            return Err(Error::Checkpoint(format!("the chat template chains more than {LONGEST_CHAIN} operations")));
+        }
+    }
+    Ok(())
 }
 
 /// About the bytes of a value as JSON.
@@ -174,6 +198,7 @@ mod tests {
             "{% if true %}".repeat(10_000),
             "{% macro again() %}{{ again() }}{% endmacro %}{{ again() }}".to_owned(),
             format!("{{{{ 1{} }}}}", "+a".repeat(100_000)),
+            format!("{{% if a %}}{}{{% endif %}}", "{%elif a%}".repeat(20_000)),
             "a".repeat(LONGEST_SOURCE + 1),
         ];
         for source in sources {

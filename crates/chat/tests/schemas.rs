@@ -91,7 +91,7 @@ fn schemas_just_within_the_limits_are_enforced() {
     assert!(allows(&wide, r#"{"f0": "a", "f999": "b"}"#) && !allows(&wide, r#"{"f500": 1}"#));
     let deep = chain(62, "#/end", |next| json!({"type": "array", "items": next}));
     assert!(allows(&deep, "[[[]]]") && !allows(&deep, "[[1]]"));
-    let tree = chain(20, "#", |next| json!({"type": "array", "items": next}));
+    let tree = chain(20, "#/$defs/f0", |next| json!({"type": "array", "items": next}));
     assert!(allows(&tree, "[[], [[]]]") && !allows(&tree, "[1]"));
     let many = json!({"type": "string", "enum": (0..10_000).map(|index| format!("a{index}")).collect::<Value>()});
     assert!(allows(&many, r#""a9999""#) && !allows(&many, r#""a10000""#));
