@@ -4,7 +4,7 @@ use serde_json::json;
 
 use crate::Result;
 use crate::load::Builder;
-use crate::model::{BlockNames, Decoder, DecoderKind, Model, OutputGains, Qkv};
+use crate::model::{Biases, BlockNames, Decoder, DecoderKind, Model, OutputGains, Qkv};
 use crate::prompt::Style;
 
 pub(super) const INTERNLM2: DecoderKind = DecoderKind {
@@ -19,6 +19,10 @@ pub(super) const INTERNLM2: DecoderKind = DecoderKind {
         up: "feed_forward.w3",
         down: "feed_forward.w2",
         gains: OutputGains::None,
+    },
+    biases: |config| {
+        let attention = config["bias"] != false;
+        Biases { qkv: attention, attention_output: attention, mlp: false }
     },
     defaults: || json!({"vocab_size": 103168}),
 };

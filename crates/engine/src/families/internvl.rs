@@ -5,15 +5,17 @@ use ocellus_gpu::{Activation, BufferId, Size};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{decoder_kind, require, unsupported};
+use super::{decoder_kind, require, require_type, unsupported};
 use crate::Result;
-use crate::load::{Builder, overlay};
+use crate::load::{Builder, Origin, overlay};
 use crate::model::{
-    BlockNames, Decoder, Layout, Model, OutputGains, PictureOptions, PixelConfig, Qkv, Tower, TowerConfig, Vision,
+    Block, BlockNames, Decoder, Layout, Model, OutputGains, PictureOptions, PixelConfig, Qkv, Tower, TowerConfig,
+    Vision,
 };
 use crate::prompt::{Content, Style};
 
 const SLOT: &str = "<IMG_CONTEXT>";
+const LAYERS: &str = "vision_model.encoder.layers.";
 const MAX_TILES: u32 = 64;
 const SYSTEM: &str =
     "你是由上海人工智能实验室联合商汤科技开发的书生多模态大模型，英文名叫InternVL, 是一个有用无害的人工智能助手。";
@@ -58,8 +60,7 @@ pub(super) fn build(builder: &mut Builder<'_>) -> Result<Model> {
         "image_size": 224, "patch_size": 14, "hidden_act": "gelu", "layer_norm_eps": 1e-6,
     });
     let config = TowerConfig::read(&root["vision_config"], defaults)?;
-    require(root, &json!({"downsample_ratio": 0.5, "ps_version": "v2", "force_image_size": config.image_size}))?;
-    require(&root["vision_config"], &json!({"norm_type": "layer_norm", "qk_normalization": false}))?;
+    check_variant(builder, &config)?;
     if let Some(name) = root["template"].as_str().filter(|name| !["Hermes-2", "internlm2-chat"].contains(name)) {
         return Err(unsupported(&format!("the prompt format {name:?},")));
     }
@@ -73,10 +74,14 @@ pub(super) fn build(builder: &mut Builder<'_>) -> Result<Model> {
 
     let (spec, patches) = (config.spec(NAMES)?, config.side().pow(2));
     let mut tower = Tower::batched(builder, spec, &config, [patches + 1, 4, decoder.spec.width]);
-    tower.convolve(builder, "vision_model.embeddings.patch_embedding")?;
+    tower.convolve(builder, "vision_model.embeddings.patch_embedding", &config.patch_shape())?;
     let class_rows = tower.class_token(builder, "vision_model.embeddings.class_embedding")?;
-    let positions = tower.add_table(builder, "vision_model.embeddings.position_embedding", patches + 1, None)?;
-    tower.layers(builder, "vision_model.encoder.layers.", 0..layers)?;
+    let positions = tower.add_table(builder, "vision_model.embeddings.position_embedding", patches + 1)?;
+    for layer in 0..layers.min(Block::MAX_LAYERS) {
+        builder.expect_bias(&format!("{LAYERS}{layer}.attn.qkv"), root["vision_config"]["qkv_bias"] == true)?;
+    }
+    tower.layers(builder, LAYERS, 0..layers)?;
+    config.do_without_later_layers(builder, LAYERS, layers);
 
     let (joined, width, scratch) = (4 * spec.width, decoder.spec.width, tower.scratch);
     let norm = builder.layer_norm("mlp1.0", joined, 1e-5)?;
@@ -104,6 +109,24 @@ pub(super) fn build(builder: &mut Builder<'_>) -> Result<Model> {
     };
     let vision = InternVl { config, defaults: overlay(defaults, root.as_object()), tower, class_rows, positions };
     Ok(Model { decoder, vision: Some(Box::new(vision)), style })
+}
+
+/// Refuses the other models that the makers' classes can be.
+fn check_variant(builder: &Builder<'_>, config: &TowerConfig) -> Result<()> {
+    let root = &builder.checkpoint.config;
+    require_type(root, "vision_config", &["intern_vit_6b"])?;
+    // Where the makers' config omits these keys, it means their first model.
+    let omitted = match builder.checkpoint.origin {
+        Origin::Safetensors => json!({"ps_version": "v1", "norm_type": "rms_norm", "qk_normalization": true}),
+        _ => json!({}),
+    };
+    let supported = json!({
+        "downsample_ratio": 0.5, "ps_version": "v2", "force_image_size": config.image_size,
+        "use_backbone_lora": 0, "use_llm_lora": 0,
+    });
+    require(&overlay(omitted.clone(), root.as_object()), &supported)?;
+    let tower = overlay(omitted, root["vision_config"].as_object());
+    require(&tower, &json!({"norm_type": "layer_norm", "qk_normalization": false}))
 }
 
 impl Vision for InternVl {

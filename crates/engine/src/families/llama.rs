@@ -4,7 +4,7 @@ use serde_json::json;
 
 use crate::Result;
 use crate::load::Builder;
-use crate::model::{BlockNames, Decoder, DecoderKind, Model, OutputGains, Qkv};
+use crate::model::{Biases, BlockNames, Decoder, DecoderKind, Model, OutputGains, Qkv};
 use crate::prompt::Style;
 
 pub(super) const LLAMA: DecoderKind = DecoderKind {
@@ -19,6 +19,10 @@ pub(super) const LLAMA: DecoderKind = DecoderKind {
         up: "mlp.up_proj",
         down: "mlp.down_proj",
         gains: OutputGains::None,
+    },
+    biases: |config| {
+        let attention = config["attention_bias"] == true;
+        Biases { qkv: attention, attention_output: attention, mlp: config["mlp_bias"] == true }
     },
     defaults: || json!({}),
 };

@@ -4,7 +4,7 @@ use ocellus_gpu::{BufferId, Size, Window};
 use serde::Deserialize;
 use serde_json::json;
 
-use super::{decoder_kind, require, unsupported};
+use super::{decoder_kind, require, require_type, unsupported};
 use crate::Result;
 use crate::load::Builder;
 use crate::model::{BlockSpec, Decoder, Layout, Model, PictureOptions, PixelConfig, Tower, TowerConfig, Vision};
@@ -44,7 +44,7 @@ struct Llava {
 pub(super) fn build(builder: &mut Builder<'_>) -> Result<Model> {
     let root = &builder.checkpoint.config;
     require(root, &json!({"vision_feature_select_strategy": "default"}))?;
-    require(&root["vision_config"], &json!({"model_type": "clip_vision_model"}))?;
+    require_type(root, "vision_config", &["clip_vision_model"])?;
     let decoder = Decoder::load(builder, &root["text_config"], decoder_kind(&root["text_config"])?)?;
     let large = json!({
         "hidden_size": 1024, "intermediate_size": 4096, "num_hidden_layers": 24, "num_attention_heads": 16,
@@ -64,14 +64,20 @@ pub(super) fn build(builder: &mut Builder<'_>) -> Result<Model> {
     let prefix = builder.prefix("embeddings.class_embedding");
     let name = |part: &str| format!("{prefix}{part}");
     let mut tower = Tower::batched(builder, spec, &config, [tokens + 1, 1, decoder.spec.width]);
-    tower.convolve(builder, &name("embeddings.patch_embedding"))?;
+    builder.expect_bias(&name("embeddings.patch_embedding"), false)?;
+    tower.convolve(builder, &name("embeddings.patch_embedding"), &config.patch_shape())?;
     let class_rows = tower.class_token(builder, &name("embeddings.class_embedding"))?;
-    let positions = tower.add_table(builder, &name("embeddings.position_embedding.weight"), tokens + 1, None)?;
+    let positions = tower.add_table(builder, &name("embeddings.position_embedding.weight"), tokens + 1)?;
     tower.norm(builder, &name("pre_layrnorm"))?;
     tower.layers(builder, &name("encoder.layers."), 0..layers)?;
+    config.do_without_later_layers(builder, &name("encoder.layers."), layers);
+    builder.do_without(&name("post_layernorm."));
 
     let prefix = builder.prefix("multi_modal_projector.linear_1.weight");
     let [first, second] = [1, 2].map(|layer| format!("{prefix}multi_modal_projector.linear_{layer}"));
+    for layer in [&first, &second] {
+        builder.expect_bias(layer, root["multimodal_projector_bias"] != false)?;
+    }
     let activation = BlockSpec::activation_named(root["projector_hidden_act"].as_str().unwrap_or("gelu"))?;
     let (features, width) = ((tower.scratch.stream, tower.rows), decoder.spec.width);
     tower.next_program(builder);
@@ -89,6 +95,8 @@ impl Vision for Llava {
 
     fn layout(&self, source: Size, options: &PictureOptions<'_>) -> Result<Layout> {
         let tile = self.config.image_size;
+        options.require("do_resize", &[json!(true)])?;
+        options.require("crop_size", &[json!({"height": tile, "width": tile}), json!(tile), json!([tile, tile])])?;
         let settings: Preprocessor = options.read(json!({
             "size": tile, "do_pad": false, "do_center_crop": true, "resample": 3,
             "image_mean": PixelConfig::CLIP_MEAN, "image_std": PixelConfig::CLIP_STD,

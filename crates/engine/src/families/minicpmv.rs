@@ -7,7 +7,7 @@ use ocellus_gpu::{Activation, Attention, BufferId, Heads, Linear, Mask, Role, Si
 use serde::Deserialize;
 use serde_json::json;
 
-use super::{qwen2, unsupported};
+use super::{qwen2, require_type, unsupported};
 use crate::Result;
 use crate::load::{Builder, Precision};
 use crate::model::{
@@ -17,6 +17,16 @@ use crate::prompt::{Content, Style};
 
 const SLOT: &str = "<unk>";
 const MAX_SLICES: u32 = 64;
+/// The preprocessor's keys for the tokens of a picture's text.
+const MARKERS: [(&str, &str); 7] = [
+    ("im_start", "<image>"),
+    ("im_end", "</image>"),
+    ("slice_start", "<slice>"),
+    ("slice_end", "</slice>"),
+    ("im_id_start", "<image_id>"),
+    ("im_id_end", "</image_id>"),
+    ("unk", SLOT),
+];
 
 #[derive(Deserialize)]
 struct Preprocessor {
@@ -51,6 +61,7 @@ pub(super) fn build(builder: &mut Builder<'_>) -> Result<Model> {
     if root["version"] != 2.6 && root["version"] != "2.6" {
         return Err(unsupported(&format!("MiniCPM-V's version {}, rather than 2.6,", root["version"])));
     }
+    require_type(root, "vision_config", &["siglip", "siglip_vision_model"])?;
     let decoder = Decoder::load(builder, root, &qwen2::QWEN2)?;
     let defaults = json!({
         "hidden_size": 1152, "intermediate_size": 4304, "num_hidden_layers": 27, "num_attention_heads": 16,
@@ -75,9 +86,11 @@ pub(super) fn build(builder: &mut Builder<'_>) -> Result<Model> {
     let rows = largest.max(usual * Tower::batch_size(builder, usual, spec.mlp_width.max(width)));
     let layers = config.num_hidden_layers.saturating_sub((root["drop_vision_last_layer"] != false).into());
     let mut tower = Tower::batched_by_size(builder, spec, config.patch_width(), rows, rows);
-    tower.convolve(builder, "vpm.embeddings.patch_embedding")?;
-    let positions = tower.add_table(builder, "vpm.embeddings.position_embedding.weight", config.side().pow(2), None)?;
+    tower.convolve(builder, "vpm.embeddings.patch_embedding", &config.patch_shape())?;
+    let positions = tower.add_table(builder, "vpm.embeddings.position_embedding.weight", config.side().pow(2))?;
     tower.layers(builder, "vpm.encoder.layers.", 0..layers)?;
+    config.do_without_later_layers(builder, "vpm.encoder.layers.", layers);
+    builder.do_without("resampler.pos_embed");
     tower.norm(builder, "vpm.post_layernorm")?;
     let [waves, query_ids, output] = resampler(builder, &mut tower, queries, width)?;
 
@@ -108,7 +121,7 @@ fn resampler(builder: &mut Builder<'_>, tower: &mut Tower, queries: u32, width: 
         .rows("resampler.proj.weight", width, width)
         .or_else(|_| builder.floats("resampler.proj", width, width).map(|rows| rows.transpose()));
     let last = Linear { matrix: builder.matrix(last?, Precision::High)?, bias: None };
-    let learned = builder.table("resampler.query", queries, width)?;
+    let learned = builder.table("resampler.query", queries, 1, width)?;
     let query_ids = builder.plan.rows("query ids", tower.rows, 1);
     let [waves, first, second] =
         ["patch waves", "resampler input", "resampler output"].map(|label| builder.plan.rows(label, tower.rows, width));
@@ -137,6 +150,11 @@ impl Vision for MiniCpmV {
     }
 
     fn layout(&self, source: Size, options: &PictureOptions<'_>) -> Result<Layout> {
+        options.require("patch_size", &[json!(self.config.patch_size)])?;
+        options.require("image_feature_size", &[json!(self.queries)])?;
+        for (key, token) in MARKERS {
+            options.require(key, &[json!(token)])?;
+        }
         let half = [0.5; 3];
         let mut settings: Preprocessor = options.read(json!({
             "scale_resolution": self.resolution, "max_slice_nums": 9, "slice_mode": true, "use_image_id": true, "resample": 3,

@@ -9,12 +9,12 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::llama::LLAMA;
-use super::unsupported;
+use super::{require_type, unsupported};
 use crate::Result;
 use crate::load::{Builder, Precision, overlay, read_config};
 use crate::model::{
-    BlockNames, BlockSpec, Decoder, DecoderKind, Layout, Model, OutputGains, PictureOptions, PixelConfig, Step, Tower,
-    TowerConfig, Vision,
+    Biases, BlockNames, BlockSpec, Decoder, DecoderKind, Layout, Model, OutputGains, PictureOptions, PixelConfig, Step,
+    Tower, TowerConfig, Vision,
 };
 use crate::prompt::Style;
 
@@ -31,6 +31,7 @@ const TEMPLATE: &str = "\
 <|eot_id|>{% endfor %}{{ header('assistant') }}";
 
 const DECODER: DecoderKind = DecoderKind {
+    biases: |_| Biases::default(),
     defaults: || {
         json!({
             "intermediate_size": 14336, "num_hidden_layers": 40, "num_key_value_heads": 8, "rms_norm_eps": 1e-5, "rope_theta": 5e5,
@@ -76,6 +77,8 @@ struct Mllama {
 
 pub(super) fn build(builder: &mut Builder<'_>) -> Result<Model> {
     let root = &builder.checkpoint.config;
+    require_type(root, "text_config", &["mllama_text_model"])?;
+    require_type(root, "vision_config", &["mllama_vision_model"])?;
     let decoder = Decoder::load(builder, &root["text_config"], &DECODER)?;
     let defaults = json!({
         "hidden_size": 1280, "intermediate_size": 5120, "num_hidden_layers": 32, "attention_heads": 16, "image_size": 448,
@@ -104,24 +107,30 @@ pub(super) fn build(builder: &mut Builder<'_>) -> Result<Model> {
     }
 
     let (spec, tile_rows) = (BlockSpec { mask: Mask::Padded, ..config.spec(NAMES)? }, config.side().pow(2) + 1);
-    let (width, entries) = (spec.width, (shapes.len() as u32 + 1) * tiles);
+    let width = spec.width;
     let prefix = builder.prefix("layernorm_pre.weight");
     let name = |part: &str| format!("{prefix}{part}");
-    let gated = |builder: &mut Builder<'_>, tower: &mut Tower, (module, table), entries, function: fn(f32) -> f32| {
+    let gated = |builder: &mut Builder<'_>, tower: &mut Tower, (module, table), [count, group]: [u32; 2], function| {
         let gain = builder.gate(&name(&format!("{module}.gate")), width, function)?;
-        tower.add_table(builder, &name(&format!("{module}.{table}")), entries, Some(gain))
+        let table = builder.table(&name(&format!("{module}.{table}")), count * group, group, width)?;
+        Ok::<_, crate::Error>(tower.add_entries(builder, &table, Some(gain)))
     };
+    // Such a table's tensor has a row for each shape of canvas, with the entries of all its tiles side by side.
+    let by_shape = |tile_entries: u32| [shapes.len() as u32 + 1, tiles * tile_entries];
     let mut tower = Tower::new(builder, spec, config.patch_width(), tiles * tile_rows.next_multiple_of(8));
-    tower.convolve(builder, &name("patch_embedding"))?;
-    let before = gated(builder, &mut tower, ("pre_tile_positional_embedding", "embedding.weight"), entries, f32::tanh)?;
+    builder.expect_bias(&name("patch_embedding"), false)?;
+    tower.convolve(builder, &name("patch_embedding"), &config.patch_shape())?;
+    let before =
+        gated(builder, &mut tower, ("pre_tile_positional_embedding", "embedding.weight"), by_shape(1), f32::tanh)?;
     let class_rows = tower.class_token(builder, &name("class_embedding"))?;
-    let shared =
-        gated(builder, &mut tower, ("gated_positional_embedding", "embedding"), tile_rows, |gate| 1.0 - gate.tanh())?;
+    let shared = gated(builder, &mut tower, ("gated_positional_embedding", "embedding"), [tile_rows, 1], |gate| {
+        1.0 - gate.tanh()
+    })?;
     let by_tile = gated(
         builder,
         &mut tower,
         ("gated_positional_embedding", "tile_embedding.weight"),
-        entries * tile_rows,
+        by_shape(tile_rows),
         f32::tanh,
     )?;
     tower.norm(builder, &name("layernorm_pre"))?;
@@ -152,7 +161,8 @@ pub(super) fn build(builder: &mut Builder<'_>) -> Result<Model> {
     }
     tower.layers(builder, &name("transformer.layers."), done..config.num_hidden_layers)?;
     tower.norm(builder, &name("layernorm_post"))?;
-    let after = gated(builder, &mut tower, ("post_tile_positional_embedding", "embedding.weight"), entries, f32::tanh)?;
+    let after =
+        gated(builder, &mut tower, ("post_tile_positional_embedding", "embedding.weight"), by_shape(1), f32::tanh)?;
     tower.spec.names.gains = OutputGains::Gates(["gate_attn", "gate_ffn"]);
     tower.layers(builder, &name("global_transformer.layers."), 0..tiling.num_global_layers)?;
     project(builder, &mut tower, 0, 1)?;
@@ -179,6 +189,9 @@ impl Vision for Mllama {
 
     fn layout(&self, source: Size, options: &PictureOptions<'_>) -> Result<Layout> {
         let (tiles, tile) = (self.tiling.max_num_tiles, self.config.image_size);
+        options.require("size", &[json!({"height": tile, "width": tile})])?;
+        options.require("do_resize", &[json!(true)])?;
+        options.require("do_pad", &[json!(true)])?;
         let settings: Preprocessor = options.read(json!({
             "max_image_tiles": tiles, "resample": 2, "image_mean": PixelConfig::CLIP_MEAN, "image_std": PixelConfig::CLIP_STD,
         }))?;

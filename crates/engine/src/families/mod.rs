@@ -1,5 +1,6 @@
 //! The supported architectures. A family is one file and one line of [`FAMILIES`].
 
+mod foreign;
 mod internlm2;
 mod internvl;
 mod llama;
@@ -22,25 +23,87 @@ pub(crate) struct Family {
     pub name: &'static str,
     /// The values of `model_type` in `config.json`.
     model_types: &'static [&'static str],
+    /// The reference's classes that it is written against. A checkpoint may bring its own copy of those.
+    classes: &'static [&'static str],
     /// Whether it takes pictures.
     pub sees: bool,
     pub build: fn(&mut Builder<'_>) -> Result<Model>,
 }
 
 const FAMILIES: &[Family] = &[
-    Family { name: "Llama", model_types: &["llama"], sees: false, build: llama::build },
-    Family { name: "Qwen2", model_types: &["qwen2"], sees: false, build: qwen2::build },
-    Family { name: "InternLM2", model_types: &["internlm2"], sees: false, build: internlm2::build },
-    Family { name: "LLaVA", model_types: &["llava"], sees: true, build: llava::build },
-    Family { name: "InternVL2", model_types: &["internvl_chat"], sees: true, build: internvl::build },
-    Family { name: "Llama-3.2-Vision", model_types: &["mllama"], sees: true, build: mllama::build },
-    Family { name: "MiniCPM-V 2.6", model_types: &["minicpmv"], sees: true, build: minicpmv::build },
-    Family { name: "Qwen2-VL", model_types: &["qwen2_vl"], sees: true, build: qwen2vl::build },
-    Family { name: "SmolVLM", model_types: &["idefics3", "smolvlm"], sees: true, build: smolvlm::build },
+    Family {
+        name: "Llama",
+        model_types: &["llama"],
+        classes: &["LlamaForCausalLM", "LlamaModel"],
+        sees: false,
+        build: llama::build,
+    },
+    Family {
+        name: "Qwen2",
+        model_types: &["qwen2"],
+        classes: &["Qwen2ForCausalLM", "Qwen2Model"],
+        sees: false,
+        build: qwen2::build,
+    },
+    Family {
+        name: "InternLM2",
+        model_types: &["internlm2"],
+        classes: &["InternLM2ForCausalLM", "InternLM2Model"],
+        sees: false,
+        build: internlm2::build,
+    },
+    Family {
+        name: "LLaVA",
+        model_types: &["llava"],
+        classes: &["LlavaForConditionalGeneration"],
+        sees: true,
+        build: llava::build,
+    },
+    Family {
+        name: "InternVL2",
+        model_types: &["internvl_chat"],
+        classes: &["InternVLChatModel"],
+        sees: true,
+        build: internvl::build,
+    },
+    Family {
+        name: "Llama-3.2-Vision",
+        model_types: &["mllama"],
+        classes: &["MllamaForConditionalGeneration"],
+        sees: true,
+        build: mllama::build,
+    },
+    Family {
+        name: "MiniCPM-V 2.6",
+        model_types: &["minicpmv"],
+        classes: &["MiniCPMV"],
+        sees: true,
+        build: minicpmv::build,
+    },
+    Family {
+        name: "Qwen2-VL",
+        model_types: &["qwen2_vl"],
+        classes: &["Qwen2VLForConditionalGeneration"],
+        sees: true,
+        build: qwen2vl::build,
+    },
+    Family {
+        name: "SmolVLM",
+        model_types: &["idefics3", "smolvlm"],
+        classes: &["Idefics3ForConditionalGeneration", "SmolVLMForConditionalGeneration"],
+        sees: true,
+        build: smolvlm::build,
+    },
 ];
 
+/// The family that a config describes, with nothing added to it.
 pub(crate) fn find(config: &Value) -> Result<&'static Family> {
-    let model_type = config["model_type"].as_str().unwrap_or("(none)");
+    let family = of_type(config["model_type"].as_str().unwrap_or("(none)"))?;
+    foreign::refuse(config, family)?;
+    Ok(family)
+}
+
+fn of_type(model_type: &str) -> Result<&'static Family> {
     FAMILIES.iter().find(|family| family.model_types.contains(&model_type)).ok_or_else(|| {
         let known: Vec<String> =
             FAMILIES.iter().map(|family| format!("{} ({})", family.name, family.model_types.join(", "))).collect();
@@ -57,12 +120,27 @@ fn decoder_kind(text_config: &Value) -> Result<&'static DecoderKind> {
     kind.ok_or_else(|| unsupported(&format!("a decoder of the type {name:?},")))
 }
 
+/// Whether two values are equal as in Python, where 1 is 1.0 and 0 is false.
+fn is_same(a: &Value, b: &Value) -> bool {
+    let number = |value: &Value| value.as_f64().or(value.as_bool().map(f64::from));
+    a == b || number(a).is_some_and(|a| Some(a) == number(b))
+}
+
 /// Refuses a config in which a key has another value than the one that is supported. An omitted key passes.
 fn require(config: &Value, supported: &Value) -> Result<()> {
     let mut keys = supported.as_object().into_iter().flatten();
-    match keys.find(|(key, value)| !config[key].is_null() && config[key] != **value) {
+    match keys.find(|(key, value)| !config[key].is_null() && !is_same(&config[key], value)) {
         Some((key, value)) => Err(unsupported(&format!("{key} {}, rather than {value},", config[key]))),
         None => Ok(()),
+    }
+}
+
+/// Refuses a config whose `part` has another `model_type` than these. An omitted one passes.
+fn require_type(config: &Value, part: &str, known: &[&str]) -> Result<()> {
+    match &config[part]["model_type"] {
+        Value::Null => Ok(()),
+        Value::String(name) if known.contains(&name.as_str()) => Ok(()),
+        other => Err(unsupported(&format!("the model_type {other} in its {part},"))),
     }
 }
 

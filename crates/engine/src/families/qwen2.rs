@@ -5,10 +5,11 @@ use serde_json::json;
 use super::llama::LLAMA;
 use crate::Result;
 use crate::load::Builder;
-use crate::model::{Decoder, DecoderKind, Model};
+use crate::model::{Biases, Decoder, DecoderKind, Model};
 use crate::prompt::Style;
 
 pub(super) const QWEN2: DecoderKind = DecoderKind {
+    biases: |_| Biases { qkv: true, ..Biases::default() },
     defaults: || json!({"intermediate_size": 22016, "max_position_embeddings": 32768, "vocab_size": 151936, "sliding_window": 4096}),
     ..LLAMA
 };

@@ -5,8 +5,7 @@ use ocellus_gpu::{Activation, BufferId, Patches, Size, Span, Window};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::llama::LLAMA;
-use super::{qwen2, unsupported};
+use super::{qwen2, require_type, unsupported};
 use crate::Result;
 use crate::load::{Builder, overlay, read_config};
 use crate::model::{
@@ -19,8 +18,8 @@ const SLOT: &str = "<|image_pad|>";
 /// What `detail: "low"` gives, since there are no tiles: 448x448 pixels in the published models.
 const LOW_DETAIL_TOKENS: u32 = 256;
 
-/// The most patches that go through the tower at once. The published MLP then fills WebGPU's default binding.
-const PIECE_ROWS: u64 = 6400;
+/// The most patches that go through the tower at once. That is the megapixel which the makers recommend.
+const PIECE_ROWS: u64 = 5120;
 
 const DECODER: DecoderKind = DecoderKind {
     defaults: || {
@@ -30,7 +29,7 @@ const DECODER: DecoderKind = DecoderKind {
             "vocab_size": 152064, "sliding_window": 4096,
         })
     },
-    ..LLAMA
+    ..qwen2::QWEN2
 };
 const NAMES: BlockNames = BlockNames {
     attention_norm: "norm1",
@@ -107,7 +106,15 @@ impl Ceiling {
 
 pub(super) fn build(builder: &mut Builder<'_>) -> Result<Model> {
     let root = &builder.checkpoint.config;
+    require_type(root, "text_config", &["qwen2_vl_text", "qwen2_vl"])?;
+    require_type(root, "vision_config", &["qwen2_vl", "qwen2_vl_vision"])?;
     let decoder = Decoder::load(builder, root.get("text_config").unwrap_or(root), &DECODER)?;
+    if !decoder.rope.has_axes() {
+        return Err(crate::Error::in_file(
+            "config.json",
+            "lacks mrope_section in its RoPE settings, which Qwen2-VL needs",
+        ));
+    }
     let defaults = json!({
         "depth": 32, "embed_dim": 1280, "mlp_ratio": 4, "num_heads": 16, "patch_size": 14, "hidden_act": "quick_gelu",
         "spatial_merge_size": 2, "temporal_patch_size": 2,
@@ -142,8 +149,9 @@ pub(super) fn build(builder: &mut Builder<'_>) -> Result<Model> {
     let prefix = builder.prefix("patch_embed.proj.weight");
     let name = |part: &str| format!("{prefix}{part}");
     let mut tower = Tower::batched_by_size(builder, spec, patch_width, piece_tokens * block, ceiling.tokens * block);
+    builder.expect_bias(&name("patch_embed.proj"), false)?;
     let stages = Stages {
-        convolution: tower.convolve(builder, &name("patch_embed.proj"))?,
+        convolution: tower.convolve(builder, &name("patch_embed.proj"), &[3, frames, patch_size, patch_size])?,
         blocks: tower.layers(builder, &name("blocks."), 0..config.depth)?,
         norm: tower.norm(builder, &name("merger.ln_q"))?,
     };
@@ -180,6 +188,10 @@ impl Vision for Qwen2Vl {
     }
 
     fn layout(&self, source: Size, options: &PictureOptions<'_>) -> Result<Layout> {
+        options.require("do_resize", &[json!(true)])?;
+        options.require("patch_size", &[json!(self.patch_size)])?;
+        options.require("merge_size", &[json!(self.merge)])?;
+        options.require("temporal_patch_size", &[json!(self.frames)])?;
         let (pixels, range) = Preprocessor::read(options)?;
         let (unit, block) = (self.patch_size * self.merge, self.merge * self.merge);
         let (tokens, warning) = self.size_in_tokens(source, unit, range, options);

@@ -7,7 +7,7 @@ use ocellus_gpu::{Activation, BufferId, Patches, Size, Store};
 use serde::Deserialize;
 use serde_json::json;
 
-use super::llama;
+use super::{decoder_kind, require_type};
 use crate::load::{Builder, Precision};
 use crate::model::{Decoder, Layout, Model, PictureOptions, PixelConfig, Tower, TowerConfig, Vision};
 use crate::prompt::{Content, Style};
@@ -15,6 +15,7 @@ use crate::{Error, Result};
 
 const IMAGE: &str = "<image>";
 const AROUND: &str = "<fake_token_around_image>";
+const PROJECTOR: &str = "model.connector.modality_projection.proj";
 /// The reference never makes a picture larger than this.
 const LONGEST_EDGE: u32 = 4096;
 
@@ -43,7 +44,8 @@ struct SmolVlm {
 
 pub(super) fn build(builder: &mut Builder<'_>) -> Result<Model> {
     let root = &builder.checkpoint.config;
-    let decoder = Decoder::load(builder, &root["text_config"], &llama::LLAMA)?;
+    require_type(root, "vision_config", &["idefics3", "idefics3_vision", "smolvlm", "smolvlm_vision"])?;
+    let decoder = Decoder::load(builder, &root["text_config"], decoder_kind(&root["text_config"])?)?;
     let defaults = json!({
         "hidden_size": 1152, "intermediate_size": 3072, "num_hidden_layers": 12, "num_attention_heads": 16,
         "image_size": 224, "patch_size": 32, "hidden_act": "gelu_pytorch_tanh", "layer_norm_eps": 1e-6,
@@ -61,14 +63,15 @@ pub(super) fn build(builder: &mut Builder<'_>) -> Result<Model> {
 
     let name = |part: &str| format!("model.vision_model.{part}");
     let mut tower = Tower::batched(builder, spec, &config, [rows, merge * merge, decoder.spec.width]);
-    tower.convolve(builder, &name("embeddings.patch_embedding"))?;
-    let positions = tower.add_table(builder, &name("embeddings.position_embedding.weight"), rows, None)?;
+    tower.convolve(builder, &name("embeddings.patch_embedding"), &config.patch_shape())?;
+    let positions = tower.add_table(builder, &name("embeddings.position_embedding.weight"), rows)?;
     tower.layers(builder, &name("encoder.layers."), 0..config.num_hidden_layers)?;
     tower.norm(builder, &name("post_layernorm"))?;
 
     // A block's patches are adjacent rows, so the projector reads them as one wide row.
     let (joined, width, features) = (spec.width * merge * merge, decoder.spec.width, tower.scratch.stream);
-    let projector = builder.linear("model.connector.modality_projection.proj", width, joined, Precision::High)?;
+    builder.expect_bias(PROJECTOR, false)?;
+    let projector = builder.linear(PROJECTOR, width, joined, Precision::High)?;
     let output = tower.tokens(builder, tower.rows / (merge * merge), width);
     tower.next_program(builder).linear(features, &projector, Store::Write(Activation::Identity, output));
 

@@ -3,6 +3,7 @@
 use ocellus_gpu::{Gpu, Memory, Plan, Program, Role, Size, Subject, Tuning};
 
 use super::chunk::Chunk;
+use super::tensors::unused;
 use super::{Builder, Checkpoint, Origin};
 use crate::answer::GenerationConfig;
 use crate::model::{DecoderPlan, Model, PictureOptions};
@@ -137,6 +138,8 @@ impl Blueprint {
                 picture in a new chat; raise the budget by {more}"
             ));
         }
+
+        chosen.builder.warnings.extend(unused(&checkpoint.tensors));
 
         let Draft { model, decoder, builder, .. } = chosen;
         let (chunks, Builder { plan, warnings, .. }) = (builder.chunks(), builder);

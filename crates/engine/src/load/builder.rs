@@ -1,14 +1,15 @@
 //! What model code declares its weights and buffers with.
 
+use std::collections::HashSet;
 use std::ops::Range;
 
 use ocellus_formats::Dtype;
 use ocellus_gpu::{BufferId, Format, Linear, Matrix, Norm, Plan, Role, Segment, Tuning};
 
-use super::Checkpoint;
 use super::chunk::{Chunk, chunk_bytes, chunks};
 use super::rows::{Place, Rows};
-use super::tensors::MAX_DIMENSION;
+use super::tensors::{MAX_DIMENSION, Stored};
+use super::{Checkpoint, Origin};
 use crate::{ErrorCode, Limits, Quant, Result};
 
 /// How much quantizing a matrix stands.
@@ -48,6 +49,8 @@ pub(crate) struct Builder<'a> {
     /// Never `Auto`.
     quant: Quant,
     uploads: Vec<(Rows, Target)>,
+    /// The layers that have no bias, whatever the checkpoint holds.
+    unbiased: HashSet<String>,
     pub limits: Limits,
     /// The context that is being planned, unless the decoder allows less.
     pub context: u32,
@@ -64,7 +67,8 @@ impl<'a> Builder<'a> {
         limits: Limits,
         context: u32,
     ) -> Self {
-        Self { checkpoint, plan, tuning, quant, uploads: Vec::new(), limits, context, warnings: Vec::new() }
+        let (uploads, unbiased, warnings) = Default::default();
+        Self { checkpoint, plan, tuning, quant, uploads, unbiased, limits, context, warnings }
     }
 
     /// What stands before `ending` in the name of the tensor that ends so; empty if there is none.
@@ -88,26 +92,58 @@ impl<'a> Builder<'a> {
         self.checkpoint.tensors.contains_key(tensor)
     }
 
-    /// A tensor as rows along its first dimension, whatever its shape.
-    fn tensor(&self, name: &str) -> Result<Rows> {
+    /// Accounts for the tensors whose names start so. The reference has them, but its answers do not depend on them.
+    pub fn do_without(&self, start: &str) {
+        let named = self.checkpoint.tensors.range(start.to_owned()..).take_while(|(name, _)| name.starts_with(start));
+        named.for_each(|(_, stored)| stored.is_accounted_for.set(true));
+    }
+
+    /// Holds a layer to whether the config gives it a bias. GGUF files and packs have just the tensors that count.
+    pub fn expect_bias(&mut self, layer: &str, is_expected: bool) -> Result<()> {
+        match self.checkpoint.origin {
+            Origin::Safetensors if is_expected => _ = self.tensor(&format!("{layer}.bias"))?,
+            Origin::Safetensors => _ = self.unbiased.insert(layer.to_owned()),
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn has_bias(&self, layer: &str) -> bool {
+        self.has(&format!("{layer}.bias")) && !self.unbiased.contains(layer)
+    }
+
+    fn tensor(&self, name: &str) -> Result<&'a Stored> {
         let missing =
             || format!("the checkpoint lacks the tensor {name}; check that its weights belong to its config.json");
-        self.checkpoint.tensors.get(name).ok_or_else(|| ErrorCode::InvalidCheckpoint.with(missing()))?.rows.clone()
+        let stored = self.checkpoint.tensors.get(name).ok_or_else(|| ErrorCode::InvalidCheckpoint.with(missing()))?;
+        stored.is_accounted_for.set(true);
+        Ok(stored)
+    }
+
+    /// A tensor that must have this shape, as rows along the first side.
+    fn shaped(&self, name: &str, shape: &[u32]) -> Result<Rows> {
+        let width = shape[1..].iter().fold(1, |width: u32, &side| width.saturating_mul(side));
+        if self.checkpoint.is_synthetic() {
+            return Ok(Rows::of_tensor(name, Place { shard: 0, offset: 0, dtype: Dtype::Bf16 }, shape[0], width));
+        }
+        let stored = self.tensor(name)?;
+        let rows = stored.rows.clone()?;
+        if stored.has_shape(shape) && u64::from(width).is_multiple_of(rows.dtype.unit().0) {
+            return Ok(if rows.width == width { rows } else { rows.reshape(width) });
+        }
+        let expected = shape.strip_suffix(&[1]).unwrap_or(shape);
+        let fault = format!("the tensor {name} has the shape {:?}, but config.json implies {expected:?}", stored.shape);
+        let has_channels_last = shape.len() > 3 && stored.has_shape(&[&shape[..1], &shape[2..], &shape[1..2]].concat());
+        Err(match has_channels_last {
+            true => ErrorCode::UnsupportedModel
+                .with(format!("{fault}. That is how MLX saves it; load the checkpoint that it was converted from")),
+            false => ErrorCode::InvalidCheckpoint.with(fault),
+        })
     }
 
     /// A tensor that must have `count` rows of `width` values.
     pub fn rows(&self, name: &str, count: u32, width: u32) -> Result<Rows> {
-        if self.checkpoint.is_synthetic() {
-            return Ok(Rows::of_tensor(name, Place { shard: 0, offset: 0, dtype: Dtype::Bf16 }, count, width));
-        }
-        let rows = self.tensor(name)?;
-        if (rows.count, rows.width) != (count, width) {
-            let shape = &self.checkpoint.tensors[name].shape;
-            let expected = if width == 1 { vec![count] } else { vec![count, width] };
-            let message = format!("the tensor {name} has the shape {shape:?}, but config.json implies {expected:?}");
-            return Err(ErrorCode::InvalidCheckpoint.with(message));
-        }
-        Ok(rows)
+        self.shaped(name, &[count, width])
     }
 
     /// The same, for a tensor that will be cut across its rows, which blocks cannot be.
@@ -121,20 +157,16 @@ impl<'a> Builder<'a> {
         let count = if self.checkpoint.is_synthetic() {
             usual.clamp(1, MAX_DIMENSION as u32)
         } else {
-            self.tensor(name)?.count
+            self.tensor(name)?.rows.clone()?.count
         };
         self.rows(name, count, width)
     }
 
-    /// An unquantized table of `count` rows of `width` values, from a tensor of any shape that holds as many.
-    pub fn table(&mut self, name: &str, count: u32, width: u32) -> Result<Matrix> {
-        let fits = |rows: &Rows| {
-            u64::from(rows.count) * u64::from(rows.width) == u64::from(count) * u64::from(width)
-                && u64::from(width) % rows.dtype.unit().0 == 0
-        };
-        let rows = match self.tensor(name).ok().filter(fits) {
-            Some(rows) => rows.reshape(width),
-            None => self.rows(name, count, width)?,
+    /// An unquantized table of `count` rows of `width` values. Its tensor has a row for each `group` of them.
+    pub fn table(&mut self, name: &str, count: u32, group: u32, width: u32) -> Result<Matrix> {
+        let rows = match group {
+            1 => self.rows(name, count, width)?,
+            _ => self.floats(name, count / group, group.saturating_mul(width))?.reshape(width),
         };
         self.matrix(rows, Precision::Exact)
     }
@@ -154,7 +186,7 @@ impl<'a> Builder<'a> {
         }
         let precision_of = |stored: Dtype| match (self.quant, precision) {
             _ if !stored.is_float() => stored,
-            (Quant::None, _) | (_, Precision::Exact) => stored,
+            (Quant::None, _) | (_, Precision::Exact) => rows.exact_type(stored),
             (Quant::Q4, Precision::Any) => Dtype::Q4_0,
             (Quant::Q4, Precision::AtLeast(dtype)) => dtype,
             _ => Dtype::Q8_0,
@@ -196,6 +228,13 @@ impl<'a> Builder<'a> {
         self.fused([(name, outputs)], inputs, precision, |[rows]| rows)
     }
 
+    /// The convolution `name` as a layer on patches, whose values have the order of `kernel`: channels first.
+    pub fn convolution(&mut self, name: &str, outputs: u32, kernel: &[u32]) -> Result<Linear> {
+        let weights = self.shaped(&format!("{name}.weight"), &[&[outputs], kernel].concat())?;
+        let bias = self.has_bias(name).then(|| self.rows(&format!("{name}.bias"), outputs, 1)).transpose()?;
+        Ok(Linear { matrix: self.matrix(weights, Precision::Exact)?, bias: bias.map(|bias| self.vector(bias)) })
+    }
+
     /// Several layers on the same input as one. `arrange` joins their weights, and likewise their biases.
     pub fn fused<const N: usize>(
         &mut self,
@@ -209,7 +248,7 @@ impl<'a> Builder<'a> {
             let parts = parts.collect::<Result<Vec<Rows>>>()?;
             Ok(arrange(std::array::from_fn(|index| parts[index].clone())))
         };
-        let biased = layers.iter().any(|(name, _)| self.has(&format!("{name}.bias")));
+        let biased = layers.iter().any(|(name, _)| self.has_bias(name));
         let (weights, bias): (Result<Rows>, _) =
             (gather(".weight", inputs), biased.then(|| gather(".bias", 1)).transpose()?);
         Ok(Linear { matrix: self.matrix(weights?, precision)?, bias: bias.map(|bias| self.vector(bias)) })

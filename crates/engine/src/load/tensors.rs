@@ -1,5 +1,6 @@
 //! A checkpoint's tensors by name.
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 
 use ocellus_formats::safetensors::Tensor;
@@ -12,11 +13,30 @@ pub(super) const MAX_DIMENSION: u64 = 1 << 24;
 
 pub(crate) type Tensors = BTreeMap<String, Stored>;
 
+#[derive(Clone)]
 pub(crate) struct Stored {
     /// Its dimensions, outermost first.
     pub shape: Vec<u64>,
     /// It as rows along its first dimension, or why it cannot be used. Such a tensor may go unused.
     pub rows: Result<Rows>,
+    /// Whether the model uses it, or is known to do without it.
+    pub is_accounted_for: Cell<bool>,
+}
+
+/// Whether a tensor is one of the buffers that some versions of transformers save, and all compute from the config.
+fn is_derived(name: &str) -> bool {
+    ["inv_freq", "position_ids", "cos_cached", "sin_cached"].iter().any(|ending| name.ends_with(ending))
+}
+
+/// A warning about the tensors that the model has not accounted for, if there are any.
+pub(super) fn unused(tensors: &Tensors) -> Option<String> {
+    let mut names = tensors.iter().filter(|(_, stored)| !stored.is_accounted_for.get()).map(|(name, _)| name);
+    let (first, more) = (names.next()?, names.count());
+    let which =
+        if more == 0 { format!("the tensor {first:.200}") } else { format!("{first:.200} and {more} more tensors") };
+    Some(format!(
+        "the model that the config describes has no use for {which}; check that the weights belong to the config"
+    ))
 }
 
 impl Stored {
@@ -42,12 +62,18 @@ impl Stored {
             }
             Ok(_) => Err(ErrorCode::InvalidCheckpoint.with(format!("the tensor {name} has the shape {shape:?}"))),
         };
-        Self { shape: shape.clone(), rows }
+        Self { shape: shape.clone(), rows, is_accounted_for: is_derived(name).into() }
     }
 
     /// A tensor that is put together from others.
     pub fn of(rows: Rows) -> Self {
-        Self { shape: vec![rows.count.into(), rows.width.into()], rows: Ok(rows) }
+        Self { shape: vec![rows.count.into(), rows.width.into()], rows: Ok(rows), is_accounted_for: false.into() }
+    }
+
+    /// Whether its sides are these, in this order. Sides of 1 change nothing about the values' order, and do not count.
+    pub fn has_shape(&self, sides: &[u32]) -> bool {
+        let expected = sides.iter().map(|&side| u64::from(side)).filter(|&side| side != 1);
+        self.shape.iter().copied().filter(|&side| side != 1).eq(expected)
     }
 
     pub fn values(&self) -> u64 {

@@ -205,7 +205,8 @@ async fn check(gpu: &Gpu, name: &str, spec: BlockSpec) {
     let memory = Memory::allocate(gpu, plan).await.unwrap();
     let platform =
         Platform { source: Rc::new(InMemory(weights.bytes)), store: None, clock: Rc::new(InMemory(Vec::new())) };
-    upload(&Files::new(&platform, 0, &|_| {}), &checkpoint.shards, &builder.chunks(), (gpu, &memory)).await.unwrap();
+    let fill = async |files: &Files<'_>| upload(files, &checkpoint.shards, &builder.chunks(), (gpu, &memory)).await;
+    crate::storage::with_files(&platform, &Default::default(), &|_| {}, fill).await.unwrap();
     gpu.write(&memory[rotations], 0, &table);
 
     let step = (spec.mask == Mask::Causal).then(|| (Program::for_one_row(tuning, state), ROWS - 1));

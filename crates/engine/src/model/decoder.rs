@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::cross::CrossBlock;
-use super::{Block, BlockNames, BlockSpec, Rope};
+use super::{Block, BlockNames, BlockSpec, Qkv, Rope};
 use crate::load::{Builder, Precision, overlay, read_config};
 use crate::{Error, ErrorCode, Result};
 
@@ -28,8 +28,40 @@ struct Config {
     tie_word_embeddings: Option<bool>,
     use_sliding_window: Option<bool>,
     sliding_window: Option<u32>,
+    layer_types: Option<Vec<LayerType>>,
     #[serde(default)]
     cross_attention_layers: Vec<u32>,
+}
+
+#[derive(Deserialize, PartialEq)]
+#[serde(rename_all = "snake_case")]
+enum LayerType {
+    FullAttention,
+    SlidingAttention,
+}
+
+/// Which linear layers of a block have a bias.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Biases {
+    pub qkv: bool,
+    pub attention_output: bool,
+    pub mlp: bool,
+}
+
+impl Biases {
+    fn expect(self, builder: &mut Builder<'_>, names: &BlockNames, prefix: &str) -> Result<()> {
+        let qkv = match &names.qkv {
+            Qkv::Separate(names) => names.as_slice(),
+            Qkv::Stacked(name) | Qkv::Grouped(name) => std::slice::from_ref(name),
+        };
+        let mlp = [names.up, names.down].into_iter().chain(names.gate).map(|name| (name, self.mlp));
+        let mut layers = qkv
+            .iter()
+            .map(|&name| (name, self.qkv))
+            .chain([(names.attention_output, self.attention_output)])
+            .chain(mlp);
+        layers.try_for_each(|(name, is_expected)| builder.expect_bias(&format!("{prefix}{name}"), is_expected))
+    }
 }
 
 /// What tells one architecture of decoder from another.
@@ -39,6 +71,8 @@ pub(crate) struct DecoderKind {
     pub embedding: &'static str,
     pub head: &'static str,
     pub block: BlockNames,
+    /// The biases that a config gives it.
+    pub biases: fn(&Value) -> Biases,
     /// Where the reference's defaults differ from Llama's.
     pub defaults: fn() -> Value,
 }
@@ -84,7 +118,9 @@ impl Decoder {
         .validate()?;
         let rope = Rope::new(&whole, size, config.max_position_embeddings)?;
         // Within its window, sliding attention is plain attention.
-        let window = config.sliding_window.filter(|_| config.use_sliding_window == Some(true));
+        let slides = config.use_sliding_window == Some(true)
+            || config.layer_types.is_some_and(|types| types.contains(&LayerType::SlidingAttention));
+        let window = config.sliding_window.filter(|_| slides);
         let longest_context = rope.reach().min(window.unwrap_or(u32::MAX)).min(1 << 24);
         if longest_context < 2 {
             return Err(Error::in_file("config.json", "allows a context of less than 2 tokens"));
@@ -101,11 +137,15 @@ impl Decoder {
         let tie = config.tie_word_embeddings == Some(true) || builder.checkpoint.config["tie_word_embeddings"] == true;
         let tied = tie && !builder.has(&head);
         let embedding = table(builder, &format!("{body}{embedding}"), if tied { HEAD } else { Precision::Any })?;
+        let biases = (kind.biases)(&whole);
         let layers = (0..config.num_hidden_layers.min(Block::MAX_LAYERS)).map(|layer| {
             let prefix = format!("{body}layers.{layer}.");
             Ok(match config.cross_attention_layers.contains(&layer) {
                 true => Layer::Cross(CrossBlock::load(builder, &spec, &prefix)?.into()),
-                false => Layer::Text(Block::load(builder, &spec, &prefix)?.into()),
+                false => {
+                    biases.expect(builder, &kind.block, &prefix)?;
+                    Layer::Text(Block::load(builder, &spec, &prefix)?.into())
+                }
             })
         });
         let layers = layers.collect::<Result<_>>()?;

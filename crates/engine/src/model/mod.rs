@@ -9,12 +9,13 @@ mod decoder;
 mod decoder_plan;
 mod pieces;
 mod rope;
+mod rope_settings;
 mod tower;
 mod vision;
 
 pub(crate) use batch::Slot;
 pub(crate) use block::{Block, BlockNames, BlockSpec, OutputGains, Qkv, Scratch};
-pub(crate) use decoder::{Decoder, DecoderKind};
+pub(crate) use decoder::{Biases, Decoder, DecoderKind};
 pub(crate) use decoder_plan::DecoderPlan;
 pub(crate) use pieces::{Pieces, Stages};
 pub(crate) use rope::{Rope, rotation};

@@ -2,42 +2,10 @@
 
 use std::f32::consts::TAU;
 
-use serde::Deserialize;
 use serde_json::Value;
 
-use crate::load::read_config;
-use crate::{Error, ErrorCode, Result};
-
-/// `rope_scaling`, or its newer spelling `rope_parameters`.
-#[derive(Deserialize)]
-struct Parameters {
-    rope_type: Option<String>,
-    r#type: Option<String>,
-    rope_theta: Option<f32>,
-    factor: Option<f32>,
-    low_freq_factor: Option<f32>,
-    high_freq_factor: Option<f32>,
-    original_max_position_embeddings: Option<f32>,
-    mrope_section: Option<[u16; 3]>,
-    /// GGUF's form of `llama3`: what each pair's frequency is divided by.
-    #[serde(default)]
-    factors: Vec<f32>,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-enum Scaling {
-    None,
-    Linear,
-    /// Past the trained length, the base grows with the sequence.
-    Dynamic,
-    /// Waves that fit `trained` positions more than `high` times stay, those that fit less than `low` times
-    /// are slowed, and the rest blend.
-    Llama3 {
-        low: f32,
-        high: f32,
-        trained: f32,
-    },
-}
+use super::rope_settings::{Scaling, Settings};
+use crate::{Error, Result};
 
 pub(crate) struct Rope {
     head_size: u32,
@@ -60,27 +28,8 @@ pub(crate) fn rotation(position: u32, frequency: f32) -> [f32; 2] {
 impl Rope {
     /// `trained` is `max_position_embeddings`.
     pub fn new(config: &Value, head_size: u32, trained: u32) -> Result<Self> {
-        let given = [&config["rope_parameters"], &config["rope_scaling"]].into_iter().find(|value| !value.is_null());
-        let parameters: Parameters = read_config("config.json", given.unwrap_or(&Value::Null))?;
-        let scaling = match parameters.rope_type.as_deref().or(parameters.r#type.as_deref()) {
-            None | Some("default" | "mrope" | "factors") => Scaling::None,
-            Some("linear") => Scaling::Linear,
-            Some("dynamic") => Scaling::Dynamic,
-            Some("llama3") => Scaling::Llama3 {
-                low: parameters.low_freq_factor.unwrap_or(1.0),
-                high: parameters.high_freq_factor.unwrap_or(4.0),
-                trained: parameters.original_max_position_embeddings.unwrap_or(8192.0),
-            },
-            Some(other) => {
-                return Err(
-                    ErrorCode::UnsupportedModel.with(format!("RoPE scaling of the type {other:?} is not supported"))
-                );
-            }
-        };
-        let theta =
-            parameters.rope_theta.or(config["rope_theta"].as_f64().map(|theta| theta as f32)).unwrap_or(10_000.0);
-        let (factor, sections) = (parameters.factor.unwrap_or(1.0), parameters.mrope_section);
-        let rope = Self { head_size, theta, scaling, factor, divisors: parameters.factors, trained, sections };
+        let Settings { theta, scaling, factor, divisors, sections } = Settings::read(config)?;
+        let rope = Self { head_size, theta, scaling, factor, divisors, trained, sections };
         let covers_head = sections.is_none_or(|pairs| 2 * pairs.map(u32::from).iter().sum::<u32>() == head_size);
         if !covers_head || factor < 1.0 || !rope.frequencies(0).iter().all(|frequency| frequency.is_finite()) {
             return Err(Error::in_file("config.json", "has RoPE settings that cannot be right"));
@@ -97,6 +46,11 @@ impl Rope {
     pub fn reach(&self) -> u32 {
         let stretches = matches!(self.scaling, Scaling::Linear | Scaling::Dynamic);
         if stretches { (self.trained as f32 * self.factor) as u32 } else { self.trained }
+    }
+
+    /// Whether positions have a time, a row and a column.
+    pub fn has_axes(&self) -> bool {
+        self.sections.is_some()
     }
 
     /// Whether the table depends on the prompt.

@@ -1,6 +1,6 @@
 //! The vision transformer.
 
-use ocellus_gpu::{Activation, BufferId, Heads, KvCache, Linear, Mask, Norm, Program, Role, Store};
+use ocellus_gpu::{Activation, BufferId, Heads, KvCache, Linear, Mask, Matrix, Norm, Program, Role, Store};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -55,6 +55,17 @@ impl TowerConfig {
         u32::try_from(layers).ok().filter(|layers| *layers <= self.num_hidden_layers)
     }
 
+    /// Accounts for the layers from `first` on, whose output nothing reads. Their names are `prefix` and their number.
+    pub fn do_without_later_layers(&self, builder: &Builder<'_>, prefix: &str, first: u32) {
+        (first..self.num_hidden_layers.min(Block::MAX_LAYERS))
+            .for_each(|layer| builder.do_without(&format!("{prefix}{layer}.")));
+    }
+
+    /// The shape of a patch: channels, rows and columns.
+    pub fn patch_shape(&self) -> [u32; 3] {
+        [3, self.patch_size, self.patch_size]
+    }
+
     /// Values in a patch.
     pub fn patch_width(&self) -> u32 {
         3 * self.patch_size * self.patch_size
@@ -97,7 +108,6 @@ pub(crate) struct Tower {
     pub(super) mask: Mask,
     /// Keys and values last only for one layer, so all layers share these.
     pub(super) cache: KvCache,
-    patch_width: u32,
 }
 
 impl Tower {
@@ -126,7 +136,6 @@ impl Tower {
             slot: None,
             most_tiles: builder.tuning.tile_batch,
             mask: spec.mask,
-            patch_width,
         }
     }
 
@@ -146,9 +155,9 @@ impl Tower {
         self.programs.push_mut(Program::for_rows(builder.tuning, builder.plan.span()))
     }
 
-    /// Sets the stream to the convolution `name` of each row of `patches`.
-    pub fn convolve(&mut self, builder: &mut Builder<'_>, name: &str) -> Result<Linear> {
-        let convolution = builder.linear(name, self.spec.width, self.patch_width, Precision::Exact)?;
+    /// Sets the stream to the convolution `name` of each row of `patches`, which holds a patch of this `shape`.
+    pub fn convolve(&mut self, builder: &mut Builder<'_>, name: &str, shape: &[u32]) -> Result<Linear> {
+        let convolution = builder.convolution(name, self.spec.width, shape)?;
         let (patches, stream) = (self.patches, self.scratch.stream);
         self.program().linear(patches, &convolution, Store::Write(Activation::Identity, stream));
         Ok(convolution)
@@ -157,7 +166,7 @@ impl Tower {
     /// Replaces some rows by the class token `name`: those whose id, in the returned buffer, is 0.
     pub fn class_token(&mut self, builder: &mut Builder<'_>, name: &str) -> Result<BufferId> {
         let (token, ids, stream) = (
-            builder.table(name, 1, self.spec.width)?,
+            builder.table(name, 1, 1, self.spec.width)?,
             builder.plan.rows("class rows", self.rows, 1),
             self.scratch.stream,
         );
@@ -166,17 +175,17 @@ impl Tower {
     }
 
     /// Adds to each row an entry of the table `name`, by its id in the returned buffer.
-    pub fn add_table(
-        &mut self,
-        builder: &mut Builder<'_>,
-        name: &str,
-        entries: u32,
-        gain: Option<BufferId>,
-    ) -> Result<BufferId> {
-        let (table, stream) = (builder.table(name, entries, self.spec.width)?, self.scratch.stream);
+    pub fn add_table(&mut self, builder: &mut Builder<'_>, name: &str, entries: u32) -> Result<BufferId> {
+        let table = builder.table(name, entries, 1, self.spec.width)?;
+        Ok(self.add_entries(builder, &table, None))
+    }
+
+    /// The same for any `table`, through a `gain` if there is one.
+    pub fn add_entries(&mut self, builder: &mut Builder<'_>, table: &Matrix, gain: Option<BufferId>) -> BufferId {
+        let stream = self.scratch.stream;
         let ids = builder.plan.rows("table ids", self.rows, 1);
-        self.program().add_embedding(&table, ids, gain, stream);
-        Ok(ids)
+        self.program().add_embedding(table, ids, gain, stream);
+        ids
     }
 
     /// Normalizes the stream. The result is in `scratch.stream`, which is another buffer than before.

@@ -49,6 +49,19 @@ impl<'a> PictureOptions<'a> {
         serde_path_to_error::deserialize(config).map_err(|error| self.fault(error))
     }
 
+    /// Refuses a key that is set to anything but the one supported value, which `spellings` gives in each of its forms.
+    pub fn require(&self, key: &str, spellings: &[Value]) -> Result<()> {
+        let value = self.overrides.and_then(|overrides| overrides.get(key)).unwrap_or(&self.preprocessor[key]);
+        match value.is_null() || spellings.contains(value) {
+            true => Ok(()),
+            false => Err(self.fault(format!(
+                "{key} must be {} for this model, not {:.100}",
+                spellings[0],
+                value.to_string()
+            ))),
+        }
+    }
+
     /// Blames the request if it overrides anything, else the checkpoint.
     pub fn fault(&self, fault: impl std::fmt::Display) -> crate::Error {
         match self.overrides {

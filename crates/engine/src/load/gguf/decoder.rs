@@ -59,9 +59,13 @@ pub(super) fn adopt(gguf: &mut Gguf, tensors: &mut Tensors) -> Result<Value> {
     let mut config = gguf.config(&prefix, KEYS);
     (config["model_type"], config["tie_word_embeddings"]) = (model_type.into(), true.into());
     config["num_key_value_heads"] = config.get("num_key_value_heads").unwrap_or(&config["num_attention_heads"]).clone();
-    if value("rope.scaling.type").as_str().is_some_and(|kind| kind != "none") {
-        config["rope_scaling"] =
-            json!({"rope_type": value("rope.scaling.type"), "factor": value("rope.scaling.factor")});
+    // In llama.cpp, a factor without a type scales linearly.
+    let (kind, factor) = (value("rope.scaling.type"), value("rope.scaling.factor"));
+    let kind = kind.as_str().or(factor.as_f64().filter(|&factor| factor > 1.0).map(|_| "linear"));
+    if let Some(kind) = kind.filter(|&kind| kind != "none") {
+        config["rope_scaling"] = json!({"rope_type": kind, "factor": factor});
+    } else if value("rope.scale_linear").as_f64().is_some_and(|factor| factor != 0.0 && factor != 1.0) {
+        config["rope_scaling"] = json!({"rope_type": "linear", "factor": value("rope.scale_linear")});
     } else if let Some([time, rows, columns, ..]) = value("rope.dimension_sections").as_array().map(Vec::as_slice) {
         config["rope_scaling"] = json!({"mrope_section": [time, rows, columns]});
     }

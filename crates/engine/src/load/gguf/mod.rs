@@ -9,8 +9,9 @@ use futures_util::future::try_join_all;
 use ocellus_formats::gguf;
 use serde_json::{Map, Value};
 
-use super::checkpoint::{Checkpoint, Shard};
+use super::checkpoint::Checkpoint;
 use super::rows::Rows;
+use super::shard::Shard;
 use super::tensors::{Stored, Tensors};
 use crate::storage::{Files, Stamp};
 use crate::{Error, ErrorCode, Result, families};
@@ -32,7 +33,7 @@ async fn shard(files: &Files<'_>, file: &str) -> Result<(Shard, gguf::Header)> {
         Ok((info.stamp().with(start), header))
     };
     let (stamp, header): (Stamp, _) = files.header(file, &info, (1 << 18, gguf::header_end), parse).await?;
-    Ok((Shard { file: file.to_owned(), info, stamp }, header))
+    Ok((Shard::new(files, file, info, stamp, &header.tensors), header))
 }
 
 impl Gguf {

@@ -3,6 +3,9 @@
 use crate::storage::Files;
 use crate::{ErrorCode, Result};
 
+/// What is taken of several files when no type is named, as in llama.cpp.
+const USUAL_TYPE: &str = "Q4_K_M";
+
 /// For `x-00001-of-00003.gguf`, `x` and 3.
 fn split(file: &str) -> Option<(&str, u32)> {
     let (start, count) = file.strip_suffix(".gguf")?.rsplit_once("-of-")?;
@@ -24,19 +27,20 @@ fn has_tag(file: &str, tag: &str) -> bool {
         .is_some_and(|before| before.is_empty() || before.ends_with(['-', '.', '_', '/']))
 }
 
-/// The model's file and its projector's. Without a `wanted` name or tag, the only model will do, and `None` means
-/// that there is no GGUF file.
+/// The model's file and its projector's. Without a `wanted` name or tag, it is the only model or the usual type, and
+/// `None` means that there is no GGUF file.
 fn pick(names: &[String], wanted: Option<&str>) -> std::result::Result<Option<(String, Option<String>)>, String> {
     let firsts = names.iter().filter(|name| name.ends_with(".gguf") && parts(name)[0] == **name);
     let (projectors, models): (Vec<&String>, Vec<&String>) =
         firsts.partition(|name| name.to_ascii_lowercase().contains("mmproj"));
+    let tagged = |wanted: &str| {
+        models.iter().copied().filter(|name| *name == wanted || has_tag(name, wanted)).min_by_key(|name| name.len())
+    };
     let model = match (wanted, &models[..]) {
         (None, []) => return Ok(None),
         (None, [only]) => Some(*only),
-        (None, _) => None,
-        (Some(wanted), _) => {
-            models.iter().copied().filter(|name| *name == wanted || has_tag(name, wanted)).min_by_key(|name| name.len())
-        }
+        (None, _) => tagged(USUAL_TYPE),
+        (Some(wanted), _) => tagged(wanted),
     };
     let Some(model) = model else {
         let list = models.iter().take(30).map(|name| name.as_str()).collect::<Vec<_>>().join(", ");
@@ -44,7 +48,7 @@ fn pick(names: &[String], wanted: Option<&str>) -> std::result::Result<Option<(S
             Some(wanted) if models.is_empty() => format!("has no GGUF file for {wanted}"),
             Some(wanted) => format!("has no GGUF file for {wanted}, but these: {list}"),
             None => {
-                format!("has several GGUF files; name one, or on the hub add its type, as in :Q4_K_M. They are {list}")
+                format!("has several GGUF files; name one, or on the hub add its type, as in :Q8_0. They are {list}")
             }
         });
     };
@@ -86,7 +90,8 @@ mod tests {
             assert_eq!(pick(&names, Some(tag)), Ok(Some((model.to_owned(), Some(projector.to_owned())))));
         }
         assert!(pick(&names, Some("Q4_K")).unwrap_err().contains("but these: a-BF16.gguf"));
-        assert!(pick(&names, None).unwrap_err().contains("several"));
+        assert_eq!(pick(&names, None), pick(&names, Some("Q4_K_M")));
+        assert!(pick(&names[..3], None).unwrap_err().contains("several"));
         assert_eq!(pick(&names[8..], None), Ok(None));
     }
 }

@@ -180,10 +180,13 @@ pub(super) fn adopt(
         "qwen2vl_merger" => {
             gguf.stack_layers(layers)?;
             // The convolution is stored as one for each frame.
+            let mut shape =
+                gguf.tensors.get("v.patch_embd.weight").map(|first| first.shape.clone()).unwrap_or_default();
+            shape.insert(shape.len().min(2), 2);
             let frames = [gguf.take("v.patch_embd.weight")?, gguf.take("v.patch_embd.weight.1")?];
             let joined = crate::load::Rows::interleave(frames, 3)
                 .ok_or_else(|| Error::in_file(&gguf.file, "has a broken v.patch_embd"))?;
-            tensors.insert("visual.patch_embed.proj.weight".to_owned(), Stored::of(joined));
+            tensors.insert("visual.patch_embed.proj.weight".to_owned(), Stored { shape, ..Stored::of(joined) });
             let parts = [&[("blk", "blocks"), ("post_ln", "merger.ln_q")], &stacked[..]].concat();
             gguf.rename(&[("v.", "visual."), ("mm.", "visual.merger.mlp.")], &parts, tensors);
             let ratio = vision["intermediate_size"]
