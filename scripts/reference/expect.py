@@ -15,21 +15,35 @@ import json
 from pathlib import Path
 from typing import Any
 
+import peft
 import torch
 import transformers
 from PIL import Image
 
 Json = dict[str, Any]
+Tensors = tuple[torch.Tensor, ...]
 FIXTURES = Path(__file__).resolve().parents[2] / "tests/fixtures"
+
+
+def skip_before_pictures(_: torch.nn.Module, inputs: Tensors, options: Json, outputs: Tensors) -> Tensors:
+    """As in Meta's code, text before the first picture passes Llama-3.2-Vision's cross-attention layers unchanged."""
+    return (torch.where(options["full_text_row_masked_out_mask"][:, 0] > 0, outputs[0], inputs[0]), *outputs[1:])
 
 
 @functools.cache
 def load(name: str) -> tuple[Any, Any]:
     """The model, and its processor or tokenizer."""
+    if (adapter := FIXTURES / name / "adapter_config.json").exists():
+        base = json.loads(adapter.read_text(encoding="utf-8"))["base_model_name_or_path"]
+        model, processor = load(f"{name}/{base}")
+        return peft.PeftModel.from_pretrained(model, str(adapter.parent)), processor
     source = str(FIXTURES / name) if (FIXTURES / name).is_dir() else name
     sees = hasattr(transformers.AutoConfig.from_pretrained(source), "vision_config")
     kind = transformers.AutoModelForImageTextToText if sees else transformers.AutoModelForCausalLM
     model = kind.from_pretrained(source, torch_dtype=torch.float32, attn_implementation="eager")
+    for layer in model.modules():
+        if type(layer).__name__ == "MllamaCrossAttentionDecoderLayer":
+            layer.register_forward_hook(skip_before_pictures, with_kwargs=True)
     return model, (transformers.AutoProcessor if sees else transformers.AutoTokenizer).from_pretrained(source)
 
 

@@ -3,16 +3,18 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use futures_util::future::{try_join_all, try_join4};
-use ocellus_formats::safetensors::{self, Tensor};
+use ocellus_formats::safetensors::Tensor;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
+use super::adapter::Adapter;
 use super::gguf;
+use super::shard::Shard;
 use super::tensors::{Stored, Tensors};
 use crate::families::{self, Family};
 use crate::storage::manifest::{MANIFEST, MARK, Manifest, PackedTensor, WEIGHTS};
-use crate::storage::{Files, Stamp, is_plain_name};
-use crate::{Choice, Error, ErrorCode, FileInfo, Quant, Result};
+use crate::storage::{Files, is_plain_name, with_files};
+use crate::{Choice, Error, ErrorCode, Event, LoadOptions, Platform, Quant, Result};
 
 const SINGLE_FILE: &str = "model.safetensors";
 const INDEX: &str = "model.safetensors.index.json";
@@ -36,14 +38,6 @@ pub(crate) enum Origin {
     Packed(Quant),
     /// It has only a config, and pretends to have each tensor that a family requires.
     Synthetic,
-}
-
-#[cfg_attr(test, derive(Default))]
-pub(crate) struct Shard {
-    pub file: String,
-    pub info: FileInfo,
-    /// Changes when the file does.
-    pub stamp: Stamp,
 }
 
 /// Reads a part of a config into a struct. `file` is where errors say that it came from.
@@ -79,9 +73,33 @@ impl Checkpoint {
         matches!(self.origin, Origin::Synthetic)
     }
 
-    /// Reads `config.json` alone.
-    pub async fn config(files: &Files<'_>) -> Result<Value> {
+    /// A model's checkpoint, for work that needs no weight. With `synthetic`, only its `config.json` is read.
+    pub async fn look_at(
+        platform: &Platform,
+        options: &LoadOptions,
+        synthetic: bool,
+        notify: &dyn Fn(Event),
+    ) -> Result<Self> {
+        let open = async |files: &Files<'_>| match synthetic {
+            true => Self::synthetic(Self::config(files).await?),
+            false => Self::open(files).await,
+        };
+        with_files(platform, options, notify, open).await
+    }
+
+    async fn config(files: &Files<'_>) -> Result<Value> {
         Some(files.json("config.json").await?).filter(|config| !config.is_null()).ok_or_else(|| no_config(files))
+    }
+
+    /// The config of the model that an adapter was trained on.
+    async fn base_config(files: &Files<'_>) -> Result<Value> {
+        let config = files.json("config.json").await?;
+        let has_weights = files.info(SINGLE_FILE).await?.is_some() || files.info(INDEX).await?.is_some();
+        if config.is_null() || !has_weights {
+            let fault = "is a LoRA adapter, and the base model that its adapter_config.json names has no config.json with safetensors";
+            return Err(ErrorCode::NotFound.with(format!("{} {fault}", files.model())));
+        }
+        Ok(config)
     }
 
     async fn try_gguf(files: &Files<'_>) -> Result<Option<Self>> {
@@ -91,8 +109,17 @@ impl Checkpoint {
 
     /// Reads configs and headers. An unknown architecture is refused before any other file is asked for.
     pub async fn open(files: &Files<'_>) -> Result<Self> {
-        let mut config =
-            if files.choice() == Choice::default() { files.json("config.json").await? } else { Value::Null };
+        let asks_for_gguf = files.choice() != Choice::default();
+        let mut config = if asks_for_gguf { Value::Null } else { files.json("config.json").await? };
+        let adapter = if asks_for_gguf || !config[MARK].is_null() { None } else { Adapter::find(files).await? };
+        if let Some(adapter) = &adapter
+            && files.info(SINGLE_FILE).await?.is_none()
+            && files.info(INDEX).await?.is_none()
+            && gguf::choose(files).await?.is_none()
+        {
+            adapter.add_base(files)?;
+            config = Self::base_config(files).await?;
+        }
         if config.is_null() {
             let no_gguf = || {
                 ErrorCode::InvalidRequest.with(format!("mmproj goes with a GGUF model, which {} is not", files.model()))
@@ -106,11 +133,6 @@ impl Checkpoint {
             config = Self::config(files).await?;
         }
         let family = families::find(&config)?;
-        if let Some(method) = config["quantization_config"]["quant_method"].as_str() {
-            let message =
-                format!("this checkpoint is quantized with {method}; load the unquantized one, with quant set to q4");
-            return Err(ErrorCode::UnsupportedModel.with(message));
-        }
         let vision_file = async |file| if family.sees { files.json(file).await } else { Ok(Value::Null) };
         let weights = async {
             match manifest {
@@ -125,14 +147,18 @@ impl Checkpoint {
             weights,
         )
         .await?;
-        let Some((shards, tensors)) = weights else {
+        let Some((mut shards, mut tensors)) = weights else {
             return match Self::try_gguf(files).await? {
                 Some(checkpoint) => Ok(checkpoint),
                 None => Err(no_safetensors(files).await),
             };
         };
-        // Current versions of transformers save the picture settings inside processor_config.json.
-        let preprocessor = if preprocessor.is_null() { processor["image_processor"].clone() } else { preprocessor };
+        if let Some(adapter) = adapter {
+            adapter.apply(files, &mut shards, &mut tensors).await?;
+        }
+        // Current versions of transformers save the picture settings inside processor_config.json, and prefer those.
+        let preprocessor =
+            processor.get("image_processor").filter(|settings| settings.is_object()).cloned().unwrap_or(preprocessor);
         let origin = manifest.map_or(Origin::Safetensors, |manifest| Origin::Packed(manifest.quant));
         Ok(Self { family, config, generation, preprocessor, shards, tensors, origin })
     }
@@ -159,7 +185,7 @@ async fn packed_weights(files: &Files<'_>, manifest: &Manifest) -> Result<(Vec<S
         ))
     });
     let tensors = tensors.collect::<Result<_>>()?;
-    Ok((vec![Shard { file: WEIGHTS.to_owned(), stamp: info.stamp(), info }], tensors))
+    Ok((vec![Shard::hashed(WEIGHTS, info)], tensors))
 }
 
 async fn safetensors_weights(files: &Files<'_>) -> Result<Option<(Vec<Shard>, Tensors)>> {
@@ -175,7 +201,7 @@ type Opened = (Shard, BTreeMap<String, Tensor>);
 
 async fn shards(files: &Files<'_>) -> Result<Option<Vec<Opened>>> {
     if let Some(info) = files.info(SINGLE_FILE).await? {
-        return Ok(Some(vec![shard(files, SINGLE_FILE, info).await?]));
+        return Ok(Some(vec![Shard::of_safetensors(files, SINGLE_FILE, info).await?]));
     }
     let index = files.json(INDEX).await?;
     if index.is_null() {
@@ -191,20 +217,11 @@ async fn shards(files: &Files<'_>) -> Result<Option<Vec<Opened>>> {
                 return Err(Error::in_file(INDEX, format!("names the shard {file:?}, which is not a plain file name")));
             }
             let missing = || Error::in_file(file, format!("is listed in {INDEX} but missing; download it"));
-            shard(files, file, files.info(file).await?.ok_or_else(missing)?).await
+            Shard::of_safetensors(files, file, files.info(file).await?.ok_or_else(missing)?).await
         });
         shards.extend(try_join_all(opened).await?);
     }
     Ok(Some(shards))
-}
-
-async fn shard(files: &Files<'_>, file: &str, info: FileInfo) -> Result<Opened> {
-    let parse = |header: &[u8]| {
-        let tensors = safetensors::parse_header(header, info.size).map_err(|fault| Error::in_file(file, fault))?;
-        Ok((info.stamp().with(header), tensors))
-    };
-    let (stamp, tensors) = files.header(file, &info, (64, safetensors::header_end), parse).await?;
-    Ok((Shard { file: file.to_owned(), info, stamp }, tensors))
 }
 
 async fn no_safetensors(files: &Files<'_>) -> Error {

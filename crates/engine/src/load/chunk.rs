@@ -3,12 +3,14 @@
 use std::borrow::Cow;
 use std::ops::Range;
 
+use bytes::Bytes;
 use ocellus_formats::{Dtype, Packer, store_row};
 use ocellus_gpu::{Gpu, Memory};
 
 use super::builder::Target;
-use super::checkpoint::Shard;
 use super::rows::{Place, Rows};
+use super::shard::Shard;
+use super::update::{Product, Update};
 use crate::Result;
 use crate::storage::Stamp;
 
@@ -22,7 +24,7 @@ pub(crate) struct Chunk {
     rows: Rows,
     range: Range<u32>,
     target: Target,
-    /// The fewest ranges that cover the rows, in order.
+    /// The fewest ranges that cover the rows and the factors of their updates, in order.
     pub extents: Vec<Extent>,
 }
 
@@ -46,9 +48,35 @@ pub(super) fn chunks(rows: &Rows, target: Target, bytes: u64) -> impl Iterator<I
     };
     all.clone().step_by(step as usize).map(move |first| {
         let mut chunk = Chunk { rows: rows.clone(), range: first..all.end.min(first + step), target, extents: vec![] };
+        chunk.rows.updates.retain(|update| chunk_rows(rows, &chunk.range).any(|place| update.changes(place)));
         chunk.extents = chunk.cover();
         chunk
     })
+}
+
+fn chunk_rows(rows: &Rows, range: &Range<u32>) -> impl Iterator<Item = Place> {
+    (range.start * rows.parts..range.end * rows.parts).map(|row| rows.place(row))
+}
+
+/// The fewest extents that cover these, in order. Those with at most `gap` bytes between them are joined.
+pub(super) fn join(mut extents: Vec<Extent>, gap: u64) -> Vec<Extent> {
+    extents.sort_unstable_by_key(|(shard, range)| (*shard, range.start));
+    extents.dedup_by(|(shard, range), (last_shard, last)| {
+        let is_near = shard == last_shard && range.start <= last.end.saturating_add(gap);
+        if is_near {
+            last.end = last.end.max(range.end);
+        }
+        is_near
+    });
+    extents.shrink_to_fit();
+    extents
+}
+
+/// Which of these extents, which are in order and apart, holds `part`, and where in it that lies.
+pub(super) fn locate(extents: &[Extent], (shard, part): &Extent) -> (usize, Range<usize>) {
+    let index = extents.partition_point(|(other, range)| (other, range.start) <= (shard, part.start)) - 1;
+    let start = extents[index].1.start;
+    (index, (part.start - start) as usize..(part.end - start) as usize)
 }
 
 impl Chunk {
@@ -64,7 +92,7 @@ impl Chunk {
 
     /// Where each row lies, or each part of one.
     pub fn places(&self) -> impl Iterator<Item = Place> {
-        (self.range.start * self.rows.parts..self.range.end * self.rows.parts).map(|row| self.rows.place(row))
+        chunk_rows(&self.rows, &self.range)
     }
 
     /// The type that it gives rows of a tensor of this width, if it takes them as they are, in whole blocks.
@@ -74,21 +102,17 @@ impl Chunk {
     }
 
     fn cover(&self) -> Vec<Extent> {
-        let mut sorted: Vec<Place> = self.places().collect();
-        sorted.sort_unstable_by_key(|place| (place.shard, place.offset));
+        let rows = self.places().map(|place| extent_of(place, self.rows.width / self.rows.parts, self.rows.stride));
         // Between the rows of a view of columns lie the other columns, which are not worth a request for each row.
-        let bridged = if self.rows.whole_rows { 0 } else { LARGEST_BYTES };
-        let mut extents: Vec<Extent> = Vec::new();
-        for place in sorted {
-            let end = place.offset + row_bytes(place.dtype, self.rows.width / self.rows.parts, self.rows.stride);
-            match extents.last_mut() {
-                Some((shard, range)) if *shard == place.shard && place.offset <= range.end + bridged => {
-                    range.end = range.end.max(end)
-                }
-                _ => extents.push((place.shard, place.offset..end)),
-            }
-        }
-        extents
+        let mut extents = join(rows.collect(), if self.rows.whole_rows { 0 } else { LARGEST_BYTES });
+        extents.extend(
+            self.rows
+                .updates
+                .iter()
+                .flat_map(|update| [&update.left, &update.right])
+                .map(|factor| factor.extent.clone()),
+        );
+        join(extents, 0)
     }
 
     /// Whether it belongs in the cache. Of local files, only what is quantized here does.
@@ -106,24 +130,33 @@ impl Chunk {
         let format = if let Target::Segment(segment, _) = self.target { segment.format.name() } else { "vector" };
         let sources = self.places().flat_map(|place| [shards[place.shard].stamp.value(), place.offset]);
         let stamp = Stamp::default().with_numbers(sources.chain([self.rows.width.into(), self.rows.stride.into()]));
+        let stamp = self.rows.updates.iter().fold(stamp, |stamp, Update { left, right, scale, .. }| {
+            let adapter = shards[left.extent.0].stamp.value();
+            stamp.with_numbers([adapter, left.extent.1.start, right.extent.1.start, scale.to_bits().into()])
+        });
         (format!("{format} {} {}", self.range.start, self.rows.label), stamp)
     }
 
     /// The work of packing it from the contents of its extents, which any thread can do.
-    pub fn packing(&self) -> impl FnOnce(&[Vec<u8>]) -> Vec<u8> + Send + use<> {
+    pub fn packing(&self) -> impl FnOnce(&[Bytes]) -> Vec<u8> + Send + use<> {
         let (places, extents): (Vec<Place>, _) = (self.places().collect(), self.extents.clone());
         let (Rows { width, stride, parts, map, .. }, target) = (&self.rows, self.target);
         let (width, stride, parts, map) = (*width, *stride, *parts, *map);
+        let updates = self.rows.updates.clone();
         move |contents| {
-            let piece = |&Place { shard, offset, dtype }: &Place| {
-                let index = extents.partition_point(|(other, range)| (*other, range.start) <= (shard, offset)) - 1;
-                &contents[index][(offset - extents[index].1.start) as usize..]
-                    [..row_bytes(dtype, width / parts, stride) as usize]
+            let bytes_of = |extent: &Extent| {
+                let (index, range) = locate(&extents, extent);
+                &contents[index][range]
             };
+            let piece = |place: &Place| bytes_of(&extent_of(*place, width / parts, stride));
+            let products: Vec<Product> = updates.iter().map(|update| update.product(bytes_of)).collect();
             let rows = places.chunks(parts as usize).map(|places| {
-                let (dtype, first) = (places[0].dtype, piece(&places[0]));
-                let row: Cow<'_, [u8]> = match (parts, stride) {
-                    (1, 1) => first.into(),
+                let (dtype, first) = match products.iter().find(|product| product.changes(places[0])) {
+                    Some(product) => (Dtype::F32, Cow::from(product.merge(places[0], piece(&places[0])))),
+                    None => (places[0].dtype, Cow::from(piece(&places[0]))),
+                };
+                let row = match (parts, stride) {
+                    (1, 1) => first,
                     (1, _) => {
                         first.chunks(dtype.bytes(1) as usize).step_by(stride as usize).flatten().copied().collect()
                     }
@@ -163,8 +196,8 @@ impl Chunk {
 }
 
 /// From a row's first byte to its last.
-fn row_bytes(dtype: Dtype, width: u32, stride: u32) -> u64 {
-    dtype.bytes(u64::from(width - 1) * u64::from(stride) + 1)
+fn extent_of(Place { shard, offset, dtype }: Place, width: u32, stride: u32) -> Extent {
+    (shard, offset..offset + dtype.bytes(u64::from(width - 1) * u64::from(stride) + 1))
 }
 
 /// Fills the weight buffers with random values.

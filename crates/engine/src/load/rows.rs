@@ -4,6 +4,8 @@ use std::rc::Rc;
 
 use ocellus_formats::Dtype;
 
+use super::update::Update;
+
 /// Where a row lies in the checkpoint.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Place {
@@ -29,6 +31,8 @@ pub(crate) struct Rows {
     pub parts: u32,
     /// Applied to each value of a vector.
     pub map: Option<fn(f32) -> f32>,
+    /// What an adapter adds to the tensors that it views.
+    pub updates: Vec<Update>,
     place: Rc<dyn Fn(u32) -> Place>,
 }
 
@@ -46,6 +50,7 @@ impl Rows {
             stride: 1,
             parts: 1,
             map: None,
+            updates: Vec::new(),
             place,
         }
     }
@@ -55,13 +60,20 @@ impl Rows {
         (self.place)(row)
     }
 
+    /// The type that holds its values without loss, if the checkpoint has them as `stored`.
+    pub fn exact_type(&self, stored: Dtype) -> Dtype {
+        if self.updates.is_empty() { stored } else { Dtype::F32 }
+    }
+
     /// These rows, and then those of `next`. Neither takes columns or has a map.
     pub fn then(self, next: Self) -> Self {
         let (label, count) = (format!("{} + {}", self.label, next.label), self.count + next.count);
         let (width, dtype) = (self.width, if self.dtype == next.dtype { self.dtype } else { Dtype::F32 });
+        let mut updates = self.updates.clone();
+        updates.extend(next.updates.iter().filter(|update| !self.updates.contains(update)).cloned());
         let place =
             Rc::new(move |row: u32| row.checked_sub(self.count).map_or_else(|| self.place(row), |row| next.place(row)));
-        Self { label, count, width, dtype, whole_rows: true, stride: 1, parts: 1, map: None, place }
+        Self { label, count, width, dtype, whole_rows: true, stride: 1, parts: 1, map: None, updates, place }
     }
 
     /// `count` rows, where row `r` is this view's row `source(r)`.
@@ -73,7 +85,7 @@ impl Rows {
     /// A tensor's values in order, cut into rows of another `width`.
     pub fn reshape(&self, width: u32) -> Self {
         let count = u64::from(self.count) * u64::from(self.width) / u64::from(width);
-        Self::of_tensor(&self.label, self.place(0), count as u32, width)
+        Self { updates: self.updates.clone(), ..Self::of_tensor(&self.label, self.place(0), count as u32, width) }
     }
 
     /// `count` rows from row `first` on.
