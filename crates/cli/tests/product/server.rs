@@ -8,9 +8,9 @@ use serde_json::{Value, json};
 use crate::command::ocellus;
 use crate::support::*;
 
-struct Server {
-    process: Child,
-    url: String,
+pub struct Server {
+    pub process: Child,
+    pub url: String,
     agent: ureq::Agent,
     _cache: tempfile::TempDir,
 }
@@ -23,7 +23,7 @@ impl Drop for Server {
 }
 
 impl Server {
-    fn start(arguments: &[&str]) -> Self {
+    pub fn start(arguments: &[&str]) -> Self {
         let cache = tempfile::tempdir().unwrap();
         let process =
             ocellus(cache.path(), &["serve", "--port", "0"]).args(arguments).stderr(Stdio::piped()).spawn().unwrap();
@@ -34,7 +34,7 @@ impl Server {
         server
     }
 
-    fn send(&self, body: &str) -> ureq::http::Response<ureq::Body> {
+    pub fn send(&self, body: &str) -> ureq::http::Response<ureq::Body> {
         self.agent
             .post(format!("{}/chat/completions", self.url))
             .header("authorization", "Bearer key")
@@ -42,7 +42,7 @@ impl Server {
             .unwrap()
     }
 
-    fn post(&self, request: &Value) -> (u16, Value) {
+    pub fn post(&self, request: &Value) -> (u16, Value) {
         let mut response = self.send(&request.to_string());
         (response.status().as_u16(), serde_json::from_reader(response.body_mut().as_reader()).unwrap())
     }

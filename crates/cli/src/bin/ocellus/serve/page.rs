@@ -16,8 +16,14 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::sync::oneshot;
 
-use super::routes::{Shared, read_body, read_request, refusal, shutting_down};
-use super::{Job, Server};
+use super::Server;
+use super::answers::{held_json, json_response};
+use super::bodies::{read_body, read_request};
+use super::queue::{Task, shutting_down};
+use super::routes::{Shared, refusal};
+
+/// For an answer whose boxes are asked for.
+const LONGEST_ANSWER: usize = 1 << 20;
 
 static FILES: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/../../web/src");
 
@@ -47,17 +53,17 @@ pub fn routes() -> Router<Arc<Server>> {
     let reply = |outcome: Result<Value>| outcome.map_or_else(refusal, |value| Json(value).into_response());
     Router::new()
         .route("/api/info", get(async |State(server): Shared| Json(json!(server.info.wait().await))))
-        .route("/api/prompt", post(async move |State(server), body| reply(prompt(server, body).await)))
-        .route("/api/boxes", post(async move |State(server), body| reply(boxes(server, body).await)))
+        .route("/api/prompt", post(async move |State(server), body| prompt(server, body).await.unwrap_or_else(refusal)))
+        .route("/api/boxes", post(async move |State(server), body| boxes(server, body).await.unwrap_or_else(refusal)))
         .route(
             "/api/cache",
             get(async move || reply(cache(None).await)).delete(async move |uri| reply(forget(uri).await)),
         )
 }
 
-async fn prompt(server: Arc<Server>, body: Body) -> Result<Value> {
-    let (place, (sender, receiver)) = (server.reserve()?, oneshot::channel());
-    place.send(Job::Prompt(read_request(&server, body).await?, sender));
+async fn prompt(server: Arc<Server>, body: Body) -> Result<Response> {
+    let (sender, receiver) = oneshot::channel();
+    server.queue.submit(read_request(&server, body).await?, Task::Prompt(sender)).await?;
     let mut report = receiver.await.map_err(|_| shutting_down())??;
     let tiles = report.pictures.iter_mut().flat_map(|picture| &mut picture.tiles);
     let pngs: Vec<_> = tiles.map(|tile| BASE64_STANDARD.encode(tile.png.take().unwrap_or_default())).collect();
@@ -66,19 +72,20 @@ async fn prompt(server: Arc<Server>, body: Body) -> Result<Value> {
     for (tile, png) in pictures.filter_map(|picture| picture["tiles"].as_array_mut()).flatten().zip(pngs) {
         tile["png"] = png.into();
     }
-    Ok(report)
+    held_json(&server.budget, &report).map(json_response)
 }
 
-async fn boxes(server: Arc<Server>, body: Body) -> Result<Value> {
+async fn boxes(server: Arc<Server>, body: Body) -> Result<Response> {
     #[derive(Deserialize)]
     struct Question {
         answer: String,
         width: u32,
         height: u32,
     }
-    let Question { answer, width, height } = serde_json::from_slice(&read_body(&server, body).await?)
+    let (body, _claim) = read_body(&server, body, LONGEST_ANSWER.min(server.request_limit)).await?;
+    let Question { answer, width, height } = serde_json::from_slice(&body)
         .map_err(|error| ErrorCode::InvalidRequest.with(format!("the request cannot be read: {error}")))?;
-    Ok(json!(parse_boxes(&answer, width, height)))
+    held_json(&server.budget, &parse_boxes(&answer, width, height)).map(json_response)
 }
 
 async fn forget(uri: Uri) -> Result<Value> {

@@ -12,6 +12,10 @@ use ureq::tls::{RootCerts, TlsConfig};
 use ureq::unversioned::resolver::{DefaultResolver, ResolvedSocketAddrs, Resolver};
 use ureq::unversioned::transport::{DefaultConnector, NextTimeout};
 
+use super::budget::Claim;
+
+/// How much of a picture is read at a time.
+const STEP: usize = 64 << 10;
 const PRIVATE: &str = "it leads to a private or local address, which only --allow-private-urls permits";
 
 /// Whether an address is one of the internet's, by IANA's registries of special-purpose addresses.
@@ -94,7 +98,7 @@ impl Fetcher {
     }
 
     /// Puts each picture's file in the place of its http(s) URL. It blocks.
-    pub fn inline(&self, request: &mut ChatRequest) -> Result<()> {
+    pub fn inline(&self, request: &mut ChatRequest, claim: &mut Claim) -> Result<()> {
         let (end, mut room) = (Instant::now() + self.time, self.limits.request_bytes);
         let images = request.messages.iter_mut().flat_map(Message::images_mut).take(self.limits.pictures as usize);
         for (number, image) in (1..).zip(images) {
@@ -107,7 +111,7 @@ impl Fetcher {
                 continue;
             }
             let limit = self.limits.picture_bytes.min(room);
-            let bytes = self.get(url, limit, end).map_err(|error| {
+            let failed = |error| {
                 let cause = match error {
                     ureq::Error::Other(cause) => cause.to_string(),
                     ureq::Error::StatusCode(status) => format!("its server answered {status}"),
@@ -115,7 +119,13 @@ impl Fetcher {
                     other => other.to_string(),
                 };
                 ErrorCode::InvalidImage.with(format!("picture {number} could not be fetched: {cause:.200}"))
-            })?;
+            };
+            let (mut body, mut bytes) = (self.get(url, end).map_err(failed)?.take(limit.saturating_add(1)), Vec::new());
+            let mut step = vec![0; STEP];
+            while let count @ 1.. = body.read(&mut step).map_err(|error| failed(error.into()))? {
+                claim.make_room(&mut bytes, count)?;
+                bytes.extend_from_slice(&step[..count]);
+            }
             if bytes.len() as u64 > limit {
                 return Err(
                     ErrorCode::TooLarge.with(format!("picture {number} is larger than the limit of {limit} bytes"))
@@ -127,12 +137,9 @@ impl Fetcher {
         Ok(())
     }
 
-    fn get(&self, url: &str, limit: u64, end: Instant) -> std::result::Result<Vec<u8>, ureq::Error> {
+    fn get(&self, url: &str, end: Instant) -> std::result::Result<impl Read + use<>, ureq::Error> {
         let left = end.saturating_duration_since(Instant::now()).max(Duration::from_millis(1));
-        let (response, mut bytes) =
-            (self.agent.get(url).config().timeout_global(Some(left)).build().call()?, Vec::new());
-        response.into_body().into_reader().take(limit.saturating_add(1)).read_to_end(&mut bytes)?;
-        Ok(bytes)
+        Ok(self.agent.get(url).config().timeout_global(Some(left)).build().call()?.into_body().into_reader())
     }
 }
 
@@ -142,6 +149,7 @@ mod tests {
     use std::net::TcpListener;
 
     use super::*;
+    use crate::serve::budget::Budget;
 
     #[test]
     fn only_addresses_of_the_internet_are_public() {
@@ -186,7 +194,9 @@ mod tests {
             let part = serde_json::json!({"type": "image_url", "image_url": format!("http://{address}/")});
             let request = serde_json::json!({"messages": [{"role": "user", "content": [part]}]}).to_string();
             let mut request = ChatRequest::from_json(request.as_bytes()).unwrap();
-            fetcher.inline(&mut request).map(|()| request.messages[0].images().next().unwrap().source.clone())
+            fetcher
+                .inline(&mut request, &mut Budget::new(1000).claim(0)?)
+                .map(|()| request.messages[0].images().next().unwrap().source.clone())
         };
         assert_eq!(fetch(redirect(small)), Ok(ImageSource::Bytes(b"a".repeat(10))));
         for (address, fault) in [

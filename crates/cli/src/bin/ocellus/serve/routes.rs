@@ -2,21 +2,17 @@
 
 use std::sync::Arc;
 
-use axum::body::{Body, Bytes};
 use axum::extract::{Request, State};
 use axum::http::{HeaderMap, Method, StatusCode, header};
 use axum::middleware::{self, Next};
-use axum::response::sse::{Event, Sse};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Json, Router};
-use futures_util::{StreamExt, stream};
-use ocellus::chat::ChatRequest;
-use ocellus::{Cancel, Error, ErrorCode, Result};
+use ocellus::{Error, ErrorCode};
 use serde_json::{Value, json};
-use tokio::sync::mpsc;
 
-use super::{Job, Server, Update, page};
+use super::answers::chat;
+use super::{Server, page};
 
 pub type Shared = State<Arc<Server>>;
 
@@ -76,62 +72,6 @@ fn preflight(asked: &HeaderMap) -> Response {
     (StatusCode::NO_CONTENT, allowed, headers, ()).into_response()
 }
 
-pub fn shutting_down() -> Error {
-    ErrorCode::ShuttingDown.with("the server is shutting down")
-}
-
-/// Reads a chat request, with its pictures fetched.
-pub async fn read_request(server: &Server, body: Body) -> Result<ChatRequest> {
-    let (body, fetcher) = (read_body(server, body).await?, server.fetcher.clone());
-    let read = move || {
-        let mut request = ChatRequest::from_json(&body)?;
-        request.validate()?;
-        fetcher.inline(&mut request).map(|()| request)
-    };
-    blocking::unblock(read).await
-}
-
-pub async fn read_body(server: &Server, body: Body) -> Result<Bytes> {
-    let limit = server.request_limit;
-    axum::body::to_bytes(body, limit).await.map_err(|_| {
-        ErrorCode::TooLarge.with(format!("the request is larger than the limit of {limit} bytes, or was cut short"))
-    })
-}
-
 async fn describe(server: &Server) -> Value {
     json!({"id": server.info.wait().await.model, "object": "model", "created": 0, "owned_by": "ocellus"})
-}
-
-/// Dropped when the client disconnects, which cancels its job.
-struct Updates {
-    receiver: mpsc::UnboundedReceiver<Update>,
-    cancel: Cancel,
-}
-
-impl Drop for Updates {
-    fn drop(&mut self) {
-        self.cancel.cancel();
-    }
-}
-
-async fn chat(server: Arc<Server>, body: Body) -> Result<Response> {
-    let place = server.reserve()?;
-    let (request, cancel, (sender, receiver)) =
-        (read_request(&server, body).await?, Cancel::default(), mpsc::unbounded_channel());
-    place.send(Job::Chat(request, cancel.clone(), sender));
-    let mut updates = Updates { receiver, cancel };
-
-    // The status waits for the first update, so that a refusal has its own even when streaming.
-    let first = match updates.receiver.recv().await {
-        Some(Update::Done(outcome)) => return Ok(Json(outcome?).into_response()),
-        Some(chunk) => chunk,
-        None => return Err(shutting_down()),
-    };
-    let rest = stream::unfold(updates, async |mut updates| Some((updates.receiver.recv().await?, updates)));
-    let events = stream::iter([first]).chain(rest).map(|update| match update {
-        Update::Chunk(chunk) => Event::default().json_data(chunk),
-        Update::Done(Ok(_)) => Ok(Event::default().data("[DONE]")),
-        Update::Done(Err(error)) => Event::default().json_data(error.body()),
-    });
-    Ok(Sse::new(events).into_response())
 }
