@@ -1,13 +1,14 @@
 //! A model in a local folder.
 
-use std::fs::File;
+use std::fs::{File, Metadata};
 use std::io::{self, Read, Seek, SeekFrom};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 use std::time::SystemTime;
 
 use async_trait::async_trait;
-use ocellus_engine::{Choice, Error, ErrorCode, FileInfo, Result, Source};
+use ocellus_engine::{Choice, Error, ErrorCode, FileInfo, Remote, Result, Source};
 
 pub(crate) struct Folder {
     /// The folder, or the config or GGUF file in it.
@@ -17,6 +18,26 @@ pub(crate) struct Folder {
 
 fn unreadable(path: &Path, error: &io::Error) -> Error {
     ErrorCode::Io.with(format!("{} cannot be read: {error}", path.display()))
+}
+
+pub(crate) fn describe(metadata: &Metadata) -> FileInfo {
+    let modified = metadata.modified().ok().and_then(|time| time.duration_since(SystemTime::UNIX_EPOCH).ok());
+    let version = modified.filter(|&date| FileInfo::is_real_date(date)).map(|date| date.as_nanos().to_string());
+    let mut info = FileInfo::new(Some(metadata.len()), version);
+    info.touched = Some(touched(metadata));
+    info
+}
+
+#[cfg(unix)]
+fn touched(metadata: &Metadata) -> String {
+    use std::os::unix::fs::MetadataExt;
+    format!("{}.{}", metadata.ctime(), metadata.ctime_nsec())
+}
+
+/// A file that replaces another is mostly a new one.
+#[cfg(not(unix))]
+fn touched(metadata: &Metadata) -> String {
+    format!("{:?}", metadata.created().ok())
 }
 
 impl Folder {
@@ -65,6 +86,14 @@ impl Source for Folder {
         Choice { model: file.map(str::to_owned), projector: None }
     }
 
+    fn base(&self, name: &str, revision: Option<&str>) -> Result<Rc<dyn Source>> {
+        // PEFT takes a relative path from the working directory, which is seldom that of the training.
+        match [self.locate(name), PathBuf::from(name)].into_iter().find(|folder| folder.is_dir()) {
+            Some(folder) => Ok(Rc::new(Self::open(&folder)?)),
+            None => Ok(crate::platform(&Remote::base_id(name, revision)?)?.source),
+        }
+    }
+
     async fn list(&self) -> Result<Vec<String>> {
         let entries = self.path.read_dir().into_iter().flatten().flatten();
         let mut names: Vec<String> = entries.filter_map(|entry| entry.file_name().into_string().ok()).collect();
@@ -75,11 +104,7 @@ impl Source for Folder {
     async fn info(&self, file: &str) -> Result<Option<FileInfo>> {
         let path = self.locate(file);
         match path.metadata() {
-            Ok(metadata) => {
-                let modified =
-                    metadata.modified().ok().and_then(|time| time.duration_since(SystemTime::UNIX_EPOCH).ok());
-                Ok(Some(FileInfo::new(Some(metadata.len()), modified.map(|time| time.as_nanos().to_string()))))
-            }
+            Ok(metadata) => Ok(Some(describe(&metadata))),
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
             Err(error) => Err(unreadable(&path, &error)),
         }

@@ -41,10 +41,15 @@ impl Http for Client {
 /// Follows redirects itself, because the hub puts a file's hash and commit on the redirect.
 fn fetch(agent: &ureq::Agent, mut request: HttpRequest) -> Result<HttpResponse, ureq::Error> {
     let (mut uri, mut carried) = (Uri::try_from(&request.url).map_err(ureq::http::Error::from)?, Vec::new());
-    for _ in 0..=MOST_REDIRECTS {
+    for redirects in 0..=MOST_REDIRECTS {
         let start = ureq::http::Request::builder().method(request.method).uri(&uri);
         let built = request.headers.iter().fold(start, |builder, (name, value)| builder.header(*name, value));
-        let (head, stream) = agent.run(built.body(())?)?.into_parts();
+        let mut config = agent.configure_request(built.body(())?);
+        if let patience @ Some(_) = request.patience.map(|milliseconds| Duration::from_millis(milliseconds.into())) {
+            config = config.timeout_resolve(patience).timeout_connect(patience);
+            config = config.timeout_recv_response(patience).timeout_recv_body(patience);
+        }
+        let (head, stream) = agent.run(config.build())?.into_parts();
         let headers =
             head.headers.iter().filter_map(|(name, value)| Some((name.to_string(), value.to_str().ok()?.to_owned())));
         let mut body = Vec::new();
@@ -54,7 +59,8 @@ fn fetch(agent: &ureq::Agent, mut request: HttpRequest) -> Result<HttpResponse, 
         let Some(next) = location.and_then(|location| follow(&uri, location.to_str().ok()?)) else {
             carried.extend(headers);
             let cut = cut.map(|error| format!("the connection was cut ({error})"));
-            return Ok(HttpResponse { status: head.status.as_u16(), headers: carried, body, cut });
+            let redirected_to = (redirects > 0).then(|| uri.to_string());
+            return Ok(HttpResponse { status: head.status.as_u16(), redirected_to, headers: carried, body, cut });
         };
         carried.extend(headers.filter(|(name, _)| name == "x-linked-etag" || name == "x-repo-commit"));
         if (next.scheme(), next.authority()) != (uri.scheme(), uri.authority()) {

@@ -21,6 +21,7 @@ mod disk;
 mod folder;
 mod http;
 mod hub_cache;
+mod snapshot;
 
 use std::path::Path;
 use std::rc::Rc;
@@ -32,14 +33,14 @@ pub use ocellus_engine::*;
 ///
 /// `HF_ENDPOINT`, `HF_TOKEN` and the Hugging Face cache apply to ids. The cache is [`DiskStore::for_user`].
 pub fn platform(model: &str) -> Result<Platform> {
-    let clock = Rc::new(clock::SystemClock::new());
-    let source: Rc<dyn Source> = if Path::new(model).exists() {
-        Rc::new(folder::Folder::open(Path::new(model))?)
-    } else {
-        let remote = Remote::new(model, hub_cache::hub(), Rc::new(http::Client::new()), clock.clone())?;
-        Rc::new(hub_cache::WithHubCache::new(remote))
-    };
-    Ok(Platform { source, store: Some(Rc::new(DiskStore::for_user())), clock })
+    let source =
+        if Path::new(model).exists() { Rc::new(folder::Folder::open(Path::new(model))?) } else { remote(model)? };
+    Ok(Platform { source, store: Some(Rc::new(DiskStore::for_user())), clock: Rc::new(clock::SystemClock::new()) })
+}
+
+fn remote(model: &str) -> Result<Rc<dyn Source>> {
+    let (http, clock) = (Rc::new(http::Client::new()), Rc::new(clock::SystemClock::new()));
+    Ok(Rc::new(hub_cache::WithHubCache::new(Remote::new(model, hub_cache::hub(), http, clock)?)))
 }
 
 /// The platform for a GGUF `model` with its vision projector: a path, a URL, `owner/name:FILE`, or a file beside the model.

@@ -8,7 +8,7 @@ use crate::device::{Device, Trials};
 use crate::load::{Checkpoint, TextFiles, upload};
 use crate::prompt::Prompter;
 use crate::runner::Runner;
-use crate::storage::Files;
+use crate::storage::{Files, with_files};
 use crate::{Cancel, Counters, Event, Inspection, LoadOptions, Platform, Progress, Result, Stage};
 
 /// A loaded model. It answers one request at a time; dropping it frees its GPU memory.
@@ -83,10 +83,22 @@ impl Engine {
 impl Loaded {
     pub async fn new(platform: &Platform, options: &LoadOptions, notify: &dyn Fn(Event)) -> Result<(Self, Inspection)> {
         notify(Event::Progress(Progress { stage: Stage::Config, loaded: 0, cached: 0, total: 0 }));
-        let files = Files::new(platform, options.limits.metadata_bytes, notify);
+        let (loaded, info, progress) =
+            with_files(platform, options, notify, async |files| Self::from_files(files, platform, options).await)
+                .await?;
+        notify(Event::Progress(Progress { stage: Stage::Ready, ..progress }));
+        Ok((loaded, info))
+    }
+
+    async fn from_files(
+        files: &Files<'_>,
+        platform: &Platform,
+        options: &LoadOptions,
+    ) -> Result<(Self, Inspection, Progress)> {
+        let notify = files.notify;
         let (mut device, checkpoint) =
-            try_join(Device::open(platform, options, notify), Checkpoint::open(&files)).await?;
-        let (blueprint, info) = device.plan_and_test(&files, &checkpoint, options, notify).await?;
+            try_join(Device::open(platform, options, notify), Checkpoint::open(files)).await?;
+        let (blueprint, info) = device.plan_and_test(files.model(), &checkpoint, options, notify).await?;
         blueprint.warnings.iter().for_each(|text| notify(Event::Warning(text.clone())));
 
         let Device { gpu, trials, .. } = device;
@@ -94,13 +106,13 @@ impl Loaded {
             trials.filter(|_| options.memory_budget.is_none_or(|budget| budget >= info.memory.total + TRIAL_BYTES));
         let memory = blueprint.allocate(&gpu).await?;
         let text = async {
-            let text = TextFiles::open(&files, &checkpoint, &blueprint.model.style).await?;
+            let text = TextFiles::open(files, &checkpoint, &blueprint.model.style).await?;
             let defaults = Defaults::new(&checkpoint, blueprint.generation.clone(), &text, &blueprint.model.style);
             let prompter = Prompter::new(text, &blueprint.model.style, &defaults, &checkpoint, options.limits)?;
             Ok((prompter, defaults))
         };
         let weights = async {
-            let progress = upload(&files, &checkpoint.shards, &blueprint.chunks, (&gpu, &memory)).await?;
+            let progress = upload(files, &checkpoint.shards, &blueprint.chunks, (&gpu, &memory)).await?;
             notify(Event::Progress(Progress { stage: Stage::Kernels, ..progress }));
             gpu.flush().await.map(|()| progress).map_err(Into::into)
         };
@@ -112,7 +124,7 @@ impl Loaded {
             try_join3(text, weights, kernels).await.map_err(|error| blueprint.explain(error))?;
         let runner = Runner::new(gpu, memory, blueprint, options);
         runner.gpu.flush().await?;
-        notify(Event::Progress(Progress { stage: Stage::Ready, ..progress }));
-        Ok((Self { runner, prompter, defaults, trials }, info))
+        files.mark_loaded();
+        Ok((Self { runner, prompter, defaults, trials }, info, progress))
     }
 }

@@ -8,7 +8,6 @@ use serde::Serialize;
 use crate::device::{Device, Wish};
 use crate::load::{Blueprint, Checkpoint, STAGING_BYTES};
 use crate::options::show_size;
-use crate::storage::Files;
 use crate::{Event, LoadOptions, Platform, Quant, Result};
 
 /// WebGPU's default limit on a storage binding, which every adapter reaches.
@@ -111,13 +110,14 @@ impl MemoryReport {
 
 /// Plans a load from the model's configs and headers, without fetching weights.
 pub async fn inspect(platform: &Platform, options: &LoadOptions, notify: &dyn Fn(Event)) -> Result<Inspection> {
-    let files = Files::new(platform, options.limits.metadata_bytes, notify);
-    let checkpoint = options.cancel.guard(Checkpoint::open(&files)).await?;
+    let checkpoint = options.cancel.guard(Checkpoint::look_at(platform, options, false, notify)).await?;
     let device = match Gpu::open().await {
         Ok(gpu) => Some(Device::new(gpu, platform, options).await?),
         Err(_) => None,
     };
-    Ok(plan(files.model(), &checkpoint, options, device.as_ref())?.1)
+    let (blueprint, inspection) = plan(platform.source.name(), &checkpoint, options, device.as_ref())?;
+    blueprint.warnings.into_iter().for_each(|text| notify(Event::Warning(text)));
+    Ok(inspection)
 }
 
 pub(crate) fn plan(

@@ -37,4 +37,4 @@ pub use pack::pack;
 pub use panics::error_for_panic;
 pub use platform::{Cancel, Choice, Clock, FileInfo, Http, HttpRequest, HttpResponse, Platform, Source, Store};
 pub use prompt::{PictureReport, PromptReport, TileReport, preview};
-pub use storage::{CachedModel, Hub, Remote, cached_models, remove_cached_model};
+pub use storage::{CachedModel, Hub, Remote, Visit, cached_models, remove_cached_model};

@@ -1,14 +1,15 @@
 //! Writing a model in its quantized form, for any static host.
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 
 use ocellus_formats::Dtype;
 use ocellus_gpu::Tuning;
 use serde_json::json;
 
-use crate::load::{Blueprint, Checkpoint, Chunk, Origin, Rows, TextFiles, fetch};
+use crate::load::{Arrival, Blueprint, Checkpoint, Chunk, Origin, Rows, TextFiles, fetch};
 use crate::storage::manifest::{LARGEST_PART, MANIFEST, MARK, Manifest, PackedTensor, Part, VERSION, WEIGHTS};
-use crate::storage::{Files, sha256};
+use crate::storage::{Files, mismatch, sha256, with_source};
 use crate::{ErrorCode, Event, LoadOptions, Platform, Result};
 
 /// Writes a file in parts.
@@ -37,21 +38,26 @@ impl Cutter<'_> {
 
 /// The tensors that the model uses, in the order of its files, each with the type to store it as. That is the type of
 /// its matrices if they take its rows as they are. Any other tensor stays as it is, and a load treats it as it always does.
-fn choose_types<'a>(checkpoint: &'a Checkpoint, chunks: &[Chunk]) -> Vec<(&'a str, &'a Rows, Dtype)> {
+fn choose_types<'a>(checkpoint: &'a Checkpoint, chunks: &[Chunk]) -> Result<Vec<(&'a str, &'a Rows, Dtype)>> {
     let place = |rows: &Rows| (rows.place(0).shard, rows.place(0).offset);
     let usable =
         checkpoint.tensors.iter().filter_map(|(name, stored)| Some((name.as_str(), stored.rows.as_ref().ok()?, None)));
     let mut tensors: Vec<(&str, &Rows, Option<Dtype>)> = usable.collect();
     tensors.sort_by_key(|(_, rows, _)| place(rows));
+    if tensors.windows(2).any(|pair| place(pair[0].1) == place(pair[1].1)) {
+        let fault = "an adapter that changes a tied embedding or head cannot be packed; merge it with PEFT first";
+        return Err(ErrorCode::UnsupportedModel.with(fault));
+    }
     for chunk in chunks {
         for row in chunk.places() {
             let index = tensors.partition_point(|(_, rows, _)| place(rows) <= (row.shard, row.offset)) - 1;
             let (_, rows, chosen) = &mut tensors[index];
-            let wanted = chunk.stores_rows_of(rows.width).filter(|dtype| !dtype.is_float()).unwrap_or(rows.dtype);
-            *chosen = Some(if chosen.is_none_or(|chosen| chosen == wanted) { wanted } else { rows.dtype });
+            let exact = rows.exact_type(rows.dtype);
+            let wanted = chunk.stores_rows_of(rows.width).filter(|dtype| !dtype.is_float()).unwrap_or(exact);
+            *chosen = Some(if chosen.is_none_or(|chosen| chosen == wanted) { wanted } else { exact });
         }
     }
-    tensors.into_iter().filter_map(|(name, rows, chosen)| Some((name, rows, chosen?))).collect()
+    Ok(tensors.into_iter().filter_map(|(name, rows, chosen)| Some((name, rows, chosen?))).collect())
 }
 
 /// Quantizes a safetensors checkpoint as a load with these options would. Hands each file to `write`, the manifest last.
@@ -61,20 +67,36 @@ pub async fn pack(
     write: &mut dyn FnMut(&str, &[u8]) -> Result<()>,
     notify: &dyn Fn(Event),
 ) -> Result<()> {
-    let files = Files::new(platform, options.limits.metadata_bytes, notify);
-    let checkpoint = Checkpoint::open(&files).await?;
+    let write = Cell::new(Some(write));
+    let work = async |files: &Files<'_>| {
+        let checkpoint = Checkpoint::open(files).await?;
+        // Once files have been written, another copy of the model cannot take over.
+        let write = write.take().ok_or_else(|| ErrorCode::DownloadFailed.with("the pack was cut short"))?;
+        write_pack(files, &checkpoint, options, write).await
+    };
+    options.cancel.guard(with_source(platform, options, notify, work)).await
+}
+
+async fn write_pack(
+    files: &Files<'_>,
+    checkpoint: &Checkpoint,
+    options: &LoadOptions,
+    write: &mut dyn FnMut(&str, &[u8]) -> Result<()>,
+) -> Result<()> {
     if !matches!(checkpoint.origin, Origin::Safetensors) {
         return Err(ErrorCode::UnsupportedModel
             .with("only safetensors can be packed; GGUF and packed models can be hosted as they are"));
     }
-    let blueprint = Blueprint::new(&checkpoint, options, Tuning::HARDWARE, u64::MAX)?;
-    TextFiles::open(&files, &checkpoint, &blueprint.model.style).await?.template(&blueprint.model.style)?;
+    let blueprint = Blueprint::new(checkpoint, options, Tuning::HARDWARE, u64::MAX)?;
+    blueprint.warnings.iter().for_each(|text| (files.notify)(Event::Warning(text.clone())));
+    let types = choose_types(checkpoint, &blueprint.chunks)?;
+    TextFiles::open(files, checkpoint, &blueprint.model.style).await?.template(&blueprint.model.style)?;
 
     let (mut cutter, mut config) = (Cutter { write, files: BTreeMap::new() }, checkpoint.config.clone());
     config[MARK] = json!(VERSION);
     cutter.file("config.json", format!("{config:#}\n").as_bytes())?;
     for name in files.names_seen().into_iter().filter(|name| {
-        name != "config.json"
+        !["config.json", "adapter_config.json"].contains(&name.as_str())
             && !name.contains(".safetensors")
             && !checkpoint.shards.iter().any(|shard| shard.file == *name)
     }) {
@@ -82,7 +104,7 @@ pub async fn pack(
     }
 
     let (mut tensors, mut chunks, mut offset) = (BTreeMap::new(), Vec::new(), 0);
-    for (name, rows, dtype) in choose_types(&checkpoint, &blueprint.chunks) {
+    for (name, rows, dtype) in types {
         tensors.insert(
             name.to_owned(),
             PackedTensor { r#type: dtype, shape: checkpoint.tensors[name].shape.clone(), offset },
@@ -92,14 +114,18 @@ pub async fn pack(
     }
     // Several parts are then in flight, and a cut loses little.
     let (part_bytes, mut pending) = ((offset / 64).clamp(1 << 18, 16 << 20) as usize, Vec::new());
-    let take = async |_: &Chunk, bytes: Vec<u8>| {
-        pending.extend(bytes);
+    let take = async |Arrival { packed, repairs, .. }: Arrival<'_>| {
+        // The damaged rows have been written already.
+        if let Some(file) = repairs {
+            return Err(mismatch(file));
+        }
+        pending.extend(packed);
         while pending.len() >= part_bytes {
             cutter.part(WEIGHTS, pending.drain(..part_bytes).as_slice(), false)?;
         }
         Ok(())
     };
-    options.cancel.guard(fetch(&files, &checkpoint.shards, &chunks, take)).await?;
+    fetch(files, &checkpoint.shards, &chunks, take).await?;
     if !pending.is_empty() {
         cutter.part(WEIGHTS, &pending, false)?;
     }

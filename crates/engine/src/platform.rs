@@ -6,12 +6,13 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::Poll;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use futures_util::task::AtomicWaker;
 use serde::{Deserialize, Serialize};
 
-use crate::{ErrorCode, Result};
+use crate::{ErrorCode, Result, Visit};
 
 /// A model's files and the services that loading them needs.
 #[derive(Clone)]
@@ -34,12 +35,24 @@ pub struct FileInfo {
     pub version: Option<String>,
     /// The SHA-256 that its publisher gives, in lower-case hexadecimal. A load checks it.
     pub sha256: Option<String>,
+    /// The same for git's SHA-1, which the hub gives for small files.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub git_sha1: Option<String>,
+    /// When the file system last saw it change, which a program cannot set as it can the time of modification.
+    #[serde(skip)]
+    pub touched: Option<String>,
 }
 
 impl FileInfo {
     /// A file of this size and version.
     pub fn new(size: Option<u64>, version: Option<String>) -> Self {
-        Self { size, version, sha256: None }
+        Self { size, version, ..Self::default() }
+    }
+
+    /// Whether a time of modification, counted from 1970, can tell versions apart. Reproducible builds give all files
+    /// one early date.
+    pub fn is_real_date(date: Duration) -> bool {
+        date > Duration::from_secs(20 * 365 * 24 * 3600)
     }
 }
 
@@ -64,6 +77,19 @@ pub trait Source {
     /// Which of its files were asked for.
     fn choice(&self) -> Choice {
         Choice::default()
+    }
+
+    /// Hears of a new try at reading the model. A source that wraps others passes it on.
+    fn begin(&self, _visit: &Visit) {}
+
+    /// A copy of the model that other software keeps on this machine, to use when this source fails.
+    fn spare(&self) -> Option<Rc<dyn Source>> {
+        None
+    }
+
+    /// The files of the model that an adapter in this source was trained on, by the name that the adapter gives.
+    fn base(&self, name: &str, _revision: Option<&str>) -> Result<Rc<dyn Source>> {
+        Err(ErrorCode::NotFound.with(format!("there is no way to look up {name:.200?}")))
     }
 
     /// The names of its files, if it can tell them.
@@ -127,6 +153,8 @@ pub struct HttpRequest {
     pub headers: Vec<(&'static str, String)>,
     /// The client stops reading the body once it has more bytes than this.
     pub limit: u64,
+    /// Milliseconds after which a silent server is given up, if that is sooner than usual.
+    pub patience: Option<u32>,
 }
 
 /// A response.
@@ -134,6 +162,8 @@ pub struct HttpRequest {
 pub struct HttpResponse {
     /// Its status.
     pub status: u16,
+    /// Where redirects led, if there were any.
+    pub redirected_to: Option<String>,
     /// Lower-case names, and values.
     pub headers: Vec<(String, String)>,
     /// Its body, up to a little past the request's limit.

@@ -6,9 +6,11 @@ mod picked;
 mod request;
 mod store;
 
+use std::cell::OnceCell;
 use std::rc::Rc;
 
 use js_sys::{Function, Reflect};
+use ocellus_engine::chat::ChatChunk;
 use ocellus_engine::{
     Cancel, Error, ErrorCode, Event, Limits, LoadOptions, ModelOptions, Platform, Remote, Source, Store,
 };
@@ -16,14 +18,25 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use wasm_bindgen::prelude::*;
 
-use network::{Fetch, WorkerClock};
+use network::WorkerClock;
 use picked::Picked;
 use request::Request;
 use store::IndexedStore;
 
-#[wasm_bindgen(start)]
-fn start() {
-    console_error_panic_hook::set_once();
+thread_local! {
+    static PANIC_LISTENER: OnceCell<Function> = const { OnceCell::new() };
+}
+
+/// Has `listener(error)` called on a panic, with the error for the call that ran into it. WebAssembly cannot unwind,
+/// so nothing in this module may be called after that.
+#[wasm_bindgen(js_name = onPanic)]
+pub fn on_panic(listener: Function) {
+    PANIC_LISTENER.with(|slot| _ = slot.set(listener));
+    std::panic::set_hook(Box::new(|panic| {
+        console_error_panic_hook::hook(panic);
+        let error = Failure(ocellus_engine::error_for_panic(panic.payload_as_str().unwrap_or("a panic"))).into();
+        PANIC_LISTENER.with(|slot| _ = slot.get().map(|listener| listener.call1(&JsValue::NULL, &error)));
+    }));
 }
 
 /// An engine error on its way to JavaScript, where it has `code`, `status` and `message`.
@@ -59,17 +72,15 @@ fn read_options<T: DeserializeOwned>(options: JsValue) -> Result<T, Error> {
 async fn prepare(model: &JsValue, options: JsValue, notify: &dyn Fn(Event)) -> Result<(Platform, LoadOptions), Error> {
     let given: ModelOptions = read_options(options)?;
     let (mmproj, (options, hub), clock) = (given.mmproj.clone(), given.resolve()?, Rc::new(WorkerClock::new()));
-    let remote = |name: &str| {
-        Remote::new(name, hub.clone(), Rc::new(Fetch), clock.clone()).map(|remote| Rc::new(remote) as Rc<dyn Source>)
-    };
+    let remote = |name: &str| network::remote(name, &hub);
     let source: Rc<dyn Source> = match model.as_string() {
         Some(name) => remote(&name)?,
-        None => Rc::new(Picked::new(model.unchecked_ref())),
+        None => Rc::new(Picked::new(model.unchecked_ref(), hub.clone())),
     };
     let store = IndexedStore::open().await.map(|store| Rc::new(store) as Rc<dyn Store>);
     let store =
         store.inspect_err(|error| notify(Event::Warning(format!("the model will not be cached: {error}")))).ok();
-    let platform = Platform { source, store, clock: clock.clone() };
+    let platform = Platform { source, store, clock };
     match mmproj {
         Some(file) => {
             Ok((platform.with_projector(&file, file.contains(':').then(|| remote(&file)).transpose()?)?, options))
@@ -138,7 +149,7 @@ impl Engine {
         to_js(self.inner.info())
     }
 
-    /// Answers a request, with `listener("chunk", chunk)` calls if it asks for a stream.
+    /// Answers a request, or streams it in `listener("chunk", chunk)` calls. Warnings go to the listener too.
     /// The caller waits for one answer before it asks for the next.
     pub async fn chat(
         &mut self,
@@ -147,12 +158,19 @@ impl Engine {
         listener: Function,
     ) -> Result<JsValue, Failure> {
         let request = request.read(&self.limits)?;
-        let on_chunk = |chunk| {
-            if request.stream == Some(true) {
+        let is_stream = request.stream == Some(true);
+        let on_chunk = |chunk: ChatChunk| {
+            for text in &chunk.warnings {
+                _ = listener.call2(&JsValue::NULL, &"warning".into(), &text.into());
+            }
+            if is_stream {
                 _ = listener.call2(&JsValue::NULL, &"chunk".into(), &to_js(&chunk));
             }
         };
-        Ok(to_js(&self.inner.chat(&request, &cancellation.0, on_chunk).await?))
+        Ok(match is_stream {
+            true => self.inner.stream(&request, &cancellation.0, on_chunk).await.map(|()| JsValue::UNDEFINED)?,
+            false => to_js(&self.inner.chat(&request, &cancellation.0, on_chunk).await?),
+        })
     }
 
     /// Tries other kernels until `cancellation` says that a call has come.
@@ -223,5 +241,5 @@ pub async fn list_cache() -> Result<JsValue, Failure> {
 /// Removes a model from IndexedDB, and says whether it was there.
 #[wasm_bindgen(js_name = removeFromCache)]
 pub async fn remove_from_cache(model: String) -> Result<bool, Failure> {
-    Ok(ocellus_engine::remove_cached_model(&open_store().await?, Remote::cache_name(&model)).await?)
+    Ok(ocellus_engine::remove_cached_model(&open_store().await?, &Remote::cache_name(&model)).await?)
 }

@@ -1,6 +1,7 @@
 //! `fetch` and timers in a worker.
 
 use std::pin::pin;
+use std::rc::Rc;
 
 use async_trait::async_trait;
 use futures_util::TryFutureExt;
@@ -8,7 +9,7 @@ use futures_util::future::{Either, select};
 use gloo::net::http::{Method, RequestBuilder};
 use gloo::timers::future::TimeoutFuture;
 use js_sys::Uint8Array;
-use ocellus_engine::{Clock, Http, HttpRequest, HttpResponse};
+use ocellus_engine::{Clock, Http, HttpRequest, HttpResponse, Hub, Remote, Source};
 use wasm_bindgen::prelude::*;
 use wasm_bindgen_futures::JsFuture;
 use web_sys::{
@@ -19,7 +20,12 @@ use web_sys::{
 /// Milliseconds of silence after which a connection counts as dead: before a response, and within one.
 const PATIENCE: [u32; 2] = [120_000, 30_000];
 
-pub struct Fetch;
+/// The files under a URL or a hub id.
+pub fn remote(model: &str, hub: &Hub) -> ocellus_engine::Result<Rc<dyn Source>> {
+    Ok(Rc::new(Remote::new(model, hub.clone(), Rc::new(Fetch), Rc::new(WorkerClock::new()))?))
+}
+
+struct Fetch;
 
 /// Ends its request when dropped.
 struct Abort(AbortController);
@@ -50,21 +56,27 @@ impl Http for Fetch {
         }
         let sent =
             builder.send().map_err(|error| format!("{error} (the server is unreachable, or sends no CORS headers)"));
-        let (response, mut body) = (within(PATIENCE[0], sent).await?, Vec::new());
+        let patience = PATIENCE.map(|usual| request.patience.unwrap_or(usual));
+        let response = within(patience[0], sent).await?;
+        // Growing by doubling would take up to twice the memory of a range.
+        let mut body =
+            Vec::with_capacity(if response.status() == 206 { request.limit.min(64 << 20) as usize } else { 0 });
         let cut = match response.body() {
-            Some(stream) => read(&stream, request.limit, &mut body).await.err(),
+            Some(stream) => read(&stream, request.limit, patience[1], &mut body).await.err(),
             None => None,
         };
-        Ok(HttpResponse { status: response.status(), headers: response.headers().entries().collect(), body, cut })
+        let (redirected_to, headers) =
+            (response.redirected().then(|| response.url()), response.headers().entries().collect());
+        Ok(HttpResponse { status: response.status(), redirected_to, headers, body, cut })
     }
 }
 
-async fn read(stream: &ReadableStream, limit: u64, body: &mut Vec<u8>) -> Result<(), String> {
+async fn read(stream: &ReadableStream, limit: u64, patience: u32, body: &mut Vec<u8>) -> Result<(), String> {
     let cut = |_| "the connection was cut".to_owned();
     let reader = ReadableStreamDefaultReader::new(stream).map_err(cut)?;
     while body.len() as u64 <= limit {
         let next: ReadableStreamReadResult =
-            within(PATIENCE[1], JsFuture::from(reader.read()).map_err(cut)).await?.unchecked_into();
+            within(patience, JsFuture::from(reader.read()).map_err(cut)).await?.unchecked_into();
         if next.get_done() == Some(true) {
             break;
         }

@@ -1,13 +1,16 @@
 //! A model in files that the user picked.
 
 use std::ops::Range;
+use std::rc::Rc;
 
 use async_trait::async_trait;
 use js_sys::{Map, Uint8Array};
-use ocellus_engine::{ErrorCode, FileInfo, Result, Source};
+use ocellus_engine::{ErrorCode, FileInfo, Hub, Remote, Result, Source};
 use wasm_bindgen::prelude::*;
 use wasm_bindgen_futures::JsFuture;
 use web_sys::File;
+
+use crate::network;
 
 #[wasm_bindgen]
 extern "C" {
@@ -23,11 +26,13 @@ extern "C" {
 pub struct Picked {
     name: String,
     files: Map,
+    /// Where an adapter's base model is looked up.
+    hub: Hub,
 }
 
 impl Picked {
-    pub fn new(picked: &PickedFiles) -> Self {
-        Self { name: picked.name(), files: picked.files() }
+    pub fn new(picked: &PickedFiles, hub: Hub) -> Self {
+        Self { name: picked.name(), files: picked.files(), hub }
     }
 
     fn file(&self, name: &str) -> Option<File> {
@@ -43,6 +48,10 @@ impl Source for Picked {
 
     fn is_local(&self) -> bool {
         true
+    }
+
+    fn base(&self, name: &str, revision: Option<&str>) -> Result<Rc<dyn Source>> {
+        network::remote(&Remote::base_id(name, revision)?, &self.hub)
     }
 
     async fn list(&self) -> Result<Vec<String>> {

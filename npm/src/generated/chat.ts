@@ -160,7 +160,11 @@ usage: Usage,
 /**
  * How long each phase took. This is an addition to OpenAI's format.
  */
-timings: Timings, };
+timings: Timings,
+/**
+ * What was done otherwise than the request asked. JSON has the list only if it is not empty.
+ */
+warnings?: Array<string>, };
 
 /**
  * One answer to a request.
@@ -223,7 +227,11 @@ usage?: Usage,
 /**
  * Present with `usage`.
  */
-timings?: Timings, };
+timings?: Timings,
+/**
+ * In the first chunk, what was done otherwise than the request asked. JSON has the list only if it is not empty.
+ */
+warnings?: Array<string>, };
 
 /**
  * What a chunk adds to a choice.
@@ -397,7 +405,7 @@ export type ResponseFormat = { "type": "text" } | { "type": "json_object" } | { 
 json_schema: JsonSchema, };
 
 /**
- * A schema as OpenAI wraps it. Only `schema` has an effect.
+ * A schema as OpenAI wraps it. Only `schema` and `strict` have an effect.
  */
 export type JsonSchema = {
 /**
@@ -413,7 +421,7 @@ name?: string | null,
  */
 description?: string | null,
 /**
- * It is always enforced.
+ * Whether a keyword that cannot be enforced is refused. Otherwise the answer's `warnings` name it.
  */
 strict?: boolean | null, };
 
@@ -452,7 +460,7 @@ description?: string | null,
  */
 parameters?: Record<string, unknown>,
 /**
- * Has no effect: arguments always follow the schema.
+ * Whether a keyword that cannot be enforced is refused. Otherwise the answer's `warnings` name it.
  */
 strict?: boolean | null, };
 

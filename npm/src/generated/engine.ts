@@ -231,7 +231,11 @@ ids: Array<number>,
 /**
  * Its pictures, in order.
  */
-pictures: Array<PictureReport>, };
+pictures: Array<PictureReport>,
+/**
+ * What is done otherwise than the request asks. JSON has the list only if it is not empty.
+ */
+warnings?: Array<string>, };
 
 /**
  * A picture as the model gets it.

@@ -35,18 +35,23 @@ pub struct Host {
     behaviour: Arc<Mutex<Behaviour>>,
 }
 
+/// Serves a router on a free port, and returns its origin.
+pub fn listen(router: axum::Router) -> String {
+    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    listener.set_nonblocking(true).unwrap();
+    let origin = format!("http://{}", listener.local_addr().unwrap());
+    std::thread::spawn(move || {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+        runtime.block_on(async { axum::serve(tokio::net::TcpListener::from_std(listener)?, router).await })
+    });
+    origin
+}
+
 impl Host {
     /// Serves the folder's files under any path that ends in their name.
     pub fn start(folder: &Path) -> Self {
-        let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
-        listener.set_nonblocking(true).unwrap();
-        let url = format!("http://{}/model", listener.local_addr().unwrap());
         let behaviour = Arc::new(Mutex::new(Behaviour { folder: folder.to_owned(), ..Default::default() }));
-        let router = axum::Router::new().fallback(serve).with_state(Arc::clone(&behaviour));
-        std::thread::spawn(move || {
-            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
-            runtime.block_on(async { axum::serve(tokio::net::TcpListener::from_std(listener)?, router).await })
-        });
+        let url = listen(axum::Router::new().fallback(serve).with_state(Arc::clone(&behaviour))) + "/model";
         Self { url, behaviour }
     }
 

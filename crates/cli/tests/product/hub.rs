@@ -1,4 +1,4 @@
-//! Hub ids, through the binary, against a loopback mirror without the hub's API.
+//! Hub ids, through the binary, against a loopback hub and a mirror without its API.
 
 use std::fs;
 use std::path::Path;
@@ -6,6 +6,7 @@ use std::process::{Command, Stdio};
 
 use crate::command::{fails, ocellus, succeeds};
 use crate::host::{COMMIT, Host};
+use crate::hub_host::{QUESTION, Setup, answer_of};
 use crate::support::*;
 
 fn run(hub: &Host, home: &Path) -> Command {
@@ -74,4 +75,87 @@ fn processes_that_load_one_model_at_once_leave_a_whole_cache() {
     let expected = succeeds(run(&hub, home.path()).args(["--temperature", "0"]));
     assert!(answers.iter().all(|answer| answer == expected.as_bytes()));
     assert_eq!(network.weights_served(), [0; 0]);
+}
+
+#[test]
+fn a_file_is_resolved_once_and_a_load_outlasts_a_rate_limit_an_expiry_and_a_cut() {
+    let setup = Setup::new("qwen2");
+    {
+        let mut hub = setup.hub.state();
+        (hub.limited, hub.expires_at, hub.cuts_at) = ((1, 2), Some(10), Some(20));
+    }
+    let answer = answer_of(setup.command(&["run", "owner/name"]).args(QUESTION).env("HF_TOKEN", "valid"));
+    assert!(answer.text == setup.right_answer() && answer.notes.contains("waiting 2 s"), "{}", answer.notes);
+    let hub = setup.hub.state();
+    let resolves = |file: &str| hub.resolves.iter().filter(|name| *name == file).count();
+    assert_eq!(["config.json", "tokenizer.json", "model.safetensors"].map(resolves), [2, 1, 2]);
+    assert!((21..80).contains(&hub.stored.len()), "{}", hub.stored.len());
+}
+
+#[test]
+fn a_stale_token_costs_a_warning_and_opens_no_gate() {
+    let setup = Setup::new("qwen2");
+    let token = setup.home.path().join("elsewhere");
+    fs::write(&token, "expired").unwrap();
+    let run = || {
+        let mut command = setup.command(&["run", "owner/name"]);
+        command.args(QUESTION).env("HF_TOKEN_PATH", &token);
+        command
+    };
+    setup.hub.state().is_gated = true;
+    assert!(fails(&mut run()).contains("error (access_denied): the hub does not accept the access token"));
+    setup.hub.state().is_gated = false;
+    assert_eq!(answer_of(&mut run()).notes.matches("does not accept the access token").count(), 1);
+    assert!(!answer_of(run().env("HF_HUB_DISABLE_IMPLICIT_TOKEN", "1")).notes.contains("token, so"));
+    setup.hub.state().is_gated = true;
+    assert_eq!(answer_of(&mut run()).text, setup.right_answer(), "it is cached");
+}
+
+#[test]
+fn a_password_and_a_query_are_sent_but_never_shown_or_stored() {
+    let setup = Setup::new("qwen2");
+    setup.hub.state().is_gated = true;
+    let name = format!("{}/owner/name/resolve/main", setup.hub.url);
+    let url = |signature: u32| format!("{}?sig=SECRET{signature}", name.replace("://", "://me:SECRET@"));
+    let first = setup.ask(&url(1));
+    assert!(first.notes.contains(&format!("Loaded {name} (")), "{}", first.notes);
+    setup.hub.state().stored.clear();
+    assert_eq!((setup.ask(&url(2)).text, setup.hub.state().stored.len()), (first.text, 0));
+
+    let mut shown =
+        succeeds(&mut setup.command(&["cache", "list"])) + &succeeds(&mut setup.command(&["inspect", &url(3)]));
+    setup.hub.state().is_down = true;
+    shown += &setup.ask(&url(4)).notes;
+    for wrong in [url(5).replace("main", "other"), url(6).replace("http", "ftp"), url(7).replace("me:", "you:")] {
+        setup.hub.state().is_down = wrong.contains("other");
+        shown += &fails(&mut setup.command(&["inspect", &wrong.replace("/owner", "/else")]));
+    }
+    assert!(!shown.contains("SECRET"), "{shown}");
+    let folder = setup.home.path().join("ocellus/v1").read_dir().unwrap().next().unwrap().unwrap().path();
+    assert_eq!(fs::read_to_string(folder.join("name")).unwrap(), name);
+}
+
+#[test]
+fn a_pack_has_no_damage_and_one_that_was_killed_leaves_nothing_in_the_way() {
+    let setup = Setup::new("qwen2");
+    let pack = |name: &str| {
+        let mut command = setup.command(&["pack", "owner/name", "--out"]);
+        command.arg(setup.home.path().join(name));
+        command
+    };
+    let manifest = |name: &str| fs::read(setup.home.path().join(name).join("manifest.json")).unwrap();
+    succeeds(&mut pack("a"));
+    setup.hub.state().damage = Some(("model.safetensors", 700_001));
+    assert!(fails(&mut pack("b")).contains("download_failed"));
+
+    setup.hub.state().is_silent = true;
+    let mut stalled = pack("b").spawn().unwrap();
+    let left = || setup.home.path().join("b").read_dir().unwrap().count();
+    while left() == 0 {
+        std::thread::sleep(std::time::Duration::from_millis(10));
+    }
+    stalled.kill().and_then(|()| stalled.wait()).unwrap();
+    setup.hub.state().is_silent = false;
+    succeeds(&mut pack("b"));
+    assert_eq!((manifest("b"), left()), (manifest("a"), setup.home.path().join("a").read_dir().unwrap().count()));
 }

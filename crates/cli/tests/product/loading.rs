@@ -47,13 +47,20 @@ fn weights_come_in_ranges_once_and_then_from_the_cache_even_offline() {
             first.fingerprint,
             fingerprint(&mut load("models/llama2", &options(Quant::Q8)).unwrap(), json!("Hi"))
         );
-        let (served, last) = (host.weights_served(), first.progress[first.progress.len() - 1]);
+        // A host without versions is looked at in each load: its headers, and a few samples.
+        let weights_served = || {
+            let (looks, weights): (Vec<_>, Vec<_>) =
+                host.weights_served().into_iter().partition(|&bytes| hides_versions && bytes <= 4096);
+            assert!(looks.iter().sum::<usize>() < 60_000);
+            weights
+        };
+        let (served, last) = (weights_served(), first.progress[first.progress.len() - 1]);
         assert!(served.iter().all(|&bytes| bytes < 300_000) && served.iter().sum::<usize>() < 1_670_000);
         assert!(first.progress.is_sorted_by_key(|progress| progress.loaded) && first.progress.len() > 20);
         assert_eq!((last.stage, last.loaded, last.cached), (Stage::Ready, last.total, 0));
 
         let second = load_from(&host, cache.path()).unwrap();
-        assert_eq!((host.weights_served(), &second.fingerprint), (vec![], &first.fingerprint));
+        assert_eq!((weights_served(), &second.fingerprint), (vec![], &first.fingerprint));
         assert_eq!(second.progress[second.progress.len() - 1].cached, last.total);
 
         host.behaviour().status = Some(503);

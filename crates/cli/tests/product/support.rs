@@ -44,6 +44,20 @@ pub fn load(model: impl AsRef<Path>, options: &LoadOptions) -> Result<Engine> {
     block_on(Engine::load(&platform(model), options, &without_fallback))
 }
 
+/// A model, and the warnings of its load that are not about this machine.
+pub fn load_with_warnings(model: impl AsRef<Path>, options: &LoadOptions) -> Result<(Engine, String)> {
+    let warnings = std::cell::RefCell::new(String::new());
+    let engine = block_on(Engine::load(&platform(model), options, &|event| {
+        if let Event::Warning(text) = event
+            && !text.contains("software adapter:")
+        {
+            refuse_fallback(&text);
+            warnings.borrow_mut().push_str(&text);
+        }
+    }))?;
+    Ok((engine, warnings.take()))
+}
+
 /// A copy of a tiny checkpoint, to damage or change.
 pub fn copy_of(model: &str) -> TempDir {
     fn copy_all(from: &Path, to: &Path) {
@@ -62,6 +76,30 @@ pub fn edit_json(file: impl AsRef<Path>, change: impl FnOnce(&mut Value)) {
     let mut value = serde_json::from_slice(&std::fs::read(&file).unwrap()).unwrap();
     change(&mut value);
     std::fs::write(file, value.to_string()).unwrap();
+}
+
+/// A copy of a tiny checkpoint with these keys merged into one of its JSON files. A null removes its key.
+pub fn changed(model: &str, file: &str, keys: Value) -> TempDir {
+    fn merge(value: &mut Value, keys: &Value) {
+        for (key, new) in keys.as_object().unwrap() {
+            match new {
+                Value::Null => _ = value.as_object_mut().unwrap().remove(key),
+                Value::Object(_) if value[key].is_object() => merge(&mut value[key], new),
+                _ => value[key] = new.clone(),
+            }
+        }
+    }
+    let copy = copy_of(&format!("models/{model}"));
+    edit_json(copy.path().join(file), |value| merge(value, &keys));
+    copy
+}
+
+/// Changes a fifth of a file's weights, and neither its size nor its header.
+pub fn retrain(file: &Path) {
+    let mut bytes = std::fs::read(file).unwrap();
+    let tenth = bytes.len() / 10_240 * 1024;
+    bytes.copy_within(3 * tenth..5 * tenth, 6 * tenth);
+    std::fs::write(file, bytes).unwrap();
 }
 
 pub fn encoded(picture: impl Into<image::DynamicImage>, format: image::ImageFormat) -> Vec<u8> {

@@ -11,7 +11,6 @@ use crate::device::Device;
 use crate::engine::Loaded;
 use crate::load::{Checkpoint, randomize};
 use crate::runner::Runner;
-use crate::storage::Files;
 use crate::{ErrorCode, Event, Inspection, LoadOptions, Platform, Result, inspect};
 use measure::Bench;
 pub use report::{BenchReport, Ceilings, KernelReport, PictureSpeed, TextSpeed};
@@ -111,12 +110,11 @@ async fn load_synthetic(
     will_run: bool,
     notify: &dyn Fn(Event),
 ) -> Result<(Runner, Inspection)> {
-    let files = Files::new(platform, load.limits.metadata_bytes, notify);
-    let checkpoint = Checkpoint::synthetic(Checkpoint::config(&files).await?)?;
+    let (model, checkpoint) = (platform.source.name(), Checkpoint::look_at(platform, load, true, notify).await?);
     let mut device = Device::open(platform, load, notify).await?;
     let (blueprint, info) = match will_run {
-        true => device.plan_and_test(&files, &checkpoint, load, notify).await?,
-        false => inspect::plan(files.model(), &checkpoint, load, Some(&device))?,
+        true => device.plan_and_test(model, &checkpoint, load, notify).await?,
+        false => inspect::plan(model, &checkpoint, load, Some(&device))?,
     };
     blueprint.check_fit()?;
     let memory = blueprint.allocate(&device.gpu).await?;

@@ -7,7 +7,6 @@ use serde::Serialize;
 
 use super::Device;
 use crate::load::{Blueprint, Checkpoint};
-use crate::storage::Files;
 use crate::{AdapterReport, ErrorCode, Event, Inspection, LoadOptions, Platform, Result, inspect};
 
 /// The note with the fingerprints of the kernels that have passed, the latest last.
@@ -24,14 +23,14 @@ impl Device {
     /// Plans a load that fits, with kernels that compute rightly on this device.
     pub async fn plan_and_test(
         &mut self,
-        files: &Files<'_>,
+        model: &str,
         checkpoint: &Checkpoint,
         options: &LoadOptions,
         notify: &dyn Fn(Event),
     ) -> Result<(Blueprint, Inspection)> {
         let mut passed: Vec<u64> = self.notes.read(PASSED).await.unwrap_or_default();
         loop {
-            let (blueprint, info) = inspect::plan(files.model(), checkpoint, options, Some(self))?;
+            let (blueprint, info) = inspect::plan(model, checkpoint, options, Some(self))?;
             blueprint.check_fit()?;
             let failure = self.first_failure(&blueprint, &mut passed, options).await;
             match failure.map_err(|error| blueprint.explain(error))? {
@@ -147,13 +146,9 @@ pub async fn self_test(
     synthetic: bool,
     notify: &dyn Fn(Event),
 ) -> Result<SelfTestReport> {
-    let files = Files::new(platform, options.limits.metadata_bytes, notify);
-    let checkpoint = match synthetic {
-        true => Checkpoint::synthetic(Checkpoint::config(&files).await?)?,
-        false => Checkpoint::open(&files).await?,
-    };
+    let checkpoint = Checkpoint::look_at(platform, options, synthetic, notify).await?;
     let device = Device::open(platform, options, notify).await?;
-    let (blueprint, info) = inspect::plan(files.model(), &checkpoint, options, Some(&device))?;
+    let (blueprint, info) = inspect::plan(platform.source.name(), &checkpoint, options, Some(&device))?;
     blueprint.check_fit()?;
     let subjects = blueprint.subjects();
     device.compile_for_tests(&subjects).await;

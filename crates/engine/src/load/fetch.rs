@@ -1,160 +1,165 @@
 //! Gets every chunk of a model, from the cache or else from its files, in the order of those.
 
-use std::collections::HashSet;
-use std::ops::Range;
+use std::cell::Cell;
 
+use bytes::Bytes;
+use futures_util::future::join_all;
 use futures_util::{StreamExt, stream};
 
-use super::checkpoint::Shard;
-use super::chunk::Chunk;
-use crate::storage::{Audit, Cuts, Files, Stamp, mismatch, print};
+use super::chunk::{Chunk, Extent, join, locate};
+use super::schedule::{Job, Piece, Schedule, request_bytes};
+use super::shard::Shard;
+use crate::storage::{Audit, Files, Stamp, mismatch, print};
 use crate::{Event, Progress, Result, Stage};
 
-/// As many as a browser has connections to a host. With the size of a chunk, this bounds a load's memory.
-const JOBS_IN_FLIGHT: usize = 6;
-/// A chunk of a fused layer reads from several tensors. What it reads ahead of the hash waits in memory if it is
-/// at most this far ahead, which covers the MLPs of 13B models. What is further off is fetched a second time.
-const LONGEST_REACH: u64 = 144 << 20;
+/// Each has one request in flight at a time. With the size of a batch, this bounds a load's memory.
+const BATCHES_IN_FLIGHT: usize = 4;
+/// The same where each chunk is read by itself: from local files, and from the parts of a pack.
+const CHUNKS_IN_FLIGHT: usize = 6;
 
-/// A piece of a shard, by their indices.
-type Piece = (usize, usize);
-
-/// A chunk, or pieces that the hash needs, or both.
-struct Job<'a> {
-    chunk: Option<&'a Chunk>,
-    pieces: Vec<Piece>,
+/// A chunk with its packed rows.
+pub(crate) struct Arrival<'a> {
+    pub chunk: &'a Chunk,
+    pub packed: Vec<u8>,
+    /// For a chunk that comes a second time, because it was damaged the first time: the file that it is from.
+    pub repairs: Option<&'a str>,
 }
 
+/// What a job has brought.
 #[derive(Default)]
 struct Delivery {
     packed: Vec<u8>,
     /// A hash of the prints of the pieces that the chunk was packed from.
     origin: u64,
     cached: bool,
-    pieces: Vec<(Piece, Vec<u8>)>,
+    pieces: Vec<(Piece, Bytes)>,
+}
+
+/// Some extents of the shards, with their bytes.
+struct Contents {
+    extents: Vec<Extent>,
+    bytes: Vec<Bytes>,
+}
+
+impl Contents {
+    fn of(&self, part: &Extent) -> Bytes {
+        let (index, range) = locate(&self.extents, part);
+        self.bytes[index].slice(range)
+    }
 }
 
 struct Fetcher<'a> {
     files: &'a Files<'a>,
     shards: &'a [Shard],
-    /// Present for the shards whose SHA-256 is known.
-    cuts: Vec<Option<Cuts>>,
+    schedule: Schedule<'a>,
+    request_bytes: u64,
+    has_warned: Cell<bool>,
 }
 
-/// Hands each chunk to `take`, packed, and returns the last progress. A chunk comes again if it was damaged.
-pub(crate) async fn fetch<'a>(
-    files: &'a Files<'a>,
-    shards: &'a [Shard],
-    chunks: &'a [Chunk],
-    mut take: impl AsyncFnMut(&Chunk, Vec<u8>) -> Result<()>,
+/// Hands each chunk to `take`, and returns the last progress.
+pub(crate) async fn fetch(
+    files: &Files<'_>,
+    shards: &[Shard],
+    chunks: &[Chunk],
+    mut take: impl AsyncFnMut(Arrival<'_>) -> Result<()>,
 ) -> Result<Progress> {
-    let fetcher = Fetcher::new(files, shards, chunks);
-    let mut audits = Vec::new();
-    for (shard, cuts) in shards.iter().zip(&fetcher.cuts) {
-        audits.push(match shard.info.sha256.as_ref().zip(cuts.as_ref()) {
-            Some((expected, cuts)) => Some(Audit::open(files, &shard.file, expected, cuts).await),
-            None => None,
-        });
-    }
     let total = chunks.iter().map(Chunk::source_bytes).sum();
-    let (mut progress, mut origins) = (Progress { stage: Stage::Weights, loaded: 0, cached: 0, total }, Vec::new());
+    let mut progress = Progress { stage: Stage::Weights, loaded: 0, cached: 0, total };
     (files.notify)(Event::Progress(progress));
 
-    let jobs = fetcher.schedule(chunks, &audits).into_iter().map(async |job| (job.chunk, fetcher.run(job).await));
-    let mut arrivals =
-        stream::iter(jobs).buffered(if files.is_local() { JOBS_IN_FLIGHT.max(cores()) } else { JOBS_IN_FLIGHT });
-    while let Some((chunk, delivery)) = arrivals.next().await {
-        let Delivery { packed, origin, cached, pieces } = delivery?;
-        for ((shard, piece), bytes) in pieces {
-            audits[shard].iter_mut().zip([bytes]).for_each(|(audit, bytes)| audit.add(piece, bytes));
+    let shards = &sampled(files, shards, chunks).await?;
+    let (request_bytes, in_flight) = match (files.is_local(), files.is_packed()) {
+        (true, _) => (0, CHUNKS_IN_FLIGHT.max(cores())),
+        (false, true) => (0, CHUNKS_IN_FLIGHT),
+        (false, false) => (request_bytes(total), BATCHES_IN_FLIGHT),
+    };
+    let schedule = Schedule::new(shards, chunks);
+    let fetcher = Fetcher { files, shards, schedule, request_bytes, has_warned: Cell::new(false) };
+    let mut audits = fetcher.open_audits().await;
+
+    let batches = fetcher.schedule.batches(fetcher.schedule.jobs(chunks, &audits), request_bytes);
+    let mut arrivals = stream::iter(&batches).map(async |batch| (batch, fetcher.run(batch).await)).buffered(in_flight);
+    let mut origins = Vec::new();
+    while let Some((batch, deliveries)) = arrivals.next().await {
+        for (job, Delivery { packed, origin, cached, pieces }) in batch.iter().zip(deliveries?) {
+            for ((shard, piece), bytes) in pieces {
+                if let Some(audit) = &mut audits[shard] {
+                    audit.add(piece, bytes);
+                }
+            }
+            let Some(chunk) = job.chunk else { continue };
+            take(Arrival { chunk, packed, repairs: None }).await?;
+            origins.push((chunk, origin));
+            progress.loaded += chunk.source_bytes();
+            progress.cached += if cached { chunk.source_bytes() } else { 0 };
+            (files.notify)(Event::Progress(progress));
         }
         for audit in audits.iter_mut().flatten() {
             audit.advance(files).await?;
         }
-        let Some(chunk) = chunk else { continue };
-        take(chunk, packed).await?;
-        origins.push((chunk, origin));
-        progress.loaded += chunk.source_bytes();
-        progress.cached += if cached { chunk.source_bytes() } else { 0 };
-        (files.notify)(Event::Progress(progress));
     }
 
+    for (audit, cuts) in
+        audits.iter().zip(&fetcher.schedule.cuts).filter_map(|(audit, cuts)| audit.as_ref().zip(cuts.as_ref()))
+    {
+        audit.check_early_reads(files, cuts).await?;
+    }
     for (chunk, origin) in origins {
-        let prints =
-            fetcher.pieces(chunk).filter_map(|(_, (shard, piece))| Some(audits[shard].as_ref()?.prints()[piece]));
+        let pieces = fetcher.schedule.pieces(chunk);
+        let prints = pieces.filter_map(|(shard, piece)| Some(audits[shard].as_ref()?.prints()[piece]));
         let right = Stamp::default().with_numbers(prints).value();
         if origin != right {
-            let again = fetcher.download(chunk, &[]).await?;
+            let file = &shards[chunk.extents[0].0].file;
+            let again = fetcher.pack(chunk, &fetcher.download(chunk.extents.clone()).await?).await;
             if again.origin != right {
-                return Err(mismatch(&shards[chunk.extents[0].0].file));
+                return Err(mismatch(file));
             }
-            take(chunk, again.packed).await?;
+            take(Arrival { chunk, packed: again.packed, repairs: Some(file) }).await?;
         }
     }
     files.confirm().await?;
     Ok(progress)
 }
 
-impl<'a> Fetcher<'a> {
-    fn new(files: &'a Files<'a>, shards: &'a [Shard], chunks: &[Chunk]) -> Self {
-        let cuts = shards.iter().enumerate().map(|(index, shard)| {
-            let extents = chunks.iter().flat_map(|chunk| &chunk.extents).filter(|(shard, _)| *shard == index);
-            let size = shard.info.sha256.as_ref().and(shard.info.size)?;
-            Some(Cuts::new(size, extents.map(|(_, range)| range.clone())))
+/// The shards with the stamps that their entries in the cache have.
+async fn sampled(files: &Files<'_>, shards: &[Shard], chunks: &[Chunk]) -> Result<Vec<Shard>> {
+    let uses_cache = files.has_cache() && chunks.iter().any(|chunk| chunk.is_worth_caching(files.is_local()));
+    let mut sampled = Vec::new();
+    for shard in shards {
+        sampled.push(if uses_cache { shard.sampled(files).await? } else { shard.clone() });
+    }
+    Ok(sampled)
+}
+
+impl Fetcher<'_> {
+    async fn open_audits(&self) -> Vec<Option<Audit>> {
+        let mut audits = Vec::new();
+        for (shard, cuts) in self.shards.iter().zip(&self.schedule.cuts) {
+            audits.push(match shard.info.sha256.as_ref().zip(cuts.as_ref()) {
+                Some((expected, cuts)) => Some(Audit::open(self.files, &shard.file, expected, cuts).await),
+                None => None,
+            });
+        }
+        audits
+    }
+
+    /// Takes what it can of a batch from the cache, and downloads the rest.
+    async fn run(&self, batch: &[Job<'_>]) -> Result<Vec<Delivery>> {
+        let cached = join_all(batch.iter().map(async |job| self.recall(job.chunk?).await)).await;
+        let wanted = batch.iter().zip(&cached).flat_map(|(job, cached)| match (job.chunk, cached) {
+            (Some(chunk), None) => chunk.extents.clone(),
+            _ => job.pieces.iter().map(|&piece| self.schedule.extent(piece)).collect(),
         });
-        Self { files, shards, cuts: cuts.collect() }
-    }
-
-    /// The pieces that a chunk reads, each with the index of its extent.
-    fn pieces(&self, chunk: &Chunk) -> impl Iterator<Item = (usize, Piece)> {
-        chunk.extents.iter().enumerate().flat_map(|(extent, (shard, range))| {
-            let pieces = self.cuts[*shard].as_ref().map_or(0..0, |cuts| cuts.within(range));
-            pieces.map(move |piece| (extent, (*shard, piece)))
-        })
-    }
-
-    fn range(&self, (shard, piece): Piece) -> Range<u64> {
-        self.cuts[shard].as_ref().map_or(0..0, |cuts| cuts.piece(piece))
-    }
-
-    /// Gives each piece that is not hashed yet to one job.
-    fn schedule(&self, chunks: &'a [Chunk], audits: &[Option<Audit>]) -> Vec<Job<'a>> {
-        let unhashed = audits.iter().zip(&self.cuts).enumerate().filter_map(|(shard, (audit, cuts))| {
-            Some((audit.as_ref()?.prints().len()..cuts.as_ref()?.count()).map(move |piece| (shard, piece)))
-        });
-        let mut left: HashSet<Piece> = unhashed.flatten().collect();
-        let start = |chunk: &Chunk| (chunk.extents[0].0, chunk.extents[0].1.start);
-        let mut chunks: Vec<&Chunk> = chunks.iter().collect();
-        chunks.sort_by_key(|chunk| start(chunk));
-
-        let mut jobs = Vec::new();
-        for chunk in chunks {
-            let (shard, offset) = start(chunk);
-            let near = |piece: &Piece| {
-                let between = self.shards[shard..piece.0].iter().map(|shard| shard.info.size.unwrap_or(u64::MAX));
-                between.fold(self.range(*piece).end, u64::saturating_add).saturating_sub(offset) <= LONGEST_REACH
+        let contents = &self.download(wanted.collect()).await?;
+        let deliver = async |(job, cached): (&Job<'_>, Option<Delivery>)| {
+            let delivery = match (job.chunk, cached) {
+                (Some(chunk), None) => self.pack(chunk, contents).await,
+                (_, cached) => cached.unwrap_or_default(),
             };
-            let pieces = self.pieces(chunk).map(|(_, piece)| piece).filter(|piece| near(piece) && left.remove(piece));
-            jobs.push(((shard, offset), Job { chunk: Some(chunk), pieces: pieces.collect() }));
-        }
-        jobs.extend(
-            left.into_iter()
-                .map(|piece| ((piece.0, self.range(piece).start), Job { chunk: None, pieces: vec![piece] })),
-        );
-        jobs.sort_by_key(|(place, _)| *place);
-        jobs.into_iter().map(|(_, job)| job).collect()
-    }
-
-    async fn run(&self, Job { chunk, pieces }: Job<'_>) -> Result<Delivery> {
-        let mut delivery = Delivery::default();
-        if let Some(chunk) = chunk {
-            let Some(cached) = self.recall(chunk).await else { return self.download(chunk, &pieces).await };
-            delivery = cached;
-        }
-        for piece in pieces {
-            delivery.pieces.push((piece, self.files.range(&self.shards[piece.0].file, self.range(piece)).await?));
-        }
-        Ok(delivery)
+            let pieces = job.pieces.iter().map(|&piece| (piece, contents.of(&self.schedule.extent(piece))));
+            Delivery { pieces: pieces.collect(), ..delivery }
+        };
+        Ok(join_all(batch.iter().zip(cached).map(deliver)).await)
     }
 
     async fn recall(&self, chunk: &Chunk) -> Option<Delivery> {
@@ -165,26 +170,31 @@ impl<'a> Fetcher<'a> {
         Some(Delivery { packed, origin, cached: true, pieces: Vec::new() })
     }
 
-    /// Fetches, packs and caches a chunk, and keeps the `wanted` ones of its pieces.
-    async fn download(&self, chunk: &Chunk, wanted: &[Piece]) -> Result<Delivery> {
-        let mut contents = Vec::new();
-        for (shard, range) in &chunk.extents {
-            contents.push(self.files.range(&self.shards[*shard].file, range.clone()).await?);
+    async fn download(&self, wanted: Vec<Extent>) -> Result<Contents> {
+        // A short gap, such as a bias that went with an earlier layer, costs less than another request.
+        let (extents, mut bytes) = (join(wanted, self.request_bytes / 64), Vec::new());
+        for (shard, range) in &extents {
+            let Shard { file, info, .. } = &self.shards[*shard];
+            bytes.push(self.files.range(file, range.clone()).await?.into());
+            if self.files.should_have_hash(info) && !self.has_warned.replace(true) {
+                let fault = format!("the host gives no hash for {file}, so the download cannot be verified");
+                (self.files.notify)(Event::Warning(fault));
+            }
         }
-        let (mut prints, mut pieces) = (Vec::new(), Vec::new());
-        for (extent, piece) in self.pieces(chunk) {
-            let (range, start) = (self.range(piece), chunk.extents[extent].1.start);
-            let bytes = &contents[extent][(range.start - start) as usize..(range.end - start) as usize];
-            prints.push(print(bytes));
-            pieces.extend(wanted.contains(&piece).then(|| (piece, bytes.to_vec())));
-        }
+        Ok(Contents { extents, bytes })
+    }
+
+    /// Packs a chunk, and caches it.
+    async fn pack(&self, chunk: &Chunk, contents: &Contents) -> Delivery {
+        let prints = self.schedule.pieces(chunk).map(|piece| print(&contents.of(&self.schedule.extent(piece))));
         let (origin, packing) = (Stamp::default().with_numbers(prints).value(), chunk.packing());
-        let packed = on_any_core(move || packing(&contents)).await;
+        let own: Vec<Bytes> = chunk.extents.iter().map(|extent| contents.of(extent)).collect();
+        let packed = on_any_core(move || packing(&own)).await;
         if chunk.is_worth_caching(self.files.is_local()) {
             let (entry, stamp) = chunk.entry(self.shards);
             self.files.keep(&entry, stamp, &[&packed, &origin.to_le_bytes()]).await;
         }
-        Ok(Delivery { packed, origin, cached: false, pieces })
+        Delivery { packed, origin, cached: false, pieces: Vec::new() }
     }
 }
 

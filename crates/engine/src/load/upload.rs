@@ -2,9 +2,9 @@
 
 use ocellus_gpu::{Commands, Gpu, Memory};
 
-use super::checkpoint::Shard;
 use super::chunk::{Chunk, LARGEST_BYTES};
-use super::fetch::fetch;
+use super::fetch::{Arrival, fetch};
+use super::shard::Shard;
 use crate::storage::Files;
 use crate::{Progress, Result};
 
@@ -14,14 +14,14 @@ const BATCH_BYTES: u64 = 16 << 20;
 pub(crate) const STAGING_BYTES: u64 = 2 * (BATCH_BYTES + LARGEST_BYTES);
 
 /// Fills the weight buffers, and returns the last progress.
-pub(crate) async fn upload<'a>(
-    files: &'a Files<'a>,
-    shards: &'a [Shard],
-    chunks: &'a [Chunk],
+pub(crate) async fn upload(
+    files: &Files<'_>,
+    shards: &[Shard],
+    chunks: &[Chunk],
     (gpu, memory): (&Gpu, &Memory),
 ) -> Result<Progress> {
     let (mut staged, mut last) = (0, None);
-    let write = async |chunk: &Chunk, packed: Vec<u8>| {
+    let write = async |Arrival { chunk, packed, .. }: Arrival<'_>| {
         chunk.write(gpu, memory, &packed);
         staged += packed.len() as u64;
         if staged >= BATCH_BYTES {

@@ -4,7 +4,6 @@ use std::io::Cursor;
 
 use image::metadata::Orientation;
 use image::{DynamicImage, ImageDecoder, ImageError, ImageFormat, ImageReader, RgbImage};
-use ocellus_gpu::Size;
 
 const FORMATS: &str = "JPEG, PNG, WebP, GIF, BMP or TIFF";
 
@@ -55,16 +54,16 @@ fn jpeg_is_whole(bytes: &[u8]) -> bool {
     false
 }
 
-/// Reads only the header.
-pub(super) fn upright_size(bytes: &[u8]) -> Result<Size, String> {
+/// The width and the height. It reads only the header.
+pub(super) fn upright_size(bytes: &[u8]) -> Result<[u32; 2], String> {
     use Orientation::*;
     let (decoder, orientation) = open(bytes)?;
     match decoder.dimensions() {
         (0, _) | (_, 0) => Err("has no pixels".to_owned()),
         (height, width) if matches!(orientation, Rotate90 | Rotate270 | Rotate90FlipH | Rotate270FlipH) => {
-            Ok(Size { width, height })
+            Ok([width, height])
         }
-        (width, height) => Ok(Size { width, height }),
+        (width, height) => Ok([width, height]),
     }
 }
 

@@ -51,7 +51,11 @@ impl<'a> PictureFile<'a> {
                 let [size, limit] = [bytes.len() as u64, limits.picture_bytes].map(show_size);
                 return too_large(format!("its file has {size}, and the limit is {limit}"));
             }
-            None => contain(decoder_failure(number), || decode::upright_size(&bytes).map_err(invalid))?,
+            None => {
+                let [width, height] =
+                    contain(decoder_failure(number), || decode::upright_size(&bytes).map_err(invalid))?;
+                Size { width, height }
+            }
         };
         if size.area() > limits.picture_pixels {
             let (Size { width, height }, limit) = (size, limits.picture_pixels);

@@ -15,7 +15,7 @@ use crate::load::{Blueprint, Checkpoint, TextFiles};
 use crate::model::{Model, Tile};
 use crate::panics::contain_future;
 use crate::runner::Pictures;
-use crate::storage::Files;
+use crate::storage::{Files, with_files};
 use crate::{Cancel, Engine, ErrorCode, Event, LoadOptions, Platform, Result};
 
 /// A report is made even for a prompt that the context does not hold, up to this many tokens.
@@ -76,14 +76,16 @@ pub async fn preview(
     with_pngs: bool,
     notify: &dyn Fn(Event),
 ) -> Result<PromptReport> {
-    let files = Files::new(platform, options.limits.metadata_bytes, notify);
-    let checkpoint = Checkpoint::open(&files).await?;
-    let Blueprint { model, decoder, generation, warnings, .. } =
-        Blueprint::new(&checkpoint, options, Tuning::HARDWARE, u64::MAX)?;
+    let open = async |files: &Files<'_>| {
+        let checkpoint = Checkpoint::open(files).await?;
+        let blueprint = Blueprint::new(&checkpoint, options, Tuning::HARDWARE, u64::MAX)?;
+        let style = &blueprint.model.style;
+        let text = TextFiles::open(files, &checkpoint, style).await?;
+        let defaults = Defaults::new(&checkpoint, blueprint.generation.clone(), &text, style);
+        Ok((Prompter::new(text, style, &defaults, &checkpoint, options.limits)?, blueprint))
+    };
+    let (prompter, Blueprint { model, decoder, warnings, .. }) = with_files(platform, options, notify, open).await?;
     warnings.into_iter().for_each(|text| notify(Event::Warning(text)));
-    let text = TextFiles::open(&files, &checkpoint, &model.style).await?;
-    let defaults = Defaults::new(&checkpoint, generation, &text, &model.style);
-    let prompter = Prompter::new(text, &model.style, &defaults, &checkpoint, options.limits)?;
     let gpu = if with_pngs { Some(Gpu::open().await?) } else { None };
     contain_future(prompter.report(&model, request, decoder.context, gpu.as_ref())).await
 }

@@ -7,11 +7,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
+use bytes::Bytes;
 use sha2::digest::common::hazmat::SerializableState;
 use sha2::{Digest, Sha256};
 
+use super::hashes::{hex, mismatch};
 use super::{Files, Stamp};
-use crate::{Error, ErrorCode, FileInfo, Result};
+use crate::Result;
 
 const LONGEST_PIECE: usize = 8 << 20;
 
@@ -34,6 +36,12 @@ impl Cuts {
         self.0[index]..self.0[index + 1]
     }
 
+    /// The pieces that have any part of a range.
+    fn touching(&self, range: &Range<u64>) -> Range<usize> {
+        self.0.partition_point(|&cut| cut <= range.start) - 1
+            ..self.0.partition_point(|&cut| cut < range.end).min(self.count())
+    }
+
     /// The pieces that make up one of the ranges.
     pub fn within(&self, range: &Range<u64>) -> Range<usize> {
         self.0.partition_point(|&cut| cut < range.start)..self.0.partition_point(|&cut| cut < range.end)
@@ -42,34 +50,6 @@ impl Cuts {
 
 pub(crate) fn print(bytes: &[u8]) -> u64 {
     Stamp::default().with(bytes).value()
-}
-
-fn hex(digest: &[u8]) -> String {
-    digest.iter().map(|byte| format!("{byte:02x}")).collect()
-}
-
-pub(crate) fn sha256(bytes: &[u8]) -> String {
-    hex(&Sha256::digest(bytes))
-}
-
-pub(crate) fn mismatch(file: &str) -> Error {
-    let copy = if cfg!(target_arch = "wasm32") { "" } else { ", in the Hugging Face cache too" };
-    let message = format!(
-        "{file} arrived damaged: its SHA-256 is not the published one. Load the model again, or replace the damaged copy{copy}"
-    );
-    ErrorCode::DownloadFailed.with(message)
-}
-
-/// Checks a file that is whole in memory. It may be longer than its size, if that was of its compressed form.
-pub(crate) fn check_whole(file: &str, bytes: &[u8], info: &FileInfo) -> Result<()> {
-    // Compressing makes a very short file longer.
-    if info.size.is_some_and(|size| bytes.len() as u64 + 32 < size) {
-        return Err(ErrorCode::DownloadFailed.with(format!("{file} arrived cut short; load the model again")));
-    }
-    match &info.sha256 {
-        Some(expected) if sha256(bytes) != *expected => Err(mismatch(file)),
-        _ => Ok(()),
-    }
 }
 
 pub(crate) struct Audit {
@@ -81,7 +61,7 @@ pub(crate) struct Audit {
     hasher: Sha256,
     prints: Vec<u64>,
     /// Pieces that came before their turn.
-    early: BTreeMap<usize, Vec<u8>>,
+    early: BTreeMap<usize, Bytes>,
 }
 
 impl Audit {
@@ -104,8 +84,27 @@ impl Audit {
         &self.prints
     }
 
-    pub fn add(&mut self, piece: usize, bytes: Vec<u8>) {
+    pub fn add(&mut self, piece: usize, bytes: Bytes) {
         self.early.insert(piece, bytes);
+    }
+
+    /// Once the hash is right, holds what was read before the weights, such as the header, to the hashed pieces.
+    pub async fn check_early_reads(&self, files: &Files<'_>, cuts: &Cuts) -> Result<()> {
+        for (start, early) in files.early_reads(&self.file) {
+            let read = start..start + early.len() as u64;
+            for index in cuts.touching(&read) {
+                let piece = cuts.piece(index);
+                let shared = piece.start.max(read.start)..piece.end.min(read.end);
+                let within = |first: u64| (shared.start - first) as usize..(shared.end - first) as usize;
+                let mut bytes = files.range(&self.file, piece.start..shared.start).await?;
+                bytes.extend_from_slice(&early[within(read.start)]);
+                bytes.extend(files.range(&self.file, shared.end..piece.end).await?);
+                if print(&bytes) != self.prints[index] {
+                    return Err(mismatch(&self.file));
+                }
+            }
+        }
+        Ok(())
     }
 
     /// Hashes the pieces whose turn has come, and checks the hash after the last.

@@ -1,19 +1,28 @@
 //! The cache's layout, the same on disk and in IndexedDB. `docs/loading.md` describes it.
 
-use std::cell::Cell;
-use std::collections::BTreeMap;
+use std::cell::{Cell, RefCell};
+use std::collections::{BTreeSet, HashSet};
 use std::hash::Hasher;
 use std::rc::Rc;
 
-use serde::Serialize;
 use twox_hash::XxHash64;
 
-use crate::{ErrorCode, Result, Store};
+use super::address::Address;
+use super::listing::folders;
+use super::records::Entry;
+use crate::Store;
 
 /// The folder of this version of the layout.
-const ROOT: &str = "v1/";
+pub(super) const ROOT: &str = "v1/";
 /// The entry that holds a model's name.
-const NAME: &str = "name";
+pub(super) const NAME: &str = "name";
+/// The folder, within a model's, for the entries of its next revision that would replace those of the last.
+const NEXT: &str = "next/";
+/// Once the next revision is whole, this lists the entries to move out of that folder.
+const WHOLE: &str = "next/whole";
+
+/// A store's error is a message.
+type Stored = Result<(), String>;
 
 /// A hash of all that an entry was made from. An entry with another stamp counts as absent.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -45,88 +54,169 @@ fn hex(text: &str) -> String {
     format!("{:016x}", Stamp::default().with(text).0)
 }
 
-fn folder(model: &str) -> String {
+pub(super) fn folder(model: &str) -> String {
     format!("{ROOT}{}/", hex(model))
 }
 
 /// One model's entries.
-pub(crate) struct Cache {
+pub(super) struct Cache {
     store: Option<Rc<dyn Store>>,
     model: String,
+    folder: String,
     named: Cell<bool>,
     writable: Cell<bool>,
+    /// The keys that the last whole revision may need, which are not written over. Like all keys here, they lack the folder.
+    protected: HashSet<String>,
+    /// The keys that have a value in [`NEXT`].
+    staged: RefCell<HashSet<String>>,
+    /// The keys that this attempt has written, or has read from [`NEXT`].
+    used: RefCell<BTreeSet<String>>,
 }
 
 impl Cache {
-    pub fn new(store: Option<Rc<dyn Store>>, model: &str) -> Self {
-        Self { store, model: model.to_owned(), named: Cell::new(false), writable: Cell::new(true) }
+    pub async fn open(store: Option<Rc<dyn Store>>, model: &str) -> Self {
+        let (protected, staged, used) = Default::default();
+        let (named, writable) = (Cell::new(false), Cell::new(true));
+        let cache =
+            Self { store, model: model.to_owned(), folder: folder(model), named, writable, protected, staged, used };
+        // If these fail, the entries concerned count as absent.
+        _ = cache.adopt_older_name().await;
+        _ = cache.move_whole_revision().await;
+        cache
+    }
+
+    /// Earlier versions had a URL's query and password in its name.
+    async fn adopt_older_name(&self) -> Stored {
+        let Some(store) = self.store.as_deref().filter(|_| Address::parse(&self.model).is_some()) else {
+            return Ok(());
+        };
+        if store.get(&self.path(NAME)).await.is_some() {
+            return Ok(());
+        }
+        let older = folders(store).await?.into_iter().filter(|older| older.model == self.model);
+        let Some(older) = older.max_by_key(|older| older.bytes) else { return Ok(()) };
+        for (path, _) in store.list(&older.folder).await? {
+            if let Some((key, value)) =
+                path.strip_prefix(&older.folder).filter(|&key| key != NAME).zip(store.get(&path).await)
+            {
+                store.put(&self.path(key), &value).await?;
+            }
+        }
+        store.put(&self.path(NAME), self.model.as_bytes()).await?;
+        store.remove(&older.folder).await
+    }
+
+    /// Ends a commit, which may have been cut short in an earlier load.
+    async fn move_whole_revision(&self) -> Stored {
+        let Some(store) = &self.store else { return Ok(()) };
+        let Some(keys) = store.get(&self.path(WHOLE)).await else { return Ok(()) };
+        for key in String::from_utf8_lossy(&keys).lines().filter(|key| key.bytes().all(|byte| byte.is_ascii_hexdigit()))
+        {
+            if let Some(value) = store.get(&self.next_path(key)).await {
+                store.put(&self.path(key), &value).await?;
+            }
+        }
+        store.remove(&self.path(NEXT)).await
+    }
+
+    fn path(&self, key: &str) -> String {
+        format!("{}{key}", self.folder)
+    }
+
+    fn next_path(&self, key: &str) -> String {
+        format!("{}{NEXT}{key}", self.folder)
+    }
+
+    pub fn has_store(&self) -> bool {
+        self.store.is_some()
+    }
+
+    /// From now on, what is here stays as it is until [`Cache::commit`].
+    pub async fn protect(&mut self) {
+        let Some(store) = &self.store else { return };
+        for (path, _) in store.list(&self.folder).await.unwrap_or_default() {
+            let key = path.strip_prefix(&self.folder).unwrap_or_default();
+            match key.strip_prefix(NEXT) {
+                Some(key) => self.staged.get_mut().insert(key.to_owned()),
+                None => self.protected.insert(key.to_owned()),
+            };
+        }
+    }
+
+    /// Hides the next revision, and stores nothing more.
+    pub fn keep_to_last_revision(&mut self) {
+        self.staged.get_mut().clear();
+        self.writable.set(false);
     }
 
     pub async fn get(&self, entry: &str, stamp: Stamp) -> Option<Vec<u8>> {
-        let mut value = self.store.as_ref()?.get(&(folder(&self.model) + &hex(entry))).await?;
+        let key = hex(entry);
+        let is_staged = self.staged.borrow().contains(&key);
+        if is_staged && let Some(payload) = self.read(&self.next_path(&key), stamp).await {
+            self.used.borrow_mut().insert(key);
+            return Some(payload);
+        }
+        self.read(&self.path(&key), stamp).await
+    }
+
+    async fn read(&self, path: &str, stamp: Stamp) -> Option<Vec<u8>> {
+        let mut value = self.store.as_ref()?.get(path).await?;
         let seal = value.split_off(value.len().checked_sub(8)?);
         (seal == stamp.seal(&value)).then_some(value)
     }
 
     /// Stores an entry. The first failure is returned, and after it nothing more is stored.
-    pub async fn put(&self, entry: &str, stamp: Stamp, parts: &[&[u8]]) -> std::result::Result<(), String> {
+    pub async fn put(&self, entry: &str, stamp: Stamp, parts: &[&[u8]]) -> Stored {
+        let key = hex(entry);
+        let is_for_next = self.protected.contains(&key) || self.staged.borrow().contains(&key);
+        self.write(key, is_for_next, stamp, parts).await
+    }
+
+    async fn write(&self, key: String, is_for_next: bool, stamp: Stamp, parts: &[&[u8]]) -> Stored {
         let Some(store) = self.store.as_ref().filter(|_| self.writable.get()) else { return Ok(()) };
-        let folder = folder(&self.model);
+        let path = if is_for_next { self.next_path(&key) } else { self.path(&key) };
+        self.staged.borrow_mut().extend(is_for_next.then(|| key.clone()));
+        self.used.borrow_mut().insert(key);
         let write = async {
             if !self.named.replace(true) {
-                store.put(&format!("{folder}{NAME}"), self.model.as_bytes()).await?;
+                store.put(&self.path(NAME), self.model.as_bytes()).await?;
             }
             let mut value = [parts, &[&[0; 8]]].concat().concat();
             if let Some((payload, seal)) = value.split_last_chunk_mut() {
                 *seal = stamp.seal(payload);
             }
-            store.put(&format!("{folder}{}", hex(entry)), &value).await
+            store.put(&path, &value).await
         };
         write.await.or_else(|error| if self.writable.replace(false) { Err(error) } else { Ok(()) })
     }
 
-    pub async fn clear(&self) {
-        if let Some(store) = &self.store {
-            // A store that cannot remove could not have stored either.
-            _ = store.remove(&folder(&self.model)).await;
+    /// Adds these entries, and puts all that this attempt has used in the place of the last revision's.
+    pub async fn commit(&self, entries: Vec<Entry>) -> Stored {
+        for Entry { name, stamp, bytes } in entries {
+            self.write(hex(&name), !self.protected.is_empty(), stamp, &[&bytes]).await?;
+        }
+        let staged = self.staged.take();
+        let Some(store) = self.store.as_ref().filter(|_| self.writable.get() && !staged.is_empty()) else {
+            return Ok(());
+        };
+        let keys: Vec<String> = self.used.take().into_iter().filter(|key| staged.contains(key)).collect();
+        store.put(&self.path(WHOLE), keys.join("\n").as_bytes()).await?;
+        // The revision is safe now. If moving it fails, as when another process does the same, the next load goes on.
+        _ = self.move_whole_revision().await;
+        Ok(())
+    }
+
+    /// Drops what this attempt has stored.
+    pub async fn discard(&self) {
+        let Some(store) = &self.store else { return };
+        // A store that cannot remove could not have stored either.
+        if self.protected.is_empty() {
+            _ = store.remove(&self.folder).await;
+            return;
+        }
+        _ = store.remove(&self.path(NEXT)).await;
+        for key in self.used.take().iter().filter(|key| !self.protected.contains(*key)) {
+            _ = store.put(&self.path(key), &[]).await;
         }
     }
-}
-
-/// A model that has entries in the cache.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-#[cfg_attr(test, derive(ts_rs::TS))]
-#[non_exhaustive]
-pub struct CachedModel {
-    /// Its name, as [`remove_cached_model`] takes it.
-    pub model: String,
-    /// The size of its entries.
-    pub bytes: u64,
-}
-
-fn failed(error: String) -> crate::Error {
-    ErrorCode::Io.with(format!("the model cache cannot be used: {error}"))
-}
-
-/// The models in the cache, by name.
-pub async fn cached_models(store: &dyn Store) -> Result<Vec<CachedModel>> {
-    let mut sizes = BTreeMap::<String, u64>::new();
-    for (key, bytes) in store.list(ROOT).await.map_err(failed)? {
-        *sizes.entry(key.rsplit_once('/').map_or("", |(folder, _)| folder).to_owned()).or_default() += bytes;
-    }
-    let mut models = Vec::new();
-    for (folder, bytes) in sizes {
-        if let Some(name) = store.get(&format!("{folder}/{NAME}")).await {
-            models.push(CachedModel { model: String::from_utf8_lossy(&name).into_owned(), bytes });
-        }
-    }
-    models.sort_by(|a, b| a.model.cmp(&b.model));
-    Ok(models)
-}
-
-/// Removes a model's entries, and says whether it had any.
-pub async fn remove_cached_model(store: &dyn Store, model: &str) -> Result<bool> {
-    let found = !store.list(&folder(model)).await.map_err(failed)?.is_empty();
-    store.remove(&folder(model)).await.map_err(failed)?;
-    Ok(found)
 }

@@ -1,35 +1,58 @@
 //! A model's files, with the cache in front of them.
 
-use std::cell::{OnceCell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::rc::Rc;
 
+use bytes::Bytes;
+use futures_util::{StreamExt, TryStreamExt, stream};
 use ocellus_formats::json;
-use serde::Serialize;
-use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::audit::{check_whole, print};
-use super::cache::{Cache, Stamp};
-use super::changed;
+use super::audit::print;
+use super::cache::Stamp;
+use super::hashes::check_whole;
+use super::layered::Layered;
 use super::manifest::{MANIFEST, Manifest, Packed};
+use super::records::{Entry, Records, info_entry};
+use super::{Visit, changed};
 use crate::options::show_size;
-use crate::{Choice, Error, ErrorCode, Event, FileInfo, Platform, Result, Source};
+use crate::{Choice, Error, Event, FileInfo, Result, Source};
+
+const SAMPLES_IN_FLIGHT: usize = 6;
 
 pub(crate) struct Files<'a> {
-    source: &'a dyn Source,
-    cache: Cache,
+    own: Rc<dyn Source>,
+    /// For an adapter: its own files over those of its base model.
+    layered: OnceCell<Layered>,
+    records: Records,
+    visit: Visit,
     metadata_limit: u64,
-    /// Why the source is not asked any more.
-    offline: OnceCell<Error>,
     /// What has been looked up, with the print of a sample of the first weights that were read from it.
     seen: RefCell<BTreeMap<String, (FileInfo, Option<Sample>)>>,
+    early: RefCell<Vec<EarlyRead>>,
     packed: OnceCell<Packed>,
+    is_loaded: Cell<bool>,
     pub notify: &'a dyn Fn(Event),
 }
 
 type HeaderEnd = fn(&[u8], u64) -> ocellus_formats::Result<u64>;
 type Sample = (Range<u64>, u64);
+
+/// A part of a weights file that was needed before the weights, and that the file's hash has yet to vouch for.
+struct EarlyRead {
+    file: String,
+    start: u64,
+    bytes: Bytes,
+    entry: String,
+    stamp: Stamp,
+}
+
+/// The entry for an early read of a look at the model. Only another look uses it, when the source is away.
+fn unchecked(entry: &str) -> String {
+    format!("unchecked {entry}")
+}
 
 impl FileInfo {
     pub(crate) fn stamp(&self) -> Stamp {
@@ -38,51 +61,86 @@ impl FileInfo {
 }
 
 impl<'a> Files<'a> {
-    pub fn new(platform: &'a Platform, metadata_limit: u64, notify: &'a dyn Fn(Event)) -> Self {
-        let (source, cache) = (&*platform.source, Cache::new(platform.store.clone(), platform.source.name()));
-        Self {
-            source,
-            cache,
-            metadata_limit,
-            offline: OnceCell::new(),
-            seen: RefCell::default(),
-            packed: OnceCell::new(),
-            notify,
-        }
+    pub(super) fn new(
+        own: Rc<dyn Source>,
+        records: Records,
+        visit: Visit,
+        metadata_limit: u64,
+        notify: &'a dyn Fn(Event),
+    ) -> Self {
+        own.begin(&visit);
+        let (layered, seen, early, packed, is_loaded) = Default::default();
+        Self { own, layered, records, visit, metadata_limit, seen, early, packed, is_loaded, notify }
     }
 
     pub fn model(&self) -> &str {
-        self.source.name()
+        self.own.name()
     }
 
     pub fn is_local(&self) -> bool {
-        self.source.is_local()
+        self.layered.get().map_or(self.own.is_local(), Source::is_local)
     }
 
-    /// Once remembered answers stand in for the source's, it might serve another revision than they describe.
+    pub fn is_packed(&self) -> bool {
+        self.packed.get().is_some()
+    }
+
+    pub fn has_cache(&self) -> bool {
+        self.records.cache.has_store()
+    }
+
+    /// Whether a file lacks a hash that its user would count on. The hub has them. Someone who gives a plain URL
+    /// is only told if its host does not even give versions.
+    pub fn should_have_hash(&self, info: &FileInfo) -> bool {
+        let is_download = !self.is_local() && !self.is_packed() && info.touched.is_none();
+        is_download && info.sha256.is_none() && (info.version.is_none() || !self.model().contains("://"))
+    }
+
+    /// Why the source is not asked, if it is not. It might serve another revision than the records describe.
+    fn offline(&self) -> Option<&Error> {
+        self.records.offline().filter(|_| !self.is_local())
+    }
+
     fn source(&self) -> Result<&dyn Source> {
-        self.offline.get().map_or(Ok(self.source), |error| Err(error.clone()))
+        let source: &dyn Source = self.layered.get().map_or(&*self.own, |layered| layered);
+        self.offline().map_or(Ok(source), |error| Err(error.clone()))
     }
 
-    /// Asks the source about a file. When it cannot be reached, its last answer stands.
+    /// From now on, the files that this adapter lacks come from its base model.
+    pub fn add_base(&self, name: &str, revision: Option<&str>) -> Result<()> {
+        let base = self.own.base(name, revision)?;
+        base.begin(&self.visit);
+        self.layered.get_or_init(|| Layered::new(Rc::clone(&self.own), base));
+        self.records.forget_absences();
+        Ok(())
+    }
+
+    /// False if only the records answer, and they say nothing about this file.
+    pub async fn can_look_up(&self, file: &str) -> bool {
+        self.offline().is_none() || self.records.has(&info_entry(file)).await
+    }
+
     pub async fn info(&self, file: &str) -> Result<Option<FileInfo>> {
         if let Some(packed) = self.packed.get() {
             return Ok(packed.info(file));
         }
-        let info = self.remembering(&format!("info {file}"), async |source| source.info(file).await).await?;
-        if let Some(info) = &info {
-            self.seen.borrow_mut().insert(file.to_owned(), (info.clone(), None));
+        if let Some((info, _)) = self.seen.borrow().get(file) {
+            return Ok(Some(info.clone()));
         }
+        let ask = async { self.source()?.info(file).await };
+        let info = if self.is_local() { ask.await? } else { self.records.answer(&info_entry(file), ask).await? };
+        self.seen.borrow_mut().extend(info.clone().map(|info| (file.to_owned(), (info, None))));
         Ok(info)
     }
 
     pub fn choice(&self) -> Choice {
-        self.source.choice()
+        self.own.choice()
     }
 
     /// The names of the source's files, as far as it tells.
     pub async fn list(&self) -> Result<Vec<String>> {
-        self.remembering("list", async |source| source.list().await).await
+        let ask = async { self.source()?.list().await };
+        if self.is_local() { ask.await } else { self.records.answer("list", ask).await }
     }
 
     /// The files that have been found so far.
@@ -102,54 +160,49 @@ impl<'a> Files<'a> {
         Ok(&self.packed.get_or_init(|| packed).manifest)
     }
 
-    async fn remembering<T>(&self, entry: &str, ask: impl AsyncFn(&dyn Source) -> Result<T>) -> Result<T>
-    where
-        T: Serialize + DeserializeOwned + Default + PartialEq,
-    {
-        if self.is_local() {
-            return ask(self.source).await;
-        }
-        let remembered: Option<T> =
-            self.recall(entry, Stamp::default()).await.and_then(|text| serde_json::from_slice(&text).ok());
-        let ask = async || ask(self.source()?).await;
-        let (answer, remembered) = match (ask().await, remembered) {
-            (Err(error), Some(answer)) if error.code == ErrorCode::DownloadFailed => {
-                if self.offline.set(error.clone()).is_ok() {
-                    (self.notify)(Event::Warning(format!("using the cached model, because {error}")));
-                }
-                return Ok(answer);
-            }
-            // With nothing to fall back on, it is worth waiting longer.
-            (Err(error), None) if error.code == ErrorCode::DownloadFailed => (ask().await?, None),
-            (outcome, remembered) => (outcome?, remembered),
-        };
-        // A name that is not a model at all should leave no trace in the cache.
-        if remembered.as_ref() != Some(&answer) && (answer != T::default() || !self.seen.borrow().is_empty()) {
-            self.keep(entry, Stamp::default(), &[&serde_json::to_vec(&answer).unwrap_or_default()]).await;
-        }
-        Ok(answer)
-    }
-
     /// A small file as `parse` makes it, if the model has it. What cannot be parsed is not cached.
     pub async fn parsed<T>(&self, file: &str, parse: impl Fn(&[u8]) -> Result<T>) -> Result<Option<T>> {
         let Some(info) = self.info(file).await? else { return Ok(None) };
-        let fetch = async {
-            let too_large = |size: u64| size > self.metadata_limit;
-            if !info.size.is_some_and(too_large) {
-                let bytes = match self.packed.get() {
-                    Some(packed) => packed.read(self.source()?, file, 0..u64::MAX).await?,
-                    None => self.source()?.read(file, self.metadata_limit).await?,
-                };
-                if !too_large(bytes.len() as u64) {
-                    return check_whole(file, &bytes, &info).map(|()| bytes);
-                }
-            }
-            Err(Error::in_file(file, format!("is larger than the limit of {}", show_size(self.metadata_limit))))
+        let entry = format!("{} {file}", if self.is_packed() { "packed" } else { "file" });
+        let cached = self.recall_download(&entry, &info).await.filter(|bytes| info.agrees_with(bytes));
+        if let Some(bytes) = cached.as_ref().filter(|_| self.trusts_cache_for(&info)) {
+            return parse(bytes).map(Some);
+        }
+        let bytes = self.whole(file, &info).await?;
+        let parsed = parse(&bytes)?;
+        if !self.is_local() && cached.as_ref() != Some(&bytes) {
+            self.keep(&entry, info.stamp(), &[&bytes]).await;
+        }
+        Ok(Some(parsed))
+    }
+
+    /// Without a version, only fetching a file again shows whether it has changed.
+    fn trusts_cache_for(&self, info: &FileInfo) -> bool {
+        info.version.is_some() || self.offline().is_some()
+    }
+
+    async fn recall_download(&self, entry: &str, info: &FileInfo) -> Option<Vec<u8>> {
+        if self.is_local() { None } else { self.recall(entry, info.stamp()).await }
+    }
+
+    /// A small file from the source. If it arrives damaged, it is fetched once more.
+    async fn whole(&self, file: &str, info: &FileInfo) -> Result<Vec<u8>> {
+        let limit = self.metadata_limit;
+        let too_large = || Error::in_file(file, format!("is larger than the limit of {}", show_size(limit)));
+        let read = async || {
+            let bytes = match self.packed.get() {
+                _ if info.size.is_some_and(|size| size > limit) => return Err(too_large()),
+                Some(packed) => packed.read(self.source()?, file, 0..u64::MAX).await?,
+                None => self.source()?.read(file, limit).await?,
+            };
+            if bytes.len() as u64 > limit { Err(too_large()) } else { Ok(bytes) }
         };
-        // Without a version, only fetching it again shows whether it has changed.
-        let trusted = info.version.is_some() || self.offline.get().is_some();
-        let kind = if self.packed.get().is_some() { "packed" } else { "file" };
-        self.cached(&format!("{kind} {file}"), &info, trusted, fetch, parse).await.map(Some)
+        let first = read().await?;
+        if check_whole(file, &first, info).is_ok() {
+            return Ok(first);
+        }
+        let second = read().await?;
+        check_whole(file, &second, info).map(|()| second)
     }
 
     /// A small file, if the model has it.
@@ -183,39 +236,50 @@ impl<'a> Files<'a> {
                 wanted = needed.max(wanted.saturating_mul(3));
             }
         };
-        self.cached(&format!("header {file}"), info, true, fetch, parse).await
+        parse(&self.read_early(format!("header {file}"), (file, 0), info, fetch).await?)
     }
 
     /// A few bytes of a file that are needed before its weights.
-    pub async fn excerpt(&self, file: &str, info: &FileInfo, range: Range<u64>) -> Result<Vec<u8>> {
-        self.cached(&format!("{range:?} {file}"), info, true, self.range(file, range), |bytes| Ok(bytes.to_vec())).await
+    pub async fn excerpt(&self, file: &str, info: &FileInfo, range: Range<u64>) -> Result<Bytes> {
+        self.read_early(format!("{range:?} {file}"), (file, range.start), info, self.range(file, range)).await
     }
 
-    async fn cached<T>(
+    async fn read_early(
         &self,
-        entry: &str,
+        entry: String,
+        (file, start): (&str, u64),
         info: &FileInfo,
-        trusted: bool,
         fetch: impl Future<Output = Result<Vec<u8>>>,
-        parse: impl Fn(&[u8]) -> Result<T>,
-    ) -> Result<T> {
-        if trusted
-            && !self.is_local()
-            && let Some(bytes) = self.recall(entry, info.stamp()).await
-        {
-            return parse(&bytes);
+    ) -> Result<Bytes> {
+        let mut cached = self.recall_download(&entry, info).await;
+        if self.offline().is_some() && cached.is_none() {
+            cached = self.recall_download(&unchecked(&entry), info).await;
         }
-        let bytes = fetch.await?;
-        let parsed = parse(&bytes)?;
-        if !self.is_local() {
-            self.keep(entry, info.stamp(), &[&bytes]).await;
+        if let Some(bytes) = cached.take_if(|_| self.trusts_cache_for(info)) {
+            return Ok(bytes.into());
         }
-        Ok(parsed)
+        let bytes = Bytes::from(fetch.await?);
+        if !self.is_local() && cached.as_deref() != Some(&bytes) {
+            let read = EarlyRead { file: file.to_owned(), start, bytes: bytes.clone(), entry, stamp: info.stamp() };
+            self.early.borrow_mut().push(read);
+        }
+        Ok(bytes)
+    }
+
+    /// The start and the bytes of each early read from a file.
+    pub(super) fn early_reads(&self, file: &str) -> Vec<(u64, Bytes)> {
+        self.early
+            .borrow()
+            .iter()
+            .filter(|read| read.file == file)
+            .map(|read| (read.start, read.bytes.clone()))
+            .collect()
     }
 
     /// Exactly this range, from the source.
     pub async fn range(&self, file: &str, range: Range<u64>) -> Result<Vec<u8>> {
         let bytes = match self.packed.get() {
+            _ if range.is_empty() => return Ok(Vec::new()),
             Some(packed) => packed.read(self.source()?, file, range.clone()).await?,
             None => self.source()?.read_range(file, range.clone()).await?,
         };
@@ -223,34 +287,95 @@ impl<'a> Files<'a> {
             let fault = format!("is truncated: it ends before byte {}; download it again", range.end);
             return Err(Error::in_file(file, fault));
         }
-        if let Some((_, sample @ None)) = self.seen.borrow_mut().get_mut(file) {
+        // Two versions of a file may have the same header.
+        if let Some((_, sample @ None)) = self.seen.borrow_mut().get_mut(file).filter(|_| range.start > 0) {
             let part = &bytes[..bytes.len().min(4096)];
             *sample = Some((range.start..range.start + part.len() as u64, print(part)));
         }
         Ok(bytes)
     }
 
+    /// A file's `stamp`, changed so that it tells apart files that differ in these `samples`.
+    pub async fn content_stamp(
+        &self,
+        file: &str,
+        info: &FileInfo,
+        stamp: Stamp,
+        samples: &[Range<u64>],
+    ) -> Result<Stamp> {
+        let entry = format!("content {file}");
+        let look = async {
+            let read = async |range: &Range<u64>| self.range(file, range.clone()).await.map(|bytes| print(&bytes));
+            let prints: Vec<u64> = stream::iter(samples).map(read).buffered(SAMPLES_IN_FLIGHT).try_collect().await?;
+            let content = stamp.with_numbers(prints).with(info.touched.as_deref().unwrap_or_default()).value();
+            Ok((!self.is_first_with_its_date(file, info, stamp, content).await).then_some(content))
+        };
+        let content = match self.is_local() {
+            true => look.await?,
+            false if self.offline().is_some() && !self.records.has(&entry).await => None,
+            false => self.records.answer(&entry, look).await?,
+        };
+        Ok(content.map_or(stamp, |content| stamp.with_numbers([content])))
+    }
+
+    /// The first content that is seen with a real date keeps the plain stamp. So a cache stays good that was filled
+    /// when only the date was looked at.
+    async fn is_first_with_its_date(&self, file: &str, info: &FileInfo, stamp: Stamp, content: u64) -> bool {
+        let (entry, content) = (format!("first content {file}"), content.to_le_bytes());
+        match self.recall(&entry, stamp).await {
+            _ if info.version.is_none() => false,
+            Some(first) => first == content,
+            None => {
+                self.keep(&entry, stamp, &[&content]).await;
+                true
+            }
+        }
+    }
+
     /// Looks for a change in the files that weights were read from, where no response could show one.
     pub async fn confirm(&self) -> Result<()> {
-        for (file, (info, sample)) in self.seen.take() {
+        let seen = self.seen.borrow().clone();
+        for (file, (info, sample)) in seen {
             let Some((range, before)) = sample.filter(|_| self.is_local() || info.version.is_none()) else { continue };
-            if self.source.info(&file).await? != Some(info)
-                || print(&self.source.read_range(&file, range).await?) != before
-            {
-                self.cache.clear().await;
+            let source = self.source()?;
+            if source.info(&file).await? != Some(info) || print(&source.read_range(&file, range).await?) != before {
+                self.records.cache.discard().await;
                 return Err(changed(&file));
             }
         }
         Ok(())
     }
 
+    /// Says that all of the model has been read, and has passed its checks.
+    pub fn mark_loaded(&self) {
+        self.is_loaded.set(true);
+    }
+
+    /// Stores what was held back, once the work on the files has succeeded.
+    pub(super) async fn finish(&self) {
+        let is_loaded = self.is_loaded.get();
+        let early = self.early.take().into_iter().map(|EarlyRead { bytes, entry, stamp, .. }| Entry {
+            name: if is_loaded { entry } else { unchecked(&entry) },
+            stamp,
+            bytes: bytes.into(),
+        });
+        self.report(match is_loaded {
+            true => self.records.commit(early.collect()).await,
+            false => self.records.keep_look(early.collect()).await,
+        });
+    }
+
     pub async fn recall(&self, entry: &str, stamp: Stamp) -> Option<Vec<u8>> {
-        self.cache.get(entry, stamp).await
+        self.records.cache.get(entry, stamp).await
     }
 
     /// Caches these parts as one entry.
     pub async fn keep(&self, entry: &str, stamp: Stamp, parts: &[&[u8]]) {
-        if let Err(error) = self.cache.put(entry, stamp, parts).await {
+        self.report(self.records.cache.put(entry, stamp, parts).await);
+    }
+
+    fn report(&self, stored: std::result::Result<(), String>) {
+        if let Err(error) = stored {
             (self.notify)(Event::Warning(format!("the model will not be cached: {error}")));
         }
     }

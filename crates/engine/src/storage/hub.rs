@@ -42,15 +42,8 @@ fn json(response: &HttpResponse) -> Value {
 /// With `deep`, the files in folders are listed too.
 pub(super) async fn pin(transfer: &Transfer, api: &str, revision: &str, deep: bool) -> Result<Pin> {
     let url = format!("{api}/revision/{revision}");
-    let response = match transfer.once("GET", &url, None, LONGEST_ANSWER).await {
-        // In a browser, this is also how a route without CORS headers fails.
-        Err(_) => return Ok(Pin::default()),
-        Ok(response) if matches!(response.status, 200..408) && response.cut.is_none() => response,
-        Ok(response) => {
-            transfer.wait_as_told(&response).await;
-            transfer.look_up("GET", &url, None, LONGEST_ANSWER).await?
-        }
-    };
+    // In a browser, a route without CORS headers fails as an absent host does.
+    let Some(response) = transfer.look_up_if_reachable(&url, LONGEST_ANSWER).await? else { return Ok(Pin::default()) };
     let model = json(&response);
     let Some(commit) = hash(model["sha"].as_str(), 40) else { return Ok(Pin::default()) };
     let paths = model["siblings"].as_array().into_iter().flatten().filter_map(|file| file["rfilename"].as_str());
@@ -77,6 +70,9 @@ pub(super) async fn pin(transfer: &Transfer, api: &str, revision: &str, deep: bo
 fn file(entry: &Value) -> Option<(String, FileInfo)> {
     let name = entry["path"].as_str().filter(|_| entry["type"] == "file")?;
     let sha256 = hash(entry["lfs"]["oid"].as_str(), 64);
-    let version = sha256.clone().or_else(|| hash(entry["oid"].as_str(), 40));
-    Some((name.to_owned(), FileInfo { size: entry["size"].as_u64(), version, sha256 }))
+    let oid = hash(entry["oid"].as_str(), 40);
+    // For a large file, git has only a pointer to it.
+    let git_sha1 = oid.clone().filter(|_| entry["lfs"].is_null());
+    let (size, version) = (entry["size"].as_u64(), sha256.clone().or(oid));
+    Some((name.to_owned(), FileInfo { size, version, sha256, git_sha1, touched: None }))
 }

@@ -10,7 +10,7 @@ use ocellus_formats::Dtype;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::audit::check_whole;
+use super::hashes::check_whole;
 use super::is_plain_name;
 use crate::load::read_config;
 use crate::{Error, ErrorCode, FileInfo, Quant, Result, Source};
@@ -107,7 +107,7 @@ impl Packed {
             return Ok(Rc::clone(bytes));
         }
         let bytes = source.read(&part.file, part.size).await?;
-        check_whole(&part.file, &bytes, &FileInfo { size: None, version: None, sha256: Some(part.sha256.clone()) })?;
+        check_whole(&part.file, &bytes, &FileInfo { sha256: Some(part.sha256.clone()), ..FileInfo::default() })?;
         if bytes.len() as u64 != part.size {
             return Err(Error::in_file(MANIFEST, format!("gives {} a wrong size", part.file)));
         }

@@ -5,7 +5,8 @@ use std::rc::Rc;
 
 use async_trait::async_trait;
 
-use crate::{Choice, ErrorCode, FileInfo, Platform, Result, Source};
+use super::address::without_secrets;
+use crate::{Choice, ErrorCode, FileInfo, Platform, Result, Source, Visit};
 
 /// Starts the names of the second source's files. No plain name has a colon.
 const PREFIX: &str = "mmproj:";
@@ -22,8 +23,9 @@ impl Platform {
         let named = source
             .as_ref()
             .map_or(Some(file.to_owned()).filter(|file| super::is_plain_name(file)), |source| source.choice().model);
+        let shown = without_secrets(file);
         let not_gguf =
-            || ErrorCode::InvalidRequest.with(format!("mmproj must name a .gguf file that exists, not {file:?}"));
+            || ErrorCode::InvalidRequest.with(format!("mmproj must name a .gguf file that exists, not {shown:?}"));
         let file = format!("{PREFIX}{}", named.filter(|name| name.ends_with(".gguf")).ok_or_else(not_gguf)?);
         let projector = source.unwrap_or_else(|| Rc::clone(&self.source));
         Ok(Self { source: Rc::new(Paired { model: self.source, projector, file }), ..self })
@@ -48,6 +50,16 @@ impl Source for Paired {
 
     fn choice(&self) -> Choice {
         Choice { projector: Some(self.file.clone()), ..self.model.choice() }
+    }
+
+    fn begin(&self, visit: &Visit) {
+        self.model.begin(visit);
+        self.projector.begin(visit);
+    }
+
+    fn spare(&self) -> Option<Rc<dyn Source>> {
+        let projector = self.projector.spare().unwrap_or_else(|| Rc::clone(&self.projector));
+        Some(Rc::new(Self { model: self.model.spare()?, projector, file: self.file.clone() }))
     }
 
     async fn list(&self) -> Result<Vec<String>> {

@@ -1,25 +1,79 @@
 //! HTTP requests that outlast a host's bad moments.
 
+use std::cell::{Cell, RefCell};
 use std::ops::Range;
 use std::rc::Rc;
 use std::time::SystemTime;
 
+use futures_util::future::{Either, select};
+
+use super::Visit;
+use super::address::{Address, without_secrets};
 use crate::{Clock, Error, ErrorCode, Http, HttpRequest, HttpResponse, Result};
 
-/// Milliseconds to wait before each further try. A look-up gives up early, as the cache may answer it.
+/// Milliseconds to wait before each further try.
 const READ_DELAYS: &[u32] = &[250, 1000, 3000, 8000];
-const LOOKUP_DELAYS: &[u32] = &[250, 750];
-/// The hub's rate limits are counted over five minutes.
-const LONGEST_RETRY_AFTER_SECONDS: f64 = 300.0;
+const LOOKUP_DELAYS: &[u32] = &[250, 750, 1000];
+/// The longest that a request waits as a host tells it to. The hub's rate limits are counted over five minutes.
+const LONGEST_WAIT_MS: u32 = 330_000;
+/// In a hurried visit, how long a host may be silent in one request.
+const HURRIED_SILENCE_MS: u32 = 4000;
+/// The time of a request that brings fewer bytes than this was spent waiting, not downloading.
+const LEAST_DOWNLOAD: usize = 256 << 10;
+const TOO_SLOW: &str = "the server takes too long";
+
+/// A response, or why none came.
+type Outcome = std::result::Result<HttpResponse, String>;
 
 pub(super) struct Transfer {
     pub http: Rc<dyn Http>,
     pub clock: Rc<dyn Clock>,
-    pub token: Option<String>,
+    pub visit: RefCell<Visit>,
+    /// The only origin that gets the token or the password.
+    origin: String,
+    password: Option<String>,
+    token: Option<String>,
+    token_is_refused: Cell<bool>,
+}
+
+/// How large a response may be.
+#[derive(Clone, Copy)]
+enum Size {
+    Small,
+    /// It may rightly take long, as long as its bytes keep coming.
+    Any,
+}
+
+fn request(method: &'static str, url: &str, range: Option<Range<u64>>, limit: u64) -> HttpRequest {
+    let range = range.map(|range| ("range", format!("bytes={}-{}", range.start, range.end - 1)));
+    HttpRequest { method, url: url.to_owned(), headers: range.into_iter().collect(), limit, patience: None }
+}
+
+/// What is left of one request's tries.
+struct Tries {
+    delays: std::slice::Iter<'static, u32>,
+    /// The time spent on a rate limit, which uses up no try.
+    limited_ms: u32,
+}
+
+impl Tries {
+    fn new(delays: &'static [u32]) -> Self {
+        Self { delays: delays.iter(), limited_ms: 0 }
+    }
+
+    /// The pause at a rate limit. A page may not see for how long the host asks, and then the pauses grow.
+    fn at_rate_limit(&mut self, asked: Option<u32>) -> Option<u32> {
+        let delay = asked.unwrap_or(self.limited_ms.min(30_000)).max(1000);
+        self.limited_ms = self.limited_ms.saturating_add(delay);
+        (self.limited_ms <= LONGEST_WAIT_MS).then_some(delay)
+    }
 }
 
 pub(super) fn failed(url: &str, fault: &str) -> Error {
-    ErrorCode::DownloadFailed.with(format!("{url} could not be fetched: {fault}"))
+    // A client's own message may quote the address.
+    let query = Address::parse(url).map_or("", |address| address.query);
+    let fault = if query.len() > 1 { fault.replace(query, "") } else { fault.to_owned() };
+    ErrorCode::DownloadFailed.with(format!("{} could not be fetched: {fault}", without_secrets(url)))
 }
 
 impl HttpResponse {
@@ -41,49 +95,97 @@ impl HttpResponse {
         matches!(self.status, 408 | 429 | 500 | 502..)
     }
 
-    /// `Retry-After` in milliseconds. It is a number of seconds, or a date.
-    fn retry_after(&self, now: f64) -> Option<u32> {
-        let value = self.header("retry-after")?.trim();
-        let date = || httpdate::parse_http_date(value).ok()?.duration_since(SystemTime::UNIX_EPOCH).ok();
-        let seconds = value.parse().ok().or_else(|| Some(date()?.as_secs_f64() - now / 1e3))?;
-        Some((1e3 * f64::min(seconds, LONGEST_RETRY_AFTER_SECONDS)) as u32)
+    /// The milliseconds that the host asks to wait. The hub says so as `t` in `RateLimit`.
+    fn asked_wait(&self, now: f64) -> Option<u32> {
+        let limits = self.header("ratelimit").filter(|_| self.status == 429).unwrap_or_default();
+        let reset = limits.split([';', ',']).find_map(|field| field.trim().strip_prefix("t=")?.parse().ok());
+        let retry_after = || {
+            let value = self.header("retry-after")?.trim();
+            let date = || httpdate::parse_http_date(value).ok()?.duration_since(SystemTime::UNIX_EPOCH).ok();
+            value.parse().ok().or_else(|| Some(date()?.as_secs_f64() - now / 1e3))
+        };
+        reset.or_else(retry_after).map(|seconds: f64| (1e3 * seconds) as u32)
+    }
+
+    fn is_final(&self) -> bool {
+        !self.may_pass() && self.cut.is_none()
     }
 }
 
 impl Transfer {
-    pub async fn once(
-        &self,
-        method: &'static str,
-        url: &str,
-        range: Option<Range<u64>>,
-        limit: u64,
-    ) -> std::result::Result<HttpResponse, String> {
-        let mut headers = Vec::new();
-        headers.extend(range.map(|range| ("range", format!("bytes={}-{}", range.start, range.end - 1))));
-        headers.extend(self.token.as_ref().map(|token| ("authorization", format!("Bearer {token}"))));
-        self.http.fetch(HttpRequest { method, url: url.to_owned(), headers, limit }).await
+    pub fn new(http: Rc<dyn Http>, clock: Rc<dyn Clock>, address: &Address<'_>, token: Option<&str>) -> Self {
+        let (origin, password, token) = (address.origin.clone(), address.authorization(), token.map(str::to_owned));
+        Self { http, clock, visit: RefCell::default(), origin, password, token, token_is_refused: Cell::new(false) }
+    }
+
+    pub fn had_token(&self) -> bool {
+        self.token.is_some()
+    }
+
+    /// One request. If the hub refuses the token, it is made again without, since public models need none.
+    async fn once(&self, request: &HttpRequest, size: Size) -> Outcome {
+        let is_own = Address::parse(&request.url).is_some_and(|address| address.origin == self.origin);
+        loop {
+            let token = self.token.as_ref().filter(|_| is_own && !self.token_is_refused.get());
+            let credentials = token.map(|token| format!("Bearer {token}")).or(self.password.clone().filter(|_| is_own));
+            let mut request = request.clone();
+            request.headers.extend(credentials.map(|value| ("authorization", value)));
+            let response = self.timed(request, size).await?;
+            if response.status != 401 || token.is_none() {
+                return Ok(response);
+            }
+            self.token_is_refused.set(true);
+            let remedy =
+                if cfg!(target_arch = "wasm32") { "give a valid `token`" } else { "log in again, or set HF_TOKEN" };
+            self.visit.borrow().warn(format!("the hub does not accept the access token, so none is sent; {remedy}"));
+        }
+    }
+
+    /// Makes a request within the time that the visit has left, and counts it against that.
+    async fn timed(&self, request: HttpRequest, size: Size) -> Outcome {
+        let (visit, start) = (self.visit.borrow().clone(), self.clock.now());
+        let outcome = match (visit.time_left(), size) {
+            (None, _) => return self.http.fetch(request).await,
+            (Some(0), _) => return Err(TOO_SLOW.to_owned()),
+            (Some(left), Size::Any) => {
+                self.http.fetch(HttpRequest { patience: Some(left.min(HURRIED_SILENCE_MS)), ..request }).await
+            }
+            (Some(left), Size::Small) => match select(self.http.fetch(request), self.clock.sleep(left)).await {
+                Either::Left((outcome, _)) => outcome,
+                Either::Right(_) => Err(TOO_SLOW.to_owned()),
+            },
+        };
+        if !outcome.as_ref().is_ok_and(|response| response.body.len() >= LEAST_DOWNLOAD) {
+            visit.count_wait(start..self.clock.now());
+        }
+        outcome
     }
 
     /// Waits before another try, or fails if there is none left.
-    async fn pause(
-        &self,
-        url: &str,
-        outcome: std::result::Result<HttpResponse, String>,
-        delay: Option<&u32>,
-    ) -> Result<()> {
-        let asked = outcome.as_ref().ok().and_then(|response| response.retry_after(self.clock.now()));
-        let Some(&delay) = delay else {
-            let fault =
-                |response: HttpResponse| response.cut.unwrap_or(format!("the server answered {}", response.status));
-            return Err(failed(url, &outcome.map_or_else(|fault| fault, fault)));
+    async fn pause(&self, url: &str, outcome: Outcome, tries: &mut Tries) -> Result<()> {
+        let (visit, start) = (self.visit.borrow().clone(), self.clock.now());
+        let asked = outcome.as_ref().ok().and_then(|response| response.asked_wait(start));
+        let is_limited = outcome.as_ref().is_ok_and(|response| response.status == 429);
+        let delay = match is_limited {
+            true => tries.at_rate_limit(asked),
+            false => tries.delays.next().map(|&usual| usual.max(asked.unwrap_or(0).min(LONGEST_WAIT_MS))),
         };
-        self.clock.sleep(delay.max(asked.unwrap_or(0))).await;
+        let fault = match outcome {
+            Ok(_) if is_limited => "the server has had too many requests from here (429)".to_owned(),
+            Ok(response) => response.cut.unwrap_or(format!("the server answered {}", response.status)),
+            Err(fault) => fault,
+        };
+        let Some(delay) = delay.filter(|&delay| visit.time_left().is_none_or(|left| delay < left)) else {
+            return Err(failed(url, &fault));
+        };
+        match asked {
+            Some(_) if delay >= 1000 => visit.warn(format!("{fault}; waiting {} s, as it asks", delay.div_ceil(1000))),
+            None if is_limited => visit.warn(format!("{fault}; waiting for up to 5 minutes")),
+            _ => {}
+        }
+        self.clock.sleep(delay).await;
+        visit.count_wait(start..self.clock.now());
         Ok(())
-    }
-
-    /// Waits before the second try of a request that was made with `once`.
-    pub async fn wait_as_told(&self, response: &HttpResponse) {
-        self.clock.sleep(response.retry_after(self.clock.now()).unwrap_or(LOOKUP_DELAYS[0])).await;
     }
 
     /// A small request, tried a few times.
@@ -94,11 +196,23 @@ impl Transfer {
         range: Option<Range<u64>>,
         limit: u64,
     ) -> Result<HttpResponse> {
-        let mut delays = LOOKUP_DELAYS.iter();
+        let mut tries = Tries::new(LOOKUP_DELAYS);
         loop {
-            match self.once(method, url, range.clone(), limit).await {
-                Ok(response) if !response.may_pass() && response.cut.is_none() => return Ok(response),
-                outcome => self.pause(url, outcome, delays.next()).await?,
+            match self.once(&request(method, url, range.clone(), limit), Size::Small).await {
+                Ok(response) if response.is_final() => return Ok(response),
+                outcome => self.pause(url, outcome, &mut tries).await?,
+            }
+        }
+    }
+
+    /// The same for a GET, but `None` if its first try gets no response at all.
+    pub async fn look_up_if_reachable(&self, url: &str, limit: u64) -> Result<Option<HttpResponse>> {
+        match self.once(&request("GET", url, None, limit), Size::Small).await {
+            Err(_) => Ok(None),
+            Ok(response) if response.is_final() => Ok(Some(response)),
+            outcome => {
+                self.pause(url, outcome, &mut Tries::new(LOOKUP_DELAYS)).await?;
+                self.look_up("GET", url, None, limit).await.map(Some)
             }
         }
     }
@@ -112,17 +226,17 @@ impl Transfer {
         whole: bool,
         vet: impl Fn(&HttpResponse) -> Result<()>,
     ) -> Result<Vec<u8>> {
-        let (mut bytes, mut delays) = (Vec::new(), READ_DELAYS.iter());
+        let (mut bytes, mut tries) = (Vec::new(), Tries::new(READ_DELAYS));
         loop {
             let (had, start) = (bytes.len(), range.start + bytes.len() as u64);
             let asked = Some(start..range.end).filter(|_| !whole || had > 0);
             // A server that ignores the range sends the file from its start.
             let limit = range.end - range.start;
-            let mut response = match self.once("GET", url, asked, limit).await {
+            let mut response = match self.once(&request("GET", url, asked, limit), Size::Any).await {
                 Ok(response) if response.status == 416 => return Ok(bytes),
                 Ok(response) if !response.may_pass() => response,
                 outcome => {
-                    self.pause(url, outcome, delays.next()).await?;
+                    self.pause(url, outcome, &mut tries).await?;
                     continue;
                 }
             };
@@ -146,10 +260,10 @@ impl Transfer {
                 return Ok(bytes);
             }
             if bytes.len() > had && (response.status == 206 || had == 0) {
-                delays = READ_DELAYS.iter();
+                tries = Tries::new(READ_DELAYS);
             } else {
                 response.cut.get_or_insert_with(|| "the server sent no data".to_owned());
-                self.pause(url, Ok(response), delays.next()).await?;
+                self.pause(url, Ok(response), &mut tries).await?;
             }
         }
     }
