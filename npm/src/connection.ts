@@ -1,7 +1,7 @@
-/** The page's end of a worker. */
+/** The page's end of a worker. A worker whose engine has panicked is replaced. */
 
 import { aborted, describe, invalidRequest, OcellusError } from "./error.js";
-import type { Events, FromWorker, Input, Methods, PackedRequest } from "./protocol.js";
+import { buffersOf, type Call, type Events, type FromWorker, type Input, type Methods, type ToWorker } from "./protocol.js";
 import { spawnWorker } from "./spawn.js";
 
 export type Listeners = { [E in keyof Events]?: (value: Events[E]) => void };
@@ -18,8 +18,13 @@ function workerFailed(reason: string): OcellusError {
 
 export class Connection {
   readonly #pending = new Map<number, Pending>();
-  readonly #started = this.#start();
+  /** Settles once there is a worker to send to, or there will be none. */
+  #started = this.#start();
   #worker: Worker | undefined;
+  /** What the worker was asked to load. */
+  #load: Input<"load"> | undefined;
+  /** Takes the calls that a broken worker had not begun. */
+  #takeBack: ((calls: Call[]) => void) | undefined;
   #nextId = 0;
   #closed: OcellusError | undefined;
 
@@ -41,8 +46,9 @@ export class Connection {
     const send = async (): Promise<void> => {
       const input = prepare(over.signal);
       // A worker that cannot start is the first thing to report.
-      await Promise.allSettled([this.#started, input]);
-      this.#send(id, method, await input);
+      await Promise.allSettled([input]);
+      await this.#started;
+      this.#send({ id, method, ...(await input) } as Call);
     };
     return new Promise<ReturnType<Methods[M]>>((resolve, reject) => {
       this.#pending.set(id, { listeners, resolve, reject });
@@ -79,38 +85,61 @@ export class Connection {
       this.close(new OcellusError("worker_failed", 500, `the worker cannot start (${describe(error)}). ${remedy}`));
       return;
     }
-    if (this.#closed) this.#worker.terminate();
-    this.#worker.onmessage = ({ data }: MessageEvent<FromWorker>) => this.#receive(data);
-    this.#worker.onmessageerror = () => this.close(workerFailed("a message from it could not be read"));
-    this.#worker.onerror = (event) => {
+    const worker = this.#worker;
+    if (this.#closed) worker.terminate();
+    worker.onmessage = ({ data }: MessageEvent<FromWorker>) => this.#receive(worker, data);
+    worker.onmessageerror = () => this.close(workerFailed("a message from it could not be read"));
+    worker.onerror = (event) => {
       // Otherwise Deno would end the whole program.
       event.preventDefault();
       this.close(workerFailed(event.message || "its script did not load"));
     };
   }
 
-  #send(id: number, method: keyof Methods, input: object): void {
-    if (!this.#pending.has(id)) return;
-    const pictures = (input as { request?: PackedRequest }).request?.pictures ?? [];
-    const buffers = pictures.flatMap((picture) => picture?.bytes.buffer ?? []);
+  /** Starts another worker, which gets the model and the waiting calls of the broken one. */
+  async #replace(broken: Worker): Promise<void> {
+    const calls = await new Promise<Call[]>((resolve) => {
+      this.#takeBack = resolve;
+      broken.postMessage({ method: "handBack" } satisfies ToWorker);
+    });
+    this.#worker = undefined;
+    broken.terminate();
+    await this.#start();
+    this.#post({ method: "takeOver", load: this.#load });
+    for (const call of calls) this.#send(call);
+  }
+
+  #post(message: ToWorker): void {
+    this.#worker?.postMessage(message, buffersOf(message));
+  }
+
+  #send(call: Call): void {
+    if (!this.#pending.has(call.id)) return;
+    if (call.method === "load") this.#load = call;
     try {
-      this.#worker?.postMessage({ id, method, ...input }, buffers);
+      this.#post(call);
     } catch (error) {
       throw invalidRequest(`the options cannot be sent to the worker: ${describe(error)}`);
     }
   }
 
   #cancel(id: number, reason: OcellusError): void {
-    this.#worker?.postMessage({ id, method: "cancel" });
+    this.#post({ id, method: "cancel" });
     this.#pending.get(id)?.reject(reason);
     this.#pending.delete(id);
   }
 
-  #receive(message: FromWorker): void {
+  #receive(worker: Worker, message: FromWorker): void {
     if (message.type === "crash") {
       this.close(workerFailed(message.message));
+    } else if (message.type === "broken") {
+      this.#started = this.#replace(worker);
+    } else if (message.type === "handedBack") {
+      this.#takeBack?.(message.calls);
     } else if (message.type === "alive") {
-      const ended = (): void => this.close(workerFailed("it was ended from outside"));
+      const ended = (): void => {
+        if (worker === this.#worker) this.close(workerFailed("it was ended from outside"));
+      };
       navigator.locks.request(message.lock, ended).catch(() => undefined);
     } else {
       const call = this.#pending.get(message.id);

@@ -1,6 +1,6 @@
 /** A loaded model, as the page sees it. */
 
-import type { Connection } from "./connection.js";
+import type { Connection, Listeners } from "./connection.js";
 import { aborted } from "./error.js";
 import { type Fetch, fetchFor } from "./fetch.js";
 import type { Input } from "./protocol.js";
@@ -20,10 +20,12 @@ import { isRecord } from "./values.js";
 class Completions {
   readonly #connection: Connection;
   readonly #packer: Packer;
+  readonly #listeners: Listeners;
 
-  constructor(connection: Connection, packer: Packer) {
+  constructor(connection: Connection, packer: Packer, listeners: Listeners) {
     this.#connection = connection;
     this.#packer = packer;
+    this.#listeners = listeners;
   }
 
   /** Answers a request in its turn. A stream is ready with its first token, and leaving it stops the work. */
@@ -35,7 +37,7 @@ class Completions {
       request: await this.#packer.pack(request, stop),
     });
     const answer = (chunk?: (chunk: ChatChunk) => void, signal?: AbortSignal): Promise<ChatCompletion> =>
-      this.#connection.call("chat", prepare, { chunk }, signal);
+      this.#connection.call("chat", prepare, { ...this.#listeners, chunk }, signal);
     const streamed = isRecord(request) && request.stream === true;
     return streamed ? streamOf(answer, options?.signal) : answer(undefined, options?.signal);
   }
@@ -52,10 +54,10 @@ export class Engine {
   #disposal: Promise<void> | undefined;
 
   /** Use `createEngine`. */
-  constructor(connection: Connection, packer: Packer, info: Inspection) {
+  constructor(connection: Connection, packer: Packer, info: Inspection, listeners: Listeners) {
     this.#connection = connection;
     this.#packer = packer;
-    this.chat = { completions: new Completions(connection, packer) };
+    this.chat = { completions: new Completions(connection, packer, listeners) };
     this.info = info;
   }
 

@@ -38,7 +38,7 @@ export async function createEngine(model: ModelSource, options: EngineOptions = 
   const connection = new Connection();
   try {
     const info = await connection.call("load", prepare, { ...listen(options), progress }, options.signal);
-    return new Engine(connection, new Packer(options.limits), info);
+    return new Engine(connection, new Packer(options.limits), info, listen(options));
   } catch (error) {
     connection.close();
     throw error;

@@ -14,6 +14,7 @@ interface Entry {
 
 /** Bounds the walk when someone picks a whole disk. */
 const MOST_ENTRIES = 10_000;
+const CONFIGS = ["config.json", "adapter_config.json"];
 
 /** An address that starts with `/` or `.` is relative to the page. Deno has no page. */
 export function resolve(address: string): string {
@@ -62,14 +63,15 @@ async function walk(picked: FileSystemDirectoryHandle, stop: AbortSignal): Promi
   return entries;
 }
 
-/** The highest folder with a config.json, since a snapshot of the hub may also have an onnx/config.json. */
+/** The highest folder with a model's or an adapter's config, since a snapshot of the hub may also have an onnx/config.json. */
 function modelFolder(entries: Entry[]): string[] {
   const visible = ({ folders }: Entry): boolean => !folders.slice(1).some((folder) => folder.startsWith("."));
-  const configs = entries.filter((entry) => entry.name === "config.json" && visible(entry));
+  const configs = entries.filter((entry) => CONFIGS.includes(entry.name) && visible(entry));
   const depth = Math.min(...configs.map(({ folders }) => folders.length));
   const [first, ...rivals] = configs.filter(({ folders }) => folders.length === depth).map(({ folders }) => folders);
-  if (depth > 0 && first && rivals[0]) {
-    throw invalidRequest(`there are models in both ${first.join("/")} and ${rivals[0].join("/")}; pick one of them`);
+  const rival = rivals.find((folders) => folders.join("/") !== first?.join("/"));
+  if (depth > 0 && first && rival) {
+    throw invalidRequest(`there are models in both ${first.join("/")} and ${rival.join("/")}; pick one of them`);
   }
   return first ?? entries[0]?.folders.slice(0, 1) ?? [];
 }

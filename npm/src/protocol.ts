@@ -53,10 +53,25 @@ export interface Events {
 
 export type Call = { [M in keyof Methods]: { id: number; method: M } & Input<M> }[keyof Methods];
 
-export type ToWorker = Call | { id: number; method: "cancel" };
+export type ToWorker =
+  | Call
+  | { id: number; method: "cancel" }
+  /** For a worker that replaces another: the model to load when it is next needed. */
+  | { method: "takeOver"; load: Input<"load"> | undefined }
+  /** For a worker that is to be replaced. Nothing is sent to it after this. */
+  | { method: "handBack" };
 
 export type FromWorker =
   | { id: number; type: keyof Events | "result"; value: unknown }
   | { id: number; type: "error"; code: string; status: number; message: string }
+  /** The engine has panicked, and its memory cannot be trusted. The call that was running has had its error. */
+  | { type: "broken" }
+  | { type: "handedBack"; calls: Call[] }
   | { type: "alive"; lock: string }
   | { type: "crash"; message: string };
+
+/** The buffers that move with a call, rather than being copied. */
+export function buffersOf(call: object): ArrayBuffer[] {
+  const pictures = (call as { request?: PackedRequest }).request?.pictures ?? [];
+  return pictures.flatMap((picture) => picture?.bytes.buffer ?? []);
+}

@@ -23,7 +23,7 @@ export interface EngineOptions extends ModelOptions {
   /** Stops the load. What was fetched so far stays cached. */
   signal?: AbortSignal;
   onProgress?: (progress: Progress) => void;
-  /** Hears of what slows a load but does not stop it. By default, `console.warn`. */
+  /** Hears of what the user should know about a load or an answer. By default, `console.warn`. */
   onWarning?: (message: string) => void;
   /** Whether a download asks the browser not to evict the cache, which in Firefox shows a prompt. True by default. */
   persist?: boolean;

@@ -2,13 +2,14 @@
 
 import { describe } from "./error.js";
 import { dropUnknownLimits } from "./limits.js";
-import type { Call, Events, FromWorker, ToWorker } from "./protocol.js";
+import { buffersOf, type Call, type Events, type FromWorker, type Input, type ToWorker } from "./protocol.js";
 import start, {
   bench,
   Cancellation,
   Engine,
   inspect,
   listCache,
+  onPanic,
   preview,
   removeFromCache,
   selfTest,
@@ -16,7 +17,7 @@ import start, {
 
 dropUnknownLimits();
 
-const started = start();
+const started = start().then(() => onPanic(breakDown));
 /** The calls that wait their turn. One that is cancelled leaves, and its pictures with it. */
 const waiting = new Map<number, Call>();
 let running: { id: number; cancellation: Cancellation } | undefined;
@@ -24,9 +25,45 @@ let running: { id: number; cancellation: Cancellation } | undefined;
 let idle: Cancellation | undefined;
 let queue: Promise<unknown> = started;
 let engine: Engine | undefined;
+/** The model of the worker that this one replaces. */
+let inherited: Input<"load"> | undefined;
+let isBroken = false;
+
+interface EngineError extends Error {
+  code: string;
+  status: number;
+}
 
 function post(message: FromWorker): void {
   postMessage(message);
+}
+
+function isEngineError(error: unknown): error is EngineError {
+  return error instanceof Error && "status" in error && "code" in error;
+}
+
+/** Whether the engine has stopped without a panic, as it does when its memory or its stack runs out. */
+function isTrap(error: unknown): error is Error {
+  return error instanceof WebAssembly.RuntimeError || error instanceof RangeError;
+}
+
+function fail(id: number, { code, status, message }: Pick<EngineError, "code" | "status" | "message">): void {
+  post({ id, type: "error", code, status, message });
+}
+
+/** Fails the running call, and asks the page for a new worker. */
+function breakDown(error: Error): void {
+  if (isBroken) return;
+  isBroken = true;
+  const message = `the engine stopped on this request (${error.message}); it may have run out of memory`;
+  // First, so that what the caller sends once it has its error goes to the new worker.
+  post({ type: "broken" });
+  if (running) fail(running.id, isEngineError(error) ? error : { code: "internal_error", status: 500, message });
+}
+
+async function loaded(): Promise<Engine | undefined> {
+  if (inherited) engine ??= await Engine.load(inherited.model, inherited.options, () => undefined);
+  return engine;
 }
 
 async function perform(call: Call, cancellation: Cancellation): Promise<unknown> {
@@ -38,11 +75,11 @@ async function perform(call: Call, cancellation: Cancellation): Promise<unknown>
     case "inspect":
       return inspect(call.model, call.options, listener);
     case "chat":
-      return engine?.chat(call.request, cancellation, listener);
+      return (await loaded())?.chat(call.request, cancellation, listener);
     case "preview":
       return preview(call.model, call.options, call.request, call.tiles, listener);
     case "prompt":
-      return engine?.prompt(call.request, call.tiles);
+      return (await loaded())?.prompt(call.request, call.tiles);
     case "bench":
       return bench(call.model, call.options, call.what, listener);
     case "selfTest":
@@ -59,22 +96,22 @@ async function perform(call: Call, cancellation: Cancellation): Promise<unknown>
 
 async function answerNext(): Promise<void> {
   const [call] = waiting.values();
-  if (!call) return;
+  if (!call || isBroken) return;
   const { id } = call;
   waiting.delete(id);
   running = { id, cancellation: new Cancellation() };
   try {
     post({ id, type: "result", value: await perform(call, running.cancellation) });
   } catch (error) {
-    // The engine's own errors have a status. After any other, its memory cannot be trusted.
-    if (!(error instanceof Error && "status" in error && "code" in error)) throw error;
-    post({ id, type: "error", code: String(error.code), status: Number(error.status), message: error.message });
+    // After any error but the engine's own, its memory cannot be trusted.
+    if (!isEngineError(error)) throw error;
+    fail(id, error);
   }
   running = undefined;
 }
 
 async function tuneIfIdle(): Promise<void> {
-  if (!engine || waiting.size > 0) return;
+  if (!engine || waiting.size > 0 || isBroken) return;
   const cancellation = (idle = new Cancellation());
   await engine.tune(cancellation);
   idle = undefined;
@@ -88,11 +125,17 @@ async function holdLockForLife(): Promise<void> {
 }
 
 addEventListener("message", ({ data }: MessageEvent<ToWorker>) => {
-  if (data.method !== "cancel") {
+  if (data.method === "takeOver") {
+    inherited = data.load;
+  } else if (data.method === "handBack") {
+    const calls = [...waiting.values()];
+    postMessage({ type: "handedBack", calls } satisfies FromWorker, { transfer: calls.flatMap(buffersOf) });
+  } else if (data.method !== "cancel") {
     waiting.set(data.id, data);
+    if (isBroken) return;
     idle?.cancel();
     queue = queue.then(answerNext).then(tuneIfIdle);
-  } else if (running?.id === data.id) {
+  } else if (running?.id === data.id && !isBroken) {
     running.cancellation.cancel();
   } else {
     waiting.delete(data.id);
@@ -100,7 +143,15 @@ addEventListener("message", ({ data }: MessageEvent<ToWorker>) => {
 });
 
 addEventListener("messageerror", () => post({ type: "crash", message: "a message to it could not be read" }));
-addEventListener("unhandledrejection", (event) => post({ type: "crash", message: describe(event.reason) }));
+addEventListener("unhandledrejection", (event) => {
+  if (isTrap(event.reason) && running) breakDown(event.reason);
+  if (isBroken) event.preventDefault();
+  else post({ type: "crash", message: describe(event.reason) });
+});
+addEventListener("error", (event) => {
+  if (isTrap(event.error) && running) breakDown(event.error);
+  if (isBroken) event.preventDefault();
+});
 
 // There are no locks on an insecure page, or where the site may store nothing.
 holdLockForLife().catch(() => undefined);

@@ -1,4 +1,4 @@
-// A GPU that is slow to answer, loses its device or runs out of memory.
+// A GPU that is slow to answer, loses its device or runs out of memory, and a decoder that panics.
 
 /* global ocellus, question, about, failure, engine, spy */
 
@@ -101,4 +101,19 @@ test("20 loads and disposals leave no buffer, device or worker", async () => {
     await closed;
   }
   assert.deepEqual(page.workers(), []);
+});
+
+test("a decoder's panic fails its own request, and those that wait or come later are answered", async () => {
+  const page = await site.openWith("/models/smolvlm");
+  for (let round = 0; round < 2; round++) {
+    const [panic, waiting] = await page.evaluate(async () => {
+      const files = await Promise.all(["tiled-planar.tiff", "sign.png"].map(async (name) => (await fetch(`/images/${name}`)).blob()));
+      const [first, second] = files.map((file) => engine.chat.completions.create(about(file)));
+      return [await failure(first), (await second).choices];
+    });
+    assert.deepEqual([panic.code, panic.status, waiting], ["invalid_image", 400, usual]);
+    assert.match(panic.message, /picture 1 .*its decoder fails/);
+    assert.deepEqual(await answer(page), usual);
+  }
+  assert.equal(page.workers().length, 1);
 });

@@ -24,6 +24,9 @@ export async function startHost(test, files) {
     calls: [],
     fault: () => undefined,
     hidesHeaders: false,
+    /** While this is set, the hub sends the readers of weights on to a second origin, with it as their signature. */
+    signature: undefined,
+    preflights: 0,
     /** Makes these files the newest revision. */
     publish(files) {
       host.commit = hash("sha1", ...files.values());
@@ -35,20 +38,25 @@ export async function startHost(test, files) {
   host.publish(files);
 
   function answer(request) {
+    const [path, query] = request.url.split("?");
     const [, kind, revision, file] =
-      /^\/(?:api\/models\/)?owner\/name\/(resolve|revision|tree)\/(\w+)\/?(.*)$/.exec(request.url) ??
-      /^\/(plain)\/()(.*)$/.exec(request.url) ??
+      /^\/(?:api\/models\/)?owner\/name\/(resolve|revision|tree|stored)\/(\w+)\/?(.*)$/.exec(path) ??
+      /^\/(plain)\/()(.*)$/.exec(path) ??
       [];
     const commit = commits.get(revision === "main" || kind === "plain" ? host.commit : revision);
     const call = { kind, file: file ?? "", revision, status: 200, headers: {}, body: Buffer.of(), sent: 0 };
     if (kind === "revision" && commit) return { ...call, body: Buffer.from(JSON.stringify({ sha: host.commit })) };
     if (kind === "tree") {
       const entries = [...commit].map(([name, { body, sha256 }]) => {
-        return { type: "file", path: name, size: body.length, oid: sha256.slice(0, 40), lfs: isWeights(name) ? { oid: sha256 } : undefined };
+        return { type: "file", path: name, size: body.length, oid: hash("sha1", `blob ${body.length}\0`, body), lfs: isWeights(name) ? { oid: sha256 } : undefined };
       });
       return { ...call, body: Buffer.from(JSON.stringify(entries)) };
     }
     if (!commit?.has(file)) return { ...call, status: 404 };
+    if (kind === "stored" && query !== host.signature) return { ...call, status: 403 };
+    if (kind === "resolve" && host.signature && isWeights(file)) {
+      return { ...call, status: 302, headers: { location: `${storage.origin}${path.replace("resolve", "stored")}?${host.signature}` } };
+    }
     const { body, sha256 } = commit.get(file);
     const headers = { etag: `"${sha256.slice(0, 12)}"` };
     const range = /^bytes=(\d+)-(\d+)$/.exec(request.headers.range ?? "");
@@ -59,9 +67,9 @@ export async function startHost(test, files) {
     return { ...call, status: 206, headers, body: body.subarray(start, last + 1), start, whole: body };
   }
 
-  const { server, origin } = await listen((request, response) => {
+  function serve(request, response) {
     response.setHeader("access-control-allow-origin", "*").setHeader("access-control-allow-headers", "authorization, range");
-    if (request.method === "OPTIONS") return void response.writeHead(204).end();
+    if (request.method === "OPTIONS") return void (host.preflights++, response.writeHead(204).end());
     if (!host.hidesHeaders) response.setHeader("access-control-expose-headers", "*");
     const call = { ...answer(request), method: request.method, token: request.headers.authorization, time: Date.now() };
     host.calls.push(call);
@@ -73,8 +81,9 @@ export async function startHost(test, files) {
     if (request.method === "HEAD" || body.length === call.body.length) response.end(body);
     // Chromium drops what it has not handed to the page when a connection fails, so the page gets a moment.
     else response.write(body, () => setTimeout(() => response.destroy(), 50));
-  }, 0);
-  const stop = () => server.close().closeAllConnections();
+  }
+  const [{ server, origin }, storage] = [await listen(serve, 0), await listen(serve, 0)];
+  const stop = () => [server, storage.server].forEach((each) => each.close().closeAllConnections());
   test.after(stop);
   return Object.assign(host, { origin, stop });
 }

@@ -15,7 +15,7 @@ const isData = (call) => isWeights(call.file) && call.start > 0;
 
 /** Loads from the host, as a hub or under a plain URL, and gives the answer's logprobs or the failure. */
 function load(page, host, kind, options = {}) {
-  const model = { hub: "owner/name", plain: `${host.origin}/plain`, site: "/models/llama2" }[kind];
+  const model = { hub: "owner/name", plain: `${host.origin}/plain`, signed: `${host.origin}/plain?sig=SECRET`, site: "/models/llama2" }[kind];
   const run = async ([model, options]) => {
     const warnings = [];
     try {
@@ -248,5 +248,45 @@ test("a token goes to the hub alone, and each refusal says what to do", async (t
   await assertRight(load(page, network, "plain", { token: "good", hubUrl: host.origin }));
   assert.ok(network.calls.length > 100 && network.calls.every((call) => call.token === undefined));
   host.fault = (call) => (call.status = 404);
+  assert.match((await assertRight(load(page, host, "hub"))).warnings, /using the cached model/);
+  await page.evaluate(() => ocellus.cache.remove("owner/name"));
   assert.match((await load(page, host, "hub")).failure, /^not_found: .*check its name, revision/);
+});
+
+test("with a token, weights come from their signed address with no preflight, past a hidden rate limit and an expiry", async (t) => {
+  const [page, host] = await start(t);
+  host.signature = "first";
+  let limited = false;
+  host.fault = (call) => {
+    if (call.file === "config.json" && !limited) limited = Object.assign(call, { status: 429, body: Buffer.of() });
+    if (call.file === SHARD && call.start > 300_000) host.signature = "second";
+  };
+  assert.match((await assertRight(load(page, host, "hub", { token: "good" }))).warnings, /429.*waiting/);
+  const [resolved, stored] = ["resolve", "stored"].map((kind) => host.calls.filter((call) => call.kind === kind));
+  assert.deepEqual(resolved.filter((call) => call.file === SHARD).map((call) => call.method), ["HEAD", "HEAD"]);
+  assert.ok(stored.length > 30 && stored.every((call) => call.token === undefined));
+  assert.ok(host.preflights <= host.calls.length - stored.length + 4, `${host.preflights} preflights`);
+});
+
+test("the cached revision loads while the next is cut short, and when the hub is silent", async (t) => {
+  const [page, host] = await start(t);
+  await assertRight(load(page, host, "hub"));
+  host.publish(altered());
+  host.fault = (call) => call.file === SHARD && call.start > 400_000 && (call.status = 403);
+  assert.match((await assertRight(load(page, host, "hub"))).warnings, /using the cached model/);
+  host.fault = () => undefined;
+  const { answer } = await load(page, host, "hub");
+  host.fault = (call) => (call.stall = true);
+  const silent = await load(page, host, "hub");
+  assert.ok(answer !== right && silent.answer === answer && /takes too long/.test(silent.warnings), JSON.stringify(silent));
+});
+
+test("new weights on a host without versions are noticed, and its query is not stored", async (t) => {
+  const [page, host] = await start(t);
+  host.hidesHeaders = true;
+  assert.match((await assertRight(load(page, host, "signed"))).warnings, /cannot be verified/);
+  host.publish(altered());
+  const { answer } = await load(page, host, "signed");
+  assert.ok(answer && answer !== right);
+  assert.deepEqual((await page.evaluate(() => ocellus.cache.list())).map(({ model }) => model), [`${host.origin}/plain`]);
 });

@@ -49,7 +49,8 @@ export class AnswerView {
    * @param {ChatChunk} chunk
    * @returns {void}
    */
-  add({ choices: [choice], usage, timings }) {
+  add({ choices: [choice], usage, timings, warnings = [] }) {
+    this.#footer.before(...warnings.map((text) => make("p", { className: "note" }, `Note: ${text}.`)));
     const piece = choice?.delta.content;
     if (piece) {
       this.#arrivals.push(performance.now());

@@ -20,7 +20,10 @@ export const backend = {
   diagnostics: { selfTest, bench },
 
   async load(source, options) {
-    const engine = await createEngine(source, options);
+    let { onWarning } = options;
+    const engine = await createEngine(source, { ...options, onWarning: (text) => onWarning?.(text) });
+    // An answer shows its own warnings.
+    onWarning = undefined;
     return {
       info: engine.info,
       chat: (request, signal) => engine.chat.completions.create({ ...request, ...STREAM }, { signal }),

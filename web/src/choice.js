@@ -54,6 +54,12 @@ export function chosenName() {
   return offer ? `${name} (${bytes(offer.bytes)})` : name || "the model";
 }
 
+/** @returns {number | undefined} iOS ends a page at about 1.5 GB, with no error to catch. An iPad calls itself a Mac. */
+function usualBudget() {
+  const { userAgent, maxTouchPoints } = navigator;
+  return /iPhone|iPad/.test(userAgent) || (userAgent.includes("Macintosh") && maxTouchPoints > 1) ? 1e9 : undefined;
+}
+
 /** @returns {ModelOptions} */
 export function chosenOptions() {
   /** @type {(id: string) => string | undefined} */
@@ -61,7 +67,7 @@ export function chosenOptions() {
   return {
     quant: /** @type {Quant} */ (find("quant", HTMLSelectElement).value),
     context: Number(typed("context")) || undefined,
-    memoryBudget: Math.round(Number(typed("budget")) * 1e9) || undefined,
+    memoryBudget: Math.round(Number(typed("budget")) * 1e9) || usualBudget(),
     token: typed("token"),
     hubUrl: typed("hub"),
   };

@@ -31,8 +31,9 @@ export function duration(seconds) {
 
 /**
  * @param {string} model a hub id, a URL or a path
- * @returns {string} without its owner or folders
+ * @returns {string} without its owner, folders, password or query
  */
 export function shortName(model) {
-  return model.replace(/@.*/, "").split(/[/\\]/).findLast(Boolean) ?? model;
+  const path = model.includes("://") ? model.replace(/[?#].*/, "").replace(/\/\/[^/]*@/, "//") : model;
+  return path.replace(/@.*/, "").split(/[/\\]/).findLast(Boolean) ?? model;
 }
