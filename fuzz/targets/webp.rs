@@ -1,0 +1,5 @@
+#![no_main]
+
+use ocellus_fuzz::pictures::{allow_caught_panics, picture};
+
+libfuzzer_sys::fuzz_target!(init: allow_caught_panics(), |bytes: &[u8]| picture(bytes, image::ImageFormat::WebP));
