@@ -144,7 +144,6 @@ addEventListener("message", ({ data }: MessageEvent<ToWorker>) => {
 
 addEventListener("messageerror", () => post({ type: "crash", message: "a message to it could not be read" }));
 addEventListener("unhandledrejection", (event) => {
-  if (isTrap(event.reason) && running) breakDown(event.reason);
   if (isBroken) event.preventDefault();
   else post({ type: "crash", message: describe(event.reason) });
 });

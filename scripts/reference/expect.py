@@ -59,7 +59,9 @@ def prepare(processor: Any, request: Json) -> tuple[str, Json]:  # noqa: ANN401 
         parts: list[Json] = [{"type": "text", "text": content}] if isinstance(content, str) else content
         pictures += [Image.open(FIXTURES / part["image_url"]["url"]) for part in parts if part["type"] == "image_url"]
         parts = [part if part["type"] == "text" else {"type": "image"} for part in parts]
-        messages.append({"role": message["role"], "content": parts})
+        # Llama-3.2-Vision's template would print a system message's list as it is.
+        is_plain = isinstance(content, str) and isinstance(processor, transformers.MllamaProcessor)
+        messages.append({"role": message["role"], "content": content if is_plain else parts})
     prompt = processor.apply_chat_template(messages, add_generation_prompt=True)
     start = processor.tokenizer.bos_token
     # Set as attributes, because processors ignore some of these keys as arguments.

@@ -72,7 +72,7 @@ for (const kind of ["plain", "hub"]) {
     // Two requests that hang at once also show that ranges are fetched in parallel.
     const stuck = new Promise((resolve) => {
       host.fault = (call) => {
-        if (isData(call) && (sent += call.body.length) > total / 2) call.stall = true;
+        if (isWeights(call.file) && call.status === 206 && (sent += call.body.length) > total / 2) call.stall = true;
         if (call.stall && ++stalled === 2) resolve();
       };
     });

@@ -1,7 +1,7 @@
 //! `ocellus cache`.
 
 use indicatif::DecimalBytes;
-use ocellus::{DiskStore, ErrorCode, Result, cached_models, remove_cached_model};
+use ocellus::{DiskStore, ErrorCode, Remote, Result, cached_models, remove_cached_model};
 
 use crate::terminal;
 
@@ -24,7 +24,8 @@ pub async fn execute(command: Command) -> Result<()> {
         }),
         Command::Remove { model } => {
             // A folder that is gone can still be removed by the name that the list shows.
-            let name = ocellus::platform(&model).map_or(model, |platform| platform.source.name().to_owned());
+            let name = ocellus::platform(&model)
+                .map_or_else(|_| Remote::cache_name(&model), |platform| platform.source.name().to_owned());
             if remove_cached_model(&store, &name).await? {
                 Ok(())
             } else {

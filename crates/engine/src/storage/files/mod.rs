@@ -1,26 +1,26 @@
 //! A model's files, with the cache in front of them.
 
+mod early;
+mod samples;
+
 use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::rc::Rc;
 
-use bytes::Bytes;
-use futures_util::{StreamExt, TryStreamExt, stream};
 use ocellus_formats::json;
 use serde_json::Value;
 
+use self::early::EarlyRead;
+use super::Visit;
 use super::audit::print;
 use super::cache::Stamp;
 use super::hashes::check_whole;
 use super::layered::Layered;
 use super::manifest::{MANIFEST, Manifest, Packed};
-use super::records::{Entry, Records, info_entry};
-use super::{Visit, changed};
+use super::records::{Records, info_entry};
 use crate::options::show_size;
 use crate::{Choice, Error, Event, FileInfo, Result, Source};
-
-const SAMPLES_IN_FLIGHT: usize = 6;
 
 pub(crate) struct Files<'a> {
     own: Rc<dyn Source>,
@@ -37,22 +37,7 @@ pub(crate) struct Files<'a> {
     pub notify: &'a dyn Fn(Event),
 }
 
-type HeaderEnd = fn(&[u8], u64) -> ocellus_formats::Result<u64>;
 type Sample = (Range<u64>, u64);
-
-/// A part of a weights file that was needed before the weights, and that the file's hash has yet to vouch for.
-struct EarlyRead {
-    file: String,
-    start: u64,
-    bytes: Bytes,
-    entry: String,
-    stamp: Stamp,
-}
-
-/// The entry for an early read of a look at the model. Only another look uses it, when the source is away.
-fn unchecked(entry: &str) -> String {
-    format!("unchecked {entry}")
-}
 
 impl FileInfo {
     pub(crate) fn stamp(&self) -> Stamp {
@@ -216,66 +201,6 @@ impl<'a> Files<'a> {
         Ok(self.parsed(file, parse).await?.unwrap_or_default())
     }
 
-    /// What `parse` makes of a file's header. `end` says from a file's start, `first` bytes at first, how far that goes at least.
-    pub async fn header<T>(
-        &self,
-        file: &str,
-        info: &FileInfo,
-        (first, end): (u64, HeaderEnd),
-        parse: impl Fn(&[u8]) -> Result<T>,
-    ) -> Result<T> {
-        let fetch = async {
-            let (mut start, mut wanted) = (Vec::new(), first);
-            loop {
-                start.extend(self.source()?.read_range(file, start.len() as u64..wanted).await?);
-                let needed = end(&start, self.metadata_limit).map_err(|fault| Error::in_file(file, fault))?;
-                if needed <= start.len() as u64 || (start.len() as u64) < wanted {
-                    start.truncate(needed.try_into().unwrap_or(usize::MAX));
-                    return Ok(start);
-                }
-                wanted = needed.max(wanted.saturating_mul(3));
-            }
-        };
-        parse(&self.read_early(format!("header {file}"), (file, 0), info, fetch).await?)
-    }
-
-    /// A few bytes of a file that are needed before its weights.
-    pub async fn excerpt(&self, file: &str, info: &FileInfo, range: Range<u64>) -> Result<Bytes> {
-        self.read_early(format!("{range:?} {file}"), (file, range.start), info, self.range(file, range)).await
-    }
-
-    async fn read_early(
-        &self,
-        entry: String,
-        (file, start): (&str, u64),
-        info: &FileInfo,
-        fetch: impl Future<Output = Result<Vec<u8>>>,
-    ) -> Result<Bytes> {
-        let mut cached = self.recall_download(&entry, info).await;
-        if self.offline().is_some() && cached.is_none() {
-            cached = self.recall_download(&unchecked(&entry), info).await;
-        }
-        if let Some(bytes) = cached.take_if(|_| self.trusts_cache_for(info)) {
-            return Ok(bytes.into());
-        }
-        let bytes = Bytes::from(fetch.await?);
-        if !self.is_local() && cached.as_deref() != Some(&bytes) {
-            let read = EarlyRead { file: file.to_owned(), start, bytes: bytes.clone(), entry, stamp: info.stamp() };
-            self.early.borrow_mut().push(read);
-        }
-        Ok(bytes)
-    }
-
-    /// The start and the bytes of each early read from a file.
-    pub(super) fn early_reads(&self, file: &str) -> Vec<(u64, Bytes)> {
-        self.early
-            .borrow()
-            .iter()
-            .filter(|read| read.file == file)
-            .map(|read| (read.start, read.bytes.clone()))
-            .collect()
-    }
-
     /// Exactly this range, from the source.
     pub async fn range(&self, file: &str, range: Range<u64>) -> Result<Vec<u8>> {
         let bytes = match self.packed.get() {
@@ -295,57 +220,6 @@ impl<'a> Files<'a> {
         Ok(bytes)
     }
 
-    /// A file's `stamp`, changed so that it tells apart files that differ in these `samples`.
-    pub async fn content_stamp(
-        &self,
-        file: &str,
-        info: &FileInfo,
-        stamp: Stamp,
-        samples: &[Range<u64>],
-    ) -> Result<Stamp> {
-        let entry = format!("content {file}");
-        let look = async {
-            let read = async |range: &Range<u64>| self.range(file, range.clone()).await.map(|bytes| print(&bytes));
-            let prints: Vec<u64> = stream::iter(samples).map(read).buffered(SAMPLES_IN_FLIGHT).try_collect().await?;
-            let content = stamp.with_numbers(prints).with(info.touched.as_deref().unwrap_or_default()).value();
-            Ok((!self.is_first_with_its_date(file, info, stamp, content).await).then_some(content))
-        };
-        let content = match self.is_local() {
-            true => look.await?,
-            false if self.offline().is_some() && !self.records.has(&entry).await => None,
-            false => self.records.answer(&entry, look).await?,
-        };
-        Ok(content.map_or(stamp, |content| stamp.with_numbers([content])))
-    }
-
-    /// The first content that is seen with a real date keeps the plain stamp. So a cache stays good that was filled
-    /// when only the date was looked at.
-    async fn is_first_with_its_date(&self, file: &str, info: &FileInfo, stamp: Stamp, content: u64) -> bool {
-        let (entry, content) = (format!("first content {file}"), content.to_le_bytes());
-        match self.recall(&entry, stamp).await {
-            _ if info.version.is_none() => false,
-            Some(first) => first == content,
-            None => {
-                self.keep(&entry, stamp, &[&content]).await;
-                true
-            }
-        }
-    }
-
-    /// Looks for a change in the files that weights were read from, where no response could show one.
-    pub async fn confirm(&self) -> Result<()> {
-        let seen = self.seen.borrow().clone();
-        for (file, (info, sample)) in seen {
-            let Some((range, before)) = sample.filter(|_| self.is_local() || info.version.is_none()) else { continue };
-            let source = self.source()?;
-            if source.info(&file).await? != Some(info) || print(&source.read_range(&file, range).await?) != before {
-                self.records.cache.discard().await;
-                return Err(changed(&file));
-            }
-        }
-        Ok(())
-    }
-
     /// Says that all of the model has been read, and has passed its checks.
     pub fn mark_loaded(&self) {
         self.is_loaded.set(true);
@@ -354,14 +228,10 @@ impl<'a> Files<'a> {
     /// Stores what was held back, once the work on the files has succeeded.
     pub(super) async fn finish(&self) {
         let is_loaded = self.is_loaded.get();
-        let early = self.early.take().into_iter().map(|EarlyRead { bytes, entry, stamp, .. }| Entry {
-            name: if is_loaded { entry } else { unchecked(&entry) },
-            stamp,
-            bytes: bytes.into(),
-        });
+        let early = self.early_entries(is_loaded);
         self.report(match is_loaded {
-            true => self.records.commit(early.collect()).await,
-            false => self.records.keep_look(early.collect()).await,
+            true => self.records.commit(early).await,
+            false => self.records.keep_look(early).await,
         });
     }
 
