@@ -43,6 +43,11 @@ def properties(count: int) -> Json:
     return with_schema({"type": "object", "properties": {f"f{index}": {"type": "string"} for index in range(count)}})
 
 
+def required_properties(count: int) -> Json:
+    names = [f"f{index}" for index in range(count)]
+    return with_schema({"type": "object", "properties": {name: {"type": "string"} for name in names}, "required": names})
+
+
 def references(count: int) -> Json:
     chain = {str(index): {"$ref": f"#/$defs/{index + 1}"} for index in range(count)}
     return with_schema({"$ref": "#/$defs/0", "$defs": chain | {str(count): {"type": "object"}}})
@@ -57,8 +62,9 @@ def boxes(count: int) -> Json:
 
 
 KINDS: list[tuple[Callable[[int], Json], str, list[int]]] = [
-    (messages, "/api/prompt", [100, 1000, 10_000, 100_000]),
-    (properties, CHAT, [100, 1000, 10_000]),
+    (messages, "/api/prompt", [30, 300, 3000, 30_000]),
+    (properties, CHAT, [50, 500, 5000]),
+    (required_properties, CHAT, [100, 1000, 10_000]),
     (references, CHAT, [10, 100, 1000, 10_000]),
     (boxes, "/api/boxes", [1000, 10_000, 100_000]),
 ]

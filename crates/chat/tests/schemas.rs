@@ -54,7 +54,7 @@ fn what_would_overflow_the_stack_or_take_gigabytes_is_refused_by_its_limit() {
     let doubled_types = (0..25).fold(json!({}), |inner, _| json!({"type": ["array", "array"], "items": inner}));
     let long_constant =
         json!({"properties": {"a": {"const": "a".repeat(500_000)}}, "anyOf": vec![json!({"type": "object"}); 9000]});
-    let mut counted = object(900);
+    let mut counted = object(400);
     (counted["minProperties"], counted["additionalProperties"]) = (json!(1), json!(false));
     let cases = [
         (chain(3000, "#/end", |next| next), "128 deep"),
@@ -62,10 +62,11 @@ fn what_would_overflow_the_stack_or_take_gigabytes_is_refused_by_its_limit() {
         (chain(40, "#/end", doubling), "work of compiling"),
         (chain(40, "#/$defs/f0", doubling), "work of compiling"),
         (object(10_000), "limit is 1000"),
-        (json!({"allOf": [object(600), object(600)]}), "limit is 1000"),
+        (object(501), "limit is 500"),
+        (json!({"allOf": [object(400), object(400), object(400)]}), "limit is 1000"),
         (json!({"const": named(5000, |_| json!(1))}), "limit is 1000"),
         (json!({"prefixItems": vec![json!({}); 30_000]}), "20000 subschemas"),
-        (json!({"prefixItems": vec![object(1000); 19]}), "work of compiling"),
+        (json!({"prefixItems": vec![object(500); 38]}), "work of compiling"),
         (json!({"patternProperties": named(3000, |_| json!({}))}), "work of compiling"),
         (json!({"pattern": "\\p{L}".repeat(100_000)}), "work of compiling"),
         (
@@ -87,8 +88,8 @@ fn what_would_overflow_the_stack_or_take_gigabytes_is_refused_by_its_limit() {
 
 #[test]
 fn schemas_just_within_the_limits_are_enforced() {
-    let wide = object(1000);
-    assert!(allows(&wide, r#"{"f0": "a", "f999": "b"}"#) && !allows(&wide, r#"{"f500": 1}"#));
+    let wide = object(500);
+    assert!(allows(&wide, r#"{"f0": "a", "f499": "b"}"#) && !allows(&wide, r#"{"f250": 1}"#));
     let deep = chain(62, "#/end", |next| json!({"type": "array", "items": next}));
     assert!(allows(&deep, "[[[]]]") && !allows(&deep, "[[1]]"));
     let tree = chain(20, "#/$defs/f0", |next| json!({"type": "array", "items": next}));

@@ -7,8 +7,10 @@ use serde_json::{Map, Value};
 use super::keywords::subschemas;
 use super::references::Definitions;
 
-/// The most keys that one object may list. Compiling takes time by their square.
+/// The most keys that one object may list.
 pub(crate) const MOST_KEYS: u64 = 1000;
+/// The most of those that may be optional. Compiling takes time by their square.
+const MOST_OPTIONAL_KEYS: u64 = 500;
 /// The most schemas within a request's schemas.
 const MOST_SUBSCHEMAS: u64 = 20_000;
 /// How deep schemas may nest through references. A level takes a few kilobytes of stack.
@@ -226,6 +228,10 @@ impl Meter {
         // With a bound on their number, the keys are listed once for each that may be the only one.
         let is_counted = keywords.contains_key("minProperties") || keywords.contains_key("maxProperties");
         self.list_keys(shape.keys, if is_counted { shape.keys } else { 1 })?;
+        let optional = shape.keys.saturating_sub(keywords.get("required").and_then(Value::as_array).map_or(0, Vec::len) as u64);
+        if optional > MOST_OPTIONAL_KEYS {
+            return Err(format!("an object lists {optional} optional properties, and the limit is {MOST_OPTIONAL_KEYS}"));
+        }
 
         // A schema is compiled once for each type that it names, with all that it holds.
         let types: Vec<&Value> = keywords.get("type").and_then(Value::as_array).into_iter().flatten().collect();
