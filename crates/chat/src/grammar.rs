@@ -143,6 +143,8 @@ fn object_of(mut schema: Map<String, Value>) -> Map<String, Value> {
 fn json_rule(mut schema: Value) -> String {
     // With free white space, small models write line breaks until the context is full.
     schema["x-guidance"] = json!({"whitespace_flexible": false, "item_separator": ", ?", "key_separator": ": ?"});
+    // Where the branches of a `oneOf` may overlap, the request has been refused or warned already.
+    schema["x-guidance"]["coerce_one_of"] = json!(true);
     format!("%json {schema}")
 }
 

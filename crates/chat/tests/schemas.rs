@@ -131,3 +131,42 @@ fn a_count_of_free_keys_is_refused_when_strict_and_else_named_in_a_warning() {
     }
     assert_eq!(constraint(&json!({"minProperties": 2, "required": ["a"]}), true).unwrap().warnings, [""; 0]);
 }
+
+#[test]
+fn what_constrains_nothing_or_can_be_said_otherwise_is_taken_even_when_strict() {
+    let keyed =
+        |names: Value| json!({"type": "object", "propertyNames": names, "additionalProperties": {"type": "null"}});
+    let tagged = |tag: &str| json!({"type": "object", "properties": {"k": {"const": tag}}, "required": ["k"]});
+    for (schema, valid, invalid) in [
+        (json!({"type": "string", "format": "starts_with", "pattern": "^ab.*"}), r#""abc""#, r#""b""#),
+        (keyed(json!({"type": "string"})), r#"{"a": null}"#, r#"{"a": 1}"#),
+        (keyed(json!({"enum": ["a", "b"]})), r#"{"b": null}"#, r#"{"c": null}"#),
+        (keyed(json!({"pattern": "^x"})), r#"{"xy": null}"#, r#"{"y": null}"#),
+        (json!({"properties": {"a": {"not": {}}}}), "{}", r#"{"a": 1}"#),
+        (json!({"type": "integer", "minimum": i64::MIN, "maximum": i64::MAX}), "-12", "1.5"),
+        (json!({"oneOf": [tagged("a"), tagged("b")]}), r#"{"k": "b"}"#, r#"{"k": "c"}"#),
+        (
+            json!({"type": "string", "format": "uuid4"}),
+            r#""01234567-89ab-4def-8123-456789abcdef""#,
+            r#""01234567-89ab-1def-8123-456789abcdef""#,
+        ),
+    ] {
+        assert!(allows(&schema, valid) && !allows(&schema, invalid), "{schema}");
+    }
+}
+
+#[test]
+fn a_constraint_beyond_a_grammar_is_refused_when_strict_and_else_named_in_a_warning() {
+    for (schema, name) in [
+        (json!({"type": "array", "uniqueItems": true}), "`uniqueItems`"),
+        (json!({"type": "string", "pattern": "^(?!a)"}), "^(?!a)"),
+        (json!({"not": {"type": "null"}}), "`not`"),
+        (json!({"oneOf": [{"type": "integer"}, {"type": "number"}]}), "`oneOf`"),
+        (json!({"propertyNames": {"maxLength": 2}}), "`propertyNames`"),
+    ] {
+        assert!(constraint(&schema, true).err().unwrap().to_string().contains(name), "{schema}");
+        assert!(constraint(&schema, false).unwrap().warnings[0].contains(name), "{schema}");
+        let tool = json!({"function": {"name": "f", "parameters": {"type": "object", "properties": {"a": schema}}}});
+        assert!(constraint_of(json!({"tools": [tool]})).unwrap().warnings[0].contains(name), "{schema}");
+    }
+}

@@ -228,9 +228,12 @@ impl Meter {
         // With a bound on their number, the keys are listed once for each that may be the only one.
         let is_counted = keywords.contains_key("minProperties") || keywords.contains_key("maxProperties");
         self.list_keys(shape.keys, if is_counted { shape.keys } else { 1 })?;
-        let optional = shape.keys.saturating_sub(keywords.get("required").and_then(Value::as_array).map_or(0, Vec::len) as u64);
+        let optional =
+            shape.keys.saturating_sub(keywords.get("required").and_then(Value::as_array).map_or(0, Vec::len) as u64);
         if optional > MOST_OPTIONAL_KEYS {
-            return Err(format!("an object lists {optional} optional properties, and the limit is {MOST_OPTIONAL_KEYS}"));
+            return Err(format!(
+                "an object lists {optional} optional properties, and the limit is {MOST_OPTIONAL_KEYS}"
+            ));
         }
 
         // A schema is compiled once for each type that it names, with all that it holds.

@@ -68,12 +68,3 @@ pub(super) fn narrow_inexact_bounds(value: &mut Value) {
         _ => {}
     }
 }
-
-/// Why the grammar engine would accept this schema without holding an answer to all of it.
-pub(super) fn unenforced(schema: &Value) -> Option<&'static str> {
-    // A grammar cannot remember which keys have come, so it counts a repeated key twice.
-    let required = schema["required"].as_array().map_or(0, Vec::len) as u64;
-    let has_free_keys = schema["additionalProperties"] != false || !schema["patternProperties"].is_null();
-    let needs_two_free_keys = schema["minProperties"].as_u64().is_some_and(|least| least > required + 1);
-    (has_free_keys && needs_two_free_keys).then_some("`minProperties` is not enforced for keys that are not listed")
-}

@@ -5,8 +5,10 @@
 //! would get wrong, is refused here.
 
 mod cost;
+mod disjoint;
 mod keywords;
 mod references;
+mod relax;
 
 use serde_json::{Map, Value};
 
@@ -14,7 +16,9 @@ use crate::Result;
 use crate::grammar::unusable;
 pub(crate) use cost::MOST_KEYS;
 use cost::Meter;
+use relax::Relaxer;
 
+const MOST_WARNINGS: usize = 32;
 const MOST_BYTES: usize = 1 << 20;
 /// How deep a schema's JSON may nest, whatever its references do.
 const MOST_NESTING: usize = 64;
@@ -38,17 +42,21 @@ impl Schemas {
         if self.bytes > MOST_BYTES {
             return Err(unusable("the schemas are larger than 1 MiB"));
         }
+        let given = schema.clone();
+        let mut relaxer = Relaxer::new(&given);
+        relaxer.relax(&mut schema);
         keywords::narrow_inexact_bounds(&mut schema);
 
         let definitions = references::definitions(&schema, &mut self.meter).map_err(unusable)?;
-        if let Some(reason) = definitions.unenforced {
-            if strict {
-                return Err(unusable(format!("{reason}; leave it out, or `strict`")));
-            }
-            let warning = format!("the answer may break its schema: {reason}");
-            self.warnings.extend((!self.warnings.contains(&warning)).then_some(warning));
-        }
         self.meter.measure(&definitions).map_err(unusable)?;
+        for constraint in relaxer.lost {
+            if strict {
+                return Err(unusable(format!("a grammar cannot express {constraint}; leave that out, or `strict`")));
+            }
+            let warning = format!("the answer may break its schema, since {constraint} is not enforced");
+            let is_new = self.warnings.len() < MOST_WARNINGS && !self.warnings.contains(&warning);
+            self.warnings.extend(is_new.then_some(warning));
+        }
         Ok(schema)
     }
 }

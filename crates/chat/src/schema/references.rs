@@ -19,8 +19,6 @@ pub(super) struct Definition<'a> {
 pub(super) struct Definitions<'a> {
     /// Those that refer to each other in a circle form a group. A group comes after all that it refers to.
     pub groups: Vec<Vec<Definition<'a>>>,
-    /// Why an answer may break the schema, if it may.
-    pub unenforced: Option<&'static str>,
 }
 
 /// Checks every part of `root` that is in use, and orders its definitions.
@@ -28,7 +26,7 @@ pub(super) fn definitions<'a>(root: &'a Value, meter: &mut Meter) -> Result<Defi
     let mut graph = DiGraph::<Definition<'a>, ()>::new();
     let whole = graph.add_node(Definition { reference: "#", schema: root });
     let mut known: HashMap<&str, NodeIndex> = HashMap::from([("#", whole)]);
-    let (mut waiting, mut unenforced) = (vec![(whole, root)], None);
+    let mut waiting = vec![(whole, root)];
 
     while let Some((definition, schema)) = waiting.pop() {
         meter.count_subschema()?;
@@ -36,7 +34,6 @@ pub(super) fn definitions<'a>(root: &'a Value, meter: &mut Meter) -> Result<Defi
             keywords::check(keyword, value)?;
             waiting.extend(keywords::subschemas(keyword, value).into_iter().map(|inner| (definition, inner)));
         }
-        unenforced = unenforced.or(keywords::unenforced(schema));
 
         let Some(reference) = schema["$ref"].as_str() else { continue };
         if !known.contains_key(reference) {
@@ -49,11 +46,11 @@ pub(super) fn definitions<'a>(root: &'a Value, meter: &mut Meter) -> Result<Defi
         graph.add_edge(definition, known[reference], ());
     }
     let groups = kosaraju_scc(&graph).into_iter().map(|group| group.into_iter().map(|node| graph[node]).collect());
-    Ok(Definitions { groups: groups.collect(), unenforced })
+    Ok(Definitions { groups: groups.collect() })
 }
 
 /// Follows a reference as the grammar engine does, which decodes no escapes.
-fn resolve<'a>(root: &'a Value, reference: &str) -> Option<&'a Value> {
+pub(super) fn resolve<'a>(root: &'a Value, reference: &str) -> Option<&'a Value> {
     let path = reference.strip_prefix("#/")?;
     path.split('/').filter(|_| !path.is_empty()).try_fold(root, |value, step| match value {
         Value::Array(items) => items.get(step.parse::<usize>().ok()?),
