@@ -1,6 +1,7 @@
 //! Tokenizing prompts and streaming answers, with a SentencePiece-style and a byte-level vocabulary.
 
 use ocellus_chat::{AnswerText, Shield, Tokenizer};
+use serde_json::{Value, json};
 
 fn tokenizer(model: &str) -> Tokenizer {
     let read = |file: &str| std::fs::read(format!("../../tests/fixtures/models/{model}/{file}")).unwrap();
@@ -64,4 +65,20 @@ fn special_tokens_are_kept_on_request() {
     let ids = [tokenizer.id("a").unwrap(), tokenizer.id("<|im_start|>").unwrap(), u32::MAX];
     assert_eq!(stream(&tokenizer, &ids, &[], true).0.concat(), "a");
     assert_eq!(stream(&tokenizer, &ids, &[], false).0.concat(), "a<|im_start|>");
+}
+
+#[test]
+fn each_rule_of_gguf_splits_text_as_llama_cpp_does() {
+    let file = std::fs::read("../../tests/fixtures/gguf/splitting.json").unwrap();
+    let expected: Value = serde_json::from_slice(&file).unwrap();
+    let groups = expected["groups"].as_array().unwrap();
+    for group in groups {
+        for rule in group["rules"].as_array().unwrap() {
+            let mut metadata = expected["metadata"].clone();
+            metadata["tokenizer.ggml.pre"] = rule.clone();
+            let tokenizer = Tokenizer::from_gguf(&metadata, "").unwrap();
+            assert_eq!(json!(encode(&tokenizer, &[expected["text"].as_str().unwrap()])), group["ids"], "{rule}");
+        }
+    }
+    assert!(groups.len() > 10);
 }

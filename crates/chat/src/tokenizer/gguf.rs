@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::file::Merging;
 use super::scored::{CONTROL, UNKNOWN, UNUSED, USER_DEFINED};
-use super::sources::splitter;
+use super::splitting::{Rule, rule};
 use super::{Spelling, Tokenizer, broken};
 use crate::Result;
 
@@ -43,7 +43,13 @@ impl Tokenizer {
         let (mut tokenizer, adds_start) = match key("model").as_str() {
             Some("llama") => (Self::from_pieces(pieces, *key("add_space_prefix") != false, &Value::Null)?, true),
             Some("gpt2") => {
-                (Self::from_gguf_merges(&pieces, key("merges"), key("pre").as_str().unwrap_or("(none)"))?, false)
+                let name = key("pre").as_str().unwrap_or_default();
+                let unknown = || {
+                    broken(format!("the GGUF vocabulary splits text by the rule {name:.100?}, which is not supported"))
+                };
+                let rule = rule(name).ok_or_else(unknown)?;
+                let adds_start = rule.adds_start;
+                (Self::from_gguf_merges(&pieces, key("merges"), rule)?, adds_start)
             }
             _ => {
                 return Err(broken(format!(
@@ -57,16 +63,14 @@ impl Tokenizer {
         Ok(tokenizer)
     }
 
-    fn from_gguf_merges(pieces: &[(String, f32, u64)], merges: &Value, rule: &str) -> Result<Self> {
-        let unknown =
-            || broken(format!("the GGUF vocabulary splits text by the rule {rule:?}, which is not supported"));
+    fn from_gguf_merges(pieces: &[(String, f32, u64)], merges: &Value, rule: Rule) -> Result<Self> {
         let model = Merging {
             vocab: pieces.iter().map(|piece| piece.0.clone()).zip(0..).collect(),
             merges: merges.as_array().cloned().ok_or_else(|| broken("the GGUF vocabulary has no merges"))?,
-            ignore_merges: Some(rule.starts_with("llama")),
+            ignore_merges: Some(rule.ignores_merges),
             ..Merging::default()
         };
-        let mut inner = splitter(rule).ok_or_else(unknown)?.around(model.build()?)?;
+        let mut inner = rule.steps.around(model.build()?)?;
         let added = pieces.iter().filter(|piece| [CONTROL, UNKNOWN, USER_DEFINED].contains(&piece.2));
         let added =
             added.map(|piece| tokenizers::AddedToken::from(piece.0.clone(), piece.2 != USER_DEFINED).normalized(false));

@@ -5,6 +5,7 @@ mod gguf;
 mod pieces;
 mod scored;
 mod sources;
+mod splitting;
 
 use std::collections::BTreeMap;
 

@@ -1,32 +1,11 @@
 //! The three forms in which checkpoints publish a tokenizer. `config` is `tokenizer_config.json`.
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::file::{self, Merging, Steps};
 use super::scored::{CONTROL, Scored, UNKNOWN};
-use super::{Spelling, Tokenizer, added_tokens, broken};
+use super::{Spelling, Tokenizer, added_tokens, broken, splitting};
 use crate::Result;
-
-/// How Qwen2 splits text before merging: GPT-4's pattern, with single digits.
-const QWEN_PATTERN: &str =
-    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+";
-
-/// The normalizer and the pre-tokenizer of a byte-level vocabulary, by llama.cpp's name for its rule.
-pub(super) fn splitter(rule: &str) -> Option<Steps> {
-    let bytes = |use_regex| json!({"type": "ByteLevel", "add_prefix_space": false, "trim_offsets": false, "use_regex": use_regex});
-    let split = |pattern: &str| json!({"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Isolated", "invert": false});
-    let (normalizer, steps) = match rule {
-        "gpt-2" => (Value::Null, json!([bytes(true)])),
-        "smollm" => (Value::Null, json!([{"type": "Digits", "individual_digits": true}, bytes(true)])),
-        "qwen2" | "deepseek-r1-qwen" => (json!({"type": "NFC"}), json!([split(QWEN_PATTERN), bytes(false)])),
-        "llama3" | "llama-v3" | "llama-bpe" => {
-            (Value::Null, json!([split(&QWEN_PATTERN.replace(r"|\p{N}|", r"|\p{N}{1,3}|")), bytes(false)]))
-        }
-        _ => return None,
-    };
-    let steps = json!({"normalizer": normalizer, "pre_tokenizer": {"type": "Sequence", "pretokenizers": steps}});
-    serde_json::from_slice(steps.to_string().as_bytes()).ok()
-}
 
 impl Tokenizer {
     /// Reads `tokenizer.json`.
@@ -47,7 +26,7 @@ impl Tokenizer {
             .find(|(name, _)| class.starts_with(name));
         let unknown =
             || broken(format!("vocab.json is not enough for the class {class}; add the model's tokenizer.json"));
-        let steps = rule.and_then(|(_, rule)| splitter(rule)).ok_or_else(unknown)?;
+        let steps = rule.and_then(|(_, rule)| splitting::rule(rule)).ok_or_else(unknown)?.steps;
         if merges.lines().count() > file::MOST_VALUES {
             return Err(broken(format!("merges.txt has more than {} lines", file::MOST_VALUES)));
         }
