@@ -2,7 +2,7 @@
 
 use image::ImageFormat;
 
-#[path = "../crates/engine/src/picture/decode.rs"]
+#[path = "../crates/engine/src/picture/decode/mod.rs"]
 mod decode;
 
 /// Larger pictures only slow the search.
@@ -15,7 +15,7 @@ pub fn allow_caught_panics() {
 }
 
 pub fn picture(bytes: &[u8], format: ImageFormat) {
-    if image::guess_format(bytes).ok() != Some(format) {
+    if decode::format_of(bytes) != Some(format) {
         return;
     }
     let Ok(Ok([width, height])) = std::panic::catch_unwind(|| decode::upright_size(bytes)) else { return };

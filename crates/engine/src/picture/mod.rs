@@ -32,6 +32,11 @@ fn decoder_failure(number: usize) -> Error {
     refusal(ErrorCode::InvalidImage, number, "has a form that its decoder fails on; save it again as PNG or JPEG")
 }
 
+/// Reads a picture's header, and fails as a request with it as its picture `number` would.
+pub fn check_picture(image: &Image, number: usize, limits: &Limits) -> Result<()> {
+    PictureFile::open(image, number, limits).map(drop)
+}
+
 impl<'a> PictureFile<'a> {
     pub fn open(image: &'a Image, number: usize, limits: &Limits) -> Result<Self> {
         let invalid = |fault: String| refusal(ErrorCode::InvalidImage, number, &fault);
