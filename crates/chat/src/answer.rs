@@ -13,6 +13,8 @@ pub struct AnswerText<'a> {
     /// Text that may yet turn out to start a stop string.
     held: String,
     stopped: bool,
+    /// While this is false, no stop string counts.
+    pub(crate) may_stop: bool,
 }
 
 impl<'a> AnswerText<'a> {
@@ -27,7 +29,13 @@ impl<'a> AnswerText<'a> {
             unfinished: Vec::new(),
             held: String::new(),
             stopped: false,
+            may_stop: true,
         }
+    }
+
+    /// Makes it go on from earlier text, so that a space at its start is a real one.
+    pub(crate) fn go_on(&mut self) {
+        self.drop_space = false;
     }
 
     /// Takes a token and returns the text that has become final.
@@ -47,7 +55,7 @@ impl<'a> AnswerText<'a> {
     }
 
     fn release(&mut self) -> String {
-        let stops = || self.stops.iter().filter(|stop| !stop.is_empty());
+        let stops = || self.stops.iter().filter(|stop| self.may_stop && !stop.is_empty());
         if let Some(at) = stops().filter_map(|stop| self.held.find(stop)).min() {
             self.stopped = true;
             self.unfinished.clear();

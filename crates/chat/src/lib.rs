@@ -9,8 +9,10 @@ mod python_json;
 mod reply;
 mod request;
 mod response;
+mod responses;
 mod schema;
 mod shield;
+mod spellings;
 mod template;
 mod tokenizer;
 mod tools;
@@ -27,6 +29,7 @@ pub use response::{
     ChatChunk, ChatCompletion, Choice, ChunkChoice, Delta, FinishReason, Logprob, Logprobs, PromptTokensDetails, Reply,
     Timings, TokenLogprob, Usage,
 };
+pub use responses::{Responder, Responses};
 pub use shield::{Shield, Strength};
 pub use template::Template;
 pub use tokenizer::Tokenizer;

@@ -45,6 +45,12 @@ pub struct Message {
     #[serde(default, deserialize_with = "content")]
     #[cfg_attr(test, ts(type = "string | ContentPart[] | null", optional))]
     pub content: Vec<Part>,
+    /// Which of several speakers it is, for a template that tells them apart.
+    #[cfg_attr(test, ts(optional = nullable))]
+    pub name: Option<String>,
+    /// What the assistant thought before it spoke, for a template that shows that.
+    #[cfg_attr(test, ts(optional = nullable))]
+    pub reasoning_content: Option<String>,
     /// The assistant's calls.
     #[cfg_attr(test, ts(optional = nullable))]
     pub tool_calls: Option<Vec<ToolCall>>,
@@ -56,7 +62,8 @@ pub struct Message {
 impl Message {
     /// A message of these parts.
     pub fn new(role: Role, content: impl IntoIterator<Item = Part>) -> Self {
-        Self { role, content: content.into_iter().collect(), tool_calls: None, tool_call_id: None }
+        let content = content.into_iter().collect();
+        Self { role, content, name: None, reasoning_content: None, tool_calls: None, tool_call_id: None }
     }
 
     /// Its pictures.
@@ -112,7 +119,8 @@ pub enum ImageSource {
 }
 
 /// How closely the model looks at a picture.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub enum Detail {
     /// One tile.
     Low,
@@ -144,8 +152,9 @@ fn part(mut value: Value) -> Result<Part, String> {
         },
         Some("image_url") => {
             let detail = match take("/image_url/detail") {
-                Value::Null => Detail::High,
-                detail if detail == "auto" || detail == "high" => Detail::High,
+                detail if detail.is_null() || detail == "auto" || detail == "high" || detail == "original" => {
+                    Detail::High
+                }
                 detail if detail == "low" => Detail::Low,
                 _ => return Err("has a `detail` other than \"auto\", \"low\" or \"high\"".to_owned()),
             };

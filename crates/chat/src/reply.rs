@@ -9,6 +9,8 @@ pub struct ReplyBuilder<'a> {
     calls: Option<CallParser<'a>>,
     /// A space before JSON is still to be dropped.
     trims: bool,
+    /// How many more tokens must come before a stop string counts.
+    tokens_owed: u32,
     reply: Reply,
 }
 
@@ -24,8 +26,13 @@ impl<'a> ReplyBuilder<'a> {
         // A grammar lets through only the special tokens that calls are written with.
         let skips = request.skip_special_tokens != Some(false) && !request.is_constrained();
         let tools = request.offered_tools();
+        let mut text = AnswerText::new(tokenizer, stops, skips);
+        if request.continues() {
+            text.go_on();
+        }
         Self {
-            text: AnswerText::new(tokenizer, stops, skips),
+            text,
+            tokens_owed: request.min_tokens.unwrap_or(0),
             calls: (!tools.is_empty()).then(|| CallParser::new(format, tools, call_id)),
             trims: request.wants_json(),
             reply: Reply::default(),
@@ -34,6 +41,8 @@ impl<'a> ReplyBuilder<'a> {
 
     /// Takes a token that is no stop token, and gives what has become final.
     pub fn push(&mut self, token: u32) -> Delta {
+        self.text.may_stop = self.tokens_owed == 0;
+        self.tokens_owed = self.tokens_owed.saturating_sub(1);
         let text = self.text.push(token);
         self.take(&text, false)
     }

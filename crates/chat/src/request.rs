@@ -6,8 +6,9 @@ use ocellus_formats::json;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
+use crate::spellings::{self, Fields};
 use crate::tools::is_name_character;
-use crate::{Error, Message, Result, Role, Tool, ToolChoice};
+use crate::{Detail, Error, Message, Part, Result, Role, Tool, ToolChoice};
 
 /// A chat completion request. Start from [`ChatRequest::new`] or [`ChatRequest::from_json`].
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
@@ -60,6 +61,19 @@ pub struct ChatRequest {
     #[serde(default, deserialize_with = "stop")]
     #[cfg_attr(test, ts(type = "string | string[] | null", optional))]
     pub stop: Vec<String>,
+    /// Further tokens that end the answer.
+    pub stop_token_ids: Option<Vec<u32>>,
+    /// Nothing ends the answer before it has so many tokens.
+    pub min_tokens: Option<u32>,
+    /// Whether the answer goes on past the model's own stop tokens.
+    pub ignore_eos: Option<bool>,
+    /// Whether the answer goes on from the text of the last message, rather than starting a turn.
+    pub continue_final_message: Option<bool>,
+    /// Whether the prompt ends by starting the assistant's turn. True by default.
+    pub add_generation_prompt: Option<bool>,
+    /// Variables for the chat template.
+    #[cfg_attr(test, ts(type = "Record<string, unknown> | null", optional))]
+    pub chat_template_kwargs: Option<Map<String, Value>>,
     /// Whether to report each generated token's log probability.
     pub logprobs: Option<bool>,
     /// How many of the most likely tokens to report at each step.
@@ -118,6 +132,7 @@ pub struct JsonSchema {
 const MAX_TOP_LOGPROBS: u32 = 20;
 /// Each picture of a request reads the overrides anew.
 const MAX_OVERRIDE_BYTES: usize = 1 << 16;
+const OWN_VARIABLES: [&str; 3] = ["messages", "tools", "add_generation_prompt"];
 const MAX_STOPS: usize = 64;
 const MAX_STOP_BYTES: usize = 1024;
 
@@ -127,23 +142,20 @@ impl ChatRequest {
         Self { messages, ..Self::default() }
     }
 
-    /// Reads a request. Unknown fields are ignored, except those that would change the answer.
+    /// Reads a request, in OpenAI's spelling or another client's. Unknown fields are ignored, except those that would
+    /// change the answer.
     pub fn from_json(bytes: &[u8]) -> Result<Self> {
-        let bytes = json::without_mark(bytes);
-        json::limit_values(bytes, json::MOST_VALUES).map_err(|fault| Error::Request(format!("the request {fault}")))?;
-        let mut value: Value = serde_json::from_slice(bytes)
-            .map_err(|error| Error::Request(format!("the request is not valid JSON: {error}")))?;
-        let Some(fields) = value.as_object_mut() else {
-            return Err(Error::Request("the request must be a JSON object with `messages`".to_owned()));
-        };
-        // Clients that compute a count often send it as `100.0`.
-        for field in fields.values_mut() {
-            if let Some(whole) = field.as_f64().filter(|number| number.fract() == 0.0 && number.abs() < 1e15) {
-                *field = (whole as i64).into();
-            }
-        }
-        refuse_unsupported(&value)?;
-        serde_path_to_error::deserialize(value).map_err(|error| {
+        Self::from_json_at(bytes, Detail::High)
+    }
+
+    /// The same, with `usual_detail` for the pictures that name none.
+    pub fn from_json_at(bytes: &[u8], usual_detail: Detail) -> Result<Self> {
+        Self::from_fields(read_fields(bytes)?, usual_detail)
+    }
+
+    pub(crate) fn from_fields(mut fields: Fields, usual_detail: Detail) -> Result<Self> {
+        spellings::rewrite(&mut fields, usual_detail)?;
+        serde_path_to_error::deserialize(Value::Object(fields)).map_err(|error| {
             let place =
                 if error.path().iter().len() == 0 { "the request".to_owned() } else { error.path().to_string() };
             Error::Request(format!("{place}: {:.300}", error.inner().to_string()))
@@ -168,7 +180,29 @@ impl ChatRequest {
         };
         let has_content = |message: &Message| !message.content.is_empty() || message.role == Role::Assistant;
         let overrides = serde_json::to_vec(&self.mm_processor_kwargs).unwrap_or_default();
+        let variables = serde_json::to_vec(&self.chat_template_kwargs).unwrap_or_default();
+        let sets_own_variable =
+            self.chat_template_kwargs.iter().flatten().any(|(name, _)| OWN_VARIABLES.contains(&name.as_str()));
+        let ends_in_text = self.messages.last().is_some_and(|last| {
+            last.tool_calls.as_ref().is_none_or(Vec::is_empty) && !matches!(last.content.last(), Some(Part::Image(_)))
+        });
         let rules = [
+            (variables.len() <= MAX_OVERRIDE_BYTES, "chat_template_kwargs must have at most 64 KiB"),
+            (!sets_own_variable, "chat_template_kwargs must not set messages, tools or add_generation_prompt"),
+            (!self.continues() || ends_in_text, "continue_final_message needs a last message that ends in text"),
+            (
+                !self.continues() || self.add_generation_prompt != Some(true),
+                "continue_final_message and add_generation_prompt cannot both be true",
+            ),
+            (!(self.continues() && self.wants_json()), "continue_final_message cannot go with a response_format"),
+            (
+                self.min_tokens.zip(self.token_limit()).is_none_or(|(least, most)| least <= most),
+                "min_tokens must be at most max_tokens",
+            ),
+            (
+                self.stop_token_ids.as_ref().is_none_or(|ids| ids.len() <= 1024),
+                "stop_token_ids must have at most 1024 ids",
+            ),
             (overrides.len() <= MAX_OVERRIDE_BYTES, "mm_processor_kwargs must have at most 64 KiB"),
             (self.messages.iter().all(has_content), "messages: only one of the assistant's may lack its `content`"),
             (penalty(self.presence_penalty), "presence_penalty must be between -2 and 2"),
@@ -203,6 +237,11 @@ impl ChatRequest {
         self.tools.as_deref().filter(|_| self.tool_choice != Some(ToolChoice::None)).unwrap_or_default()
     }
 
+    /// Whether the answer goes on from the last message.
+    pub fn continues(&self) -> bool {
+        self.continue_final_message == Some(true)
+    }
+
     pub(crate) fn wants_json(&self) -> bool {
         self.response_format.as_ref().is_some_and(|format| *format != ResponseFormat::Text)
     }
@@ -218,23 +257,17 @@ impl ChatRequest {
     }
 }
 
-fn refuse_unsupported(request: &Value) -> Result<()> {
-    // Fields of OpenAI, vLLM and llama.cpp, each with the value at which it changes nothing.
-    const NEUTRAL: &str = r#"{
-        "functions": [], "function_call": "none", "modalities": ["text"], "audio": null, "web_search_options": null,
-        "reasoning_effort": "none", "verbosity": "medium", "best_of": 1, "use_beam_search": false, "length_penalty": 1,
-        "min_tokens": 0, "ignore_eos": false, "stop_token_ids": [], "include_stop_str_in_output": false, "echo": false,
-        "bad_words": [], "allowed_token_ids": null, "truncate_prompt_tokens": null, "add_generation_prompt": true,
-        "continue_final_message": false, "chat_template": null, "chat_template_kwargs": {}, "guided_json": null,
-        "guided_regex": null, "guided_choice": null, "guided_grammar": null, "structured_outputs": null,
-        "grammar": "", "json_schema": null, "typical_p": 1, "repeat_penalty": 1, "mirostat": 0
-    }"#;
-    for (name, neutral) in serde_json::from_str::<Map<String, Value>>(NEUTRAL).into_iter().flatten() {
-        if !(request[&name].is_null() || request[&name] == neutral) {
-            return Err(Error::Unsupported(format!("`{name}`")));
-        }
+/// The top-level fields of a request's JSON.
+pub(crate) fn read_fields(bytes: &[u8]) -> Result<Fields> {
+    let bytes = json::without_mark(bytes);
+    json::limit_values(bytes, json::MOST_VALUES).map_err(|fault| Error::Request(format!("the request {fault}")))?;
+    let text =
+        str::from_utf8(bytes).map_err(|_| Error::Request("the request is not UTF-8; save it as that".to_owned()))?;
+    match serde_json::from_str(text) {
+        Ok(Value::Object(fields)) => Ok(fields),
+        Ok(_) => Err(Error::Request("the request must be a JSON object".to_owned())),
+        Err(error) => Err(Error::Request(format!("the request is not valid JSON: {error}"))),
     }
-    Ok(())
 }
 
 fn stop<'de, D: serde::Deserializer<'de>>(deserializer: D) -> std::result::Result<Vec<String>, D::Error> {
@@ -250,7 +283,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::{Detail, Image, ImageSource, Part};
+    use crate::{Image, ImageSource};
 
     fn read(value: Value) -> Result<ChatRequest> {
         let request = ChatRequest::from_json(value.to_string().as_bytes())?;
@@ -279,7 +312,7 @@ mod tests {
             (json!({"messages": [{"role": "user", "content": [{"type": "audio"}]}]}), "messages[0].content: part 0"),
             (json!({"temperature": "hot"}), "temperature"),
             (json!({"temperature": -1}), "temperature"),
-            (json!({"max_tokens": -1}), "max_tokens"),
+            (json!({"max_tokens": -3}), "max_tokens"),
             (json!({"top_logprobs": 2}), "logprobs: true"),
             (json!({"messages": [{"role": "user"}]}), "`content`"),
             (json!({"n": 0}), "n must be"),

@@ -9,7 +9,7 @@ use minijinja::{Environment, ErrorKind};
 use serde_json::{Map, Value};
 
 use crate::bounded::Bounded;
-use crate::python_json::python_json;
+use crate::python_json::{Style, python_json};
 use crate::{Error, Result};
 
 /// A compiled chat template.
@@ -32,7 +32,7 @@ const FUEL_PER_BYTE: u64 = 12;
 const OWN_BYTES: usize = 1 << 20;
 const GROWTH: usize = 4;
 /// The most that one use of `tojson` writes.
-const LONGEST_JSON: usize = 16 << 20;
+const LONGEST_JSON: usize = 4 << 20;
 /// If a template meets a limit on a chat of more bytes than this, the chat is to blame.
 const LONG_CHAT: usize = 1 << 16;
 /// Marks the errors that a template raises on purpose, about the request.
@@ -54,10 +54,9 @@ impl Template {
         });
         environment.add_function("strftime_now", strftime_now);
         // The built-in filter escapes HTML, and has no spaces.
-        environment.add_filter("tojson", |value: minijinja::Value, options: Kwargs| {
-            python_json(&value, options.get("indent").unwrap_or_default(), LONGEST_JSON)
-                .ok_or_else(|| minijinja::Error::new(ErrorKind::InvalidOperation, "tojson cannot write this value"))
-        });
+        environment.add_filter("tojson", tojson);
+        // Templates test `tools is iterable` to tell a list from none, which Jinja does not iterate.
+        environment.add_test("iterable", |value: minijinja::Value| !value.is_none() && value.try_iter().is_ok());
         for (name, token) in tokens {
             environment.add_global(name, Serde(token));
         }
@@ -67,7 +66,8 @@ impl Template {
         environment.add_template_owned(NAME, source).map_err(broken)?;
         let mut template = Self { environment, needs_parts: false };
         let shows = |content: Value| {
-            let rendered = template.render(&[serde_json::json!({"role": "user", "content": content})], &[], true);
+            let rendered =
+                template.render(&[serde_json::json!({"role": "user", "content": content})], &[], &Map::new(), true);
             rendered.is_ok_and(|text| text.contains("Sample"))
         };
         template.needs_parts =
@@ -81,9 +81,16 @@ impl Template {
     }
 
     /// The text of a chat. With `asks`, it ends by asking for the assistant's next turn.
-    pub fn render(&self, messages: &[Value], tools: &[Value], asks: bool) -> Result<String> {
+    pub fn render(
+        &self,
+        messages: &[Value],
+        tools: &[Value],
+        variables: &Map<String, Value>,
+        asks: bool,
+    ) -> Result<String> {
         let tools = (!tools.is_empty()).then_some(tools);
-        let context = serde_json::json!({"messages": messages, "add_generation_prompt": asks, "tools": tools});
+        let mut context = serde_json::json!({"messages": messages, "add_generation_prompt": asks, "tools": tools});
+        variables.iter().for_each(|(name, value)| context[name] = value.clone());
         let size = size_of(&context);
         let mut environment = self.environment.clone();
         environment.set_fuel(Some(FUEL + FUEL_PER_BYTE * size.min(1 << 20) as u64));
@@ -136,6 +143,22 @@ fn size_of(value: &Value) -> usize {
     }
 }
 
+fn tojson(value: minijinja::Value, options: Kwargs) -> std::result::Result<String, minijinja::Error> {
+    let indent = options.get::<Option<minijinja::Value>>("indent")?.map(|indent| match indent.as_usize() {
+        Some(width) => " ".repeat(width.min(64)),
+        None => indent.to_string(),
+    });
+    let style = Style {
+        indent,
+        separators: options.get::<Option<Vec<String>>>("separators")?.and_then(|pair| pair.try_into().ok()),
+        ensure_ascii: options.get::<Option<bool>>("ensure_ascii")? == Some(true),
+        sort_keys: options.get::<Option<bool>>("sort_keys")? == Some(true),
+    };
+    options.assert_all_used()?;
+    python_json(&value, &style, LONGEST_JSON)
+        .ok_or_else(|| minijinja::Error::new(ErrorKind::InvalidOperation, "tojson cannot write this value"))
+}
+
 /// The local date and time, by Python's format codes.
 fn strftime_now(format: &str) -> std::result::Result<String, minijinja::Error> {
     let mut text = String::new();
@@ -167,7 +190,12 @@ mod tests {
 
     fn render(source: &str) -> Result<String> {
         let tokens = Map::from_iter([("bos_token".to_owned(), json!("<s>"))]);
-        Template::new(source, tokens)?.render(&[json!({"role": "user", "content": " {{ 1 }} <b> "})], &[], true)
+        Template::new(source, tokens)?.render(
+            &[json!({"role": "user", "content": " {{ 1 }} <b> "})],
+            &[],
+            &Map::new(),
+            true,
+        )
     }
 
     #[test]
@@ -180,6 +208,16 @@ mod tests {
     fn json_is_written_as_python_writes_it() {
         let source = "{{ {'b': ['<é>', 1], 'a': none} | tojson }} {{ {'a': [1]} | tojson(indent=2) }}";
         assert_eq!(render(source).unwrap(), "{\"b\": [\"<é>\", 1], \"a\": null} {\n  \"a\": [\n    1\n  ]\n}");
+    }
+
+    #[test]
+    fn tojson_takes_pythons_options_and_none_is_not_iterable() {
+        let source = "{{ {'b': [], 'a': 'é🦉'} | tojson(sort_keys=true, separators=(',', ':'), ensure_ascii=true) }} \
+            {{ [{}, [1]] | tojson(indent='\t') }} {{ 'some' if tools is iterable and tools | length > 0 else 'no' }}";
+        assert_eq!(
+            render(source).unwrap(),
+            "{\"a\":\"\\u00e9\\ud83e\\udd89\",\"b\":[]} [\n\t{},\n\t[\n\t\t1\n\t]\n] no"
+        );
     }
 
     #[test]
@@ -210,7 +248,7 @@ mod tests {
     fn a_long_chat_gets_more_fuel_and_is_blamed_if_that_runs_out() {
         let source = "{% for c in messages[0].content %}{% if c['type'] == 'image' %}!{% endif %}{% endfor %}";
         let template = Template::new(source, Map::new()).unwrap();
-        let render = |letters| template.render(&[json!({"content": "a".repeat(letters)})], &[], true);
+        let render = |letters| template.render(&[json!({"content": "a".repeat(letters)})], &[], &Map::new(), true);
         assert_eq!(render(1_000_000), Ok(String::new()));
         assert!(matches!(render(4_000_000), Err(Error::TooLong(_))));
     }

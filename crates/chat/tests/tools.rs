@@ -26,11 +26,16 @@ struct Model {
 fn render(template: &Template, turns: &[Turn<'_>], tools: &[Tool], asks: bool) -> Result<String> {
     let message = |turn: &Turn<'_>| {
         let content: String = turn.parts.iter().flatten().map(AsRef::as_ref).collect();
-        let mut fields = turn.tool_fields(&Shield::default());
+        let mut fields = turn.other_fields(&Shield::default());
         fields.extend([("role".to_owned(), json!(turn.role.name())), ("content".to_owned(), json!(content))]);
         Value::Object(fields)
     };
-    template.render(&turns.iter().map(message).collect::<Vec<_>>(), json!(tools).as_array().unwrap(), asks)
+    template.render(
+        &turns.iter().map(message).collect::<Vec<_>>(),
+        json!(tools).as_array().unwrap(),
+        &Default::default(),
+        asks,
+    )
 }
 
 fn request(fields: Value) -> ChatRequest {
@@ -154,14 +159,13 @@ fn a_schema_that_cannot_be_enforced_is_named() {
     for (schema, mention) in [
         (json!({"type": "array", "uniqueItems": true}), "uniqueItems"),
         (json!({"type": "integer", "minimum": 2, "maximum": 1}), "minimum"),
-        (json!({"type": "string", "pattern": "("}), "regex"),
+        (json!({"type": "string", "pattern": "("}), "`pattern` ("),
         (json!({"$ref": "#/$defs/absent"}), "absent"),
         (json!({"$ref": "https://schemas.invalid/a.json"}), "schemas.invalid"),
         (deep, "nests"),
     ] {
-        let request = request(
-            json!({"tools": null, "response_format": {"type": "json_schema", "json_schema": {"schema": schema}}}),
-        );
+        let format = json!({"type": "json_schema", "json_schema": {"schema": schema, "strict": true}});
+        let request = request(json!({"tools": null, "response_format": format}));
         let message = grammars.constraint(&request).err().map(|error| error.to_string());
         assert!(message.as_ref().is_some_and(|message| message.contains(mention)), "{message:?}");
     }

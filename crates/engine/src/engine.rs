@@ -98,7 +98,7 @@ impl Loaded {
         let notify = files.notify;
         let (mut device, checkpoint) =
             try_join(Device::open(platform, options, notify), Checkpoint::open(files)).await?;
-        let (blueprint, info) = device.plan_and_test(files.model(), &checkpoint, options, notify).await?;
+        let (blueprint, info) = device.plan_and_test(platform.source.title(), &checkpoint, options, notify).await?;
         blueprint.warnings.iter().for_each(|text| notify(Event::Warning(text.clone())));
 
         let Device { gpu, trials, .. } = device;
@@ -107,8 +107,8 @@ impl Loaded {
         let memory = blueprint.allocate(&gpu).await?;
         let text = async {
             let text = TextFiles::open(files, &checkpoint, &blueprint.model.style).await?;
-            let defaults = Defaults::new(&checkpoint, blueprint.generation.clone(), &text, &blueprint.model.style);
-            let prompter = Prompter::new(text, &blueprint.model.style, &defaults, &checkpoint, options.limits)?;
+            let mut defaults = Defaults::new(&checkpoint, blueprint.generation.clone(), &text, &blueprint.model.style);
+            let prompter = Prompter::new(text, &blueprint.model.style, &mut defaults, &checkpoint, options.limits)?;
             Ok((prompter, defaults))
         };
         let weights = async {

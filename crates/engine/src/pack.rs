@@ -22,14 +22,19 @@ impl Cutter<'_> {
     /// A part's name has its hash, so a host may let it be cached for ever.
     fn part(&mut self, of: &str, bytes: &[u8], is_whole: bool) -> Result<()> {
         let (parts, sha256) = (self.files.entry(of.to_owned()).or_default(), sha256(bytes));
-        let file = if is_whole { of.to_owned() } else { format!("{of}-{:04}-{}.bin", parts.len(), &sha256[..12]) };
+        let file = if is_whole {
+            of.to_owned()
+        } else {
+            format!("{}-{:04}-{}.bin", of.replace('/', "-"), parts.len(), &sha256[..12])
+        };
         (self.write)(&file, bytes)?;
         parts.push(Part { file, size: bytes.len() as u64, sha256 });
         Ok(())
     }
 
     fn file(&mut self, name: &str, bytes: &[u8]) -> Result<()> {
-        if bytes.len() as u64 <= LARGEST_PART {
+        // A pack has no folders.
+        if bytes.len() as u64 <= LARGEST_PART && !name.contains('/') {
             return self.part(name, bytes, true);
         }
         bytes.chunks(LARGEST_PART as usize).try_for_each(|part| self.part(name, part, false))

@@ -68,8 +68,13 @@ pub struct Choice {
 /// The files of one model.
 #[async_trait(?Send)]
 pub trait Source {
-    /// The model's name in answers and in the cache.
+    /// The model's name in the cache and in errors.
     fn name(&self) -> &str;
+
+    /// The model's name in answers, which go to people who need not know where its files are.
+    fn title(&self) -> &str {
+        self.name()
+    }
 
     /// Whether reading the files is as quick as reading the cache.
     fn is_local(&self) -> bool;

@@ -79,6 +79,30 @@ seed?: number | null,
  */
 stop?: string | string[] | null,
 /**
+ * Further tokens that end the answer.
+ */
+stop_token_ids?: Array<number> | null,
+/**
+ * Nothing ends the answer before it has so many tokens.
+ */
+min_tokens?: number | null,
+/**
+ * Whether the answer goes on past the model's own stop tokens.
+ */
+ignore_eos?: boolean | null,
+/**
+ * Whether the answer goes on from the text of the last message, rather than starting a turn.
+ */
+continue_final_message?: boolean | null,
+/**
+ * Whether the prompt ends by starting the assistant's turn. True by default.
+ */
+add_generation_prompt?: boolean | null,
+/**
+ * Variables for the chat template.
+ */
+chat_template_kwargs?: Record<string, unknown> | null,
+/**
  * Whether to report each generated token's log probability.
  */
 logprobs?: boolean | null,
@@ -124,6 +148,14 @@ role: "system" | "developer" | "user" | "assistant" | "tool",
  * Its text and pictures, in order. In JSON, a string stands for one text part.
  */
 content?: string | ContentPart[] | null,
+/**
+ * Which of several speakers it is, for a template that tells them apart.
+ */
+name?: string | null,
+/**
+ * What the assistant thought before it spoke, for a template that shows that.
+ */
+reasoning_content?: string | null,
 /**
  * The assistant's calls.
  */

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use serde_json::{Map, Value, json};
 
 use super::{Tool, ToolCall, ToolFormat};
-use crate::python_json::python_json;
+use crate::python_json::{Style, python_json};
 use crate::{ChatRequest, Part, Role, Shield};
 
 /// A message without its pictures' contents.
@@ -16,29 +16,31 @@ pub struct Turn<'a> {
     /// Its texts, and `None` for each picture.
     pub parts: Vec<Option<Cow<'a, str>>>,
     pub(super) calls: &'a [ToolCall],
-    pub(super) call_id: Option<&'a str>,
+    /// Its other keys that a template may read, such as `name`.
+    pub(super) keys: Vec<(&'static str, &'a str)>,
 }
 
 impl<'a> Turn<'a> {
-    pub(super) fn of_text(role: Role, text: Cow<'a, str>) -> Self {
-        Self { role, parts: vec![Some(text)], calls: &[], call_id: None }
+    /// A turn of one text.
+    pub fn of_text(role: Role, text: Cow<'a, str>) -> Self {
+        Self { role, parts: vec![Some(text)], calls: &[], keys: Vec::new() }
     }
 
     /// All that a user may have typed in it.
     pub fn texts(&self) -> impl Iterator<Item = &str> {
         let calls = self.calls.iter().flat_map(|call| [&*call.id, &call.function.name, &call.function.arguments]);
-        self.parts.iter().flatten().map(AsRef::as_ref).chain(calls).chain(self.call_id)
+        self.parts.iter().flatten().map(AsRef::as_ref).chain(calls).chain(self.keys.iter().map(|(_, text)| *text))
     }
 
-    /// The keys of its message about tools. As in transformers, arguments are an object.
-    pub fn tool_fields(&self, shield: &Shield<'_>) -> Map<String, Value> {
+    /// The keys of its message besides the role and the content. As in transformers, arguments are an object.
+    pub fn other_fields(&self, shield: &Shield<'_>) -> Map<String, Value> {
         let calls = self.calls.iter().map(|call| {
             let arguments =
                 serde_json::from_str(&call.function.arguments).unwrap_or_else(|_| json!(call.function.arguments));
             json!({"id": call.id, "type": "function", "function": {"name": call.function.name, "arguments": arguments}})
         });
         let calls = (!self.calls.is_empty()).then(|| ("tool_calls", calls.collect()));
-        let fields = calls.into_iter().chain(self.call_id.map(|id| ("tool_call_id", id.into())));
+        let fields = calls.into_iter().chain(self.keys.iter().map(|&(key, text)| (key, text.into())));
         fields.map(|(key, value)| (key.to_owned(), shield.protect_json(value))).collect()
     }
 
@@ -57,8 +59,14 @@ impl ToolFormat {
     pub fn turns<'a>(&self, request: &'a ChatRequest) -> (Vec<Turn<'a>>, &'a [Tool]) {
         let given = request.messages.iter().map(|message| {
             let part = |part: &'a Part| if let Part::Text(text) = part { Some(text.into()) } else { None };
-            let (calls, call_id) = (message.tool_calls.as_deref().unwrap_or_default(), message.tool_call_id.as_deref());
-            Turn { role: message.role, parts: message.content.iter().map(part).collect(), calls, call_id }
+            let calls = message.tool_calls.as_deref().unwrap_or_default();
+            let keys = [
+                ("name", &message.name),
+                ("reasoning_content", &message.reasoning_content),
+                ("tool_call_id", &message.tool_call_id),
+            ];
+            let keys = keys.into_iter().filter_map(|(key, text)| Some((key, text.as_deref()?))).collect();
+            Turn { role: message.role, parts: message.content.iter().map(part).collect(), calls, keys }
         });
         let tools = request.offered_tools();
         if self.in_template {
@@ -87,8 +95,8 @@ impl ToolFormat {
                     }
                 }
                 None => {
-                    let role = if is_result { Role::User } else { turn.role };
-                    turns.push(Turn { role, parts: turn.parts, calls: &[], call_id: None });
+                    let (role, keys) = if is_result { (Role::User, Vec::new()) } else { (turn.role, turn.keys) };
+                    turns.push(Turn { role, parts: turn.parts, calls: &[], keys });
                 }
             }
             after_result = is_result;
@@ -103,7 +111,8 @@ impl ToolFormat {
     }
 
     fn instructions(&self, tools: &[Tool]) -> String {
-        let list: Vec<String> = tools.iter().filter_map(|tool| python_json(&tool.function, None, usize::MAX)).collect();
+        let list: Vec<String> =
+            tools.iter().filter_map(|tool| python_json(&json!(tool.function), &Style::default(), usize::MAX)).collect();
         let Self { open, middle, close, .. } = self;
         format!(
             "You can call these functions:\n{}\nTo call one, write:\n{open}NAME{middle}{{ARGUMENTS}}{close}\n\

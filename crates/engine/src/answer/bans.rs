@@ -1,12 +1,15 @@
-//! The tokens that a checkpoint's generation config rules out at each step.
+//! The tokens that a checkpoint's generation config, or a request's `min_tokens`, rules out at each step.
 
-use super::Defaults;
+use super::GenerationConfig;
 use crate::runner::Masking;
 
 /// Follows one answer.
 #[derive(Clone)]
 pub(super) struct Bans<'a> {
-    defaults: &'a Defaults,
+    config: &'a GenerationConfig,
+    pub stop_tokens: Vec<u32>,
+    /// The fewest tokens in an answer.
+    least: usize,
     /// A bit for each token that is not suppressed, lowest first.
     unsuppressed: Vec<u32>,
     /// The prompt, and the answer so far.
@@ -21,16 +24,25 @@ fn ban(allowed: &mut [u32], token: u32) {
 }
 
 impl<'a> Bans<'a> {
-    pub fn new(defaults: &'a Defaults, vocabulary: u32, prompt: &[u32]) -> Self {
+    /// `min_tokens` is the request's.
+    pub fn new(
+        config: &'a GenerationConfig,
+        stop_tokens: Vec<u32>,
+        min_tokens: Option<u32>,
+        vocabulary: u32,
+        prompt: &[u32],
+    ) -> Self {
         let mut unsuppressed = vec![u32::MAX; vocabulary.div_ceil(32) as usize];
         let padding = vocabulary..vocabulary.next_multiple_of(32);
-        defaults.config.suppress_tokens.iter().copied().chain(padding).for_each(|token| ban(&mut unsuppressed, token));
-        Self { defaults, unsuppressed, ids: prompt.to_vec(), prompt_length: prompt.len() }
+        config.suppress_tokens.iter().copied().chain(padding).for_each(|token| ban(&mut unsuppressed, token));
+        let by_length = (config.min_length as usize).saturating_sub(prompt.len());
+        let least = min_tokens.or(config.min_new_tokens).map_or(by_length, |count| count as usize);
+        Self { config, stop_tokens, least, unsuppressed, ids: prompt.to_vec(), prompt_length: prompt.len() }
     }
 
     /// How often the allowed tokens change.
     pub fn masking(&self) -> Masking {
-        let config = &self.defaults.config;
+        let config = self.config;
         let looks_back = config.no_repeat_ngram_size > 0 || !config.bad_words_ids.is_empty();
         if looks_back || !config.begin_suppress_tokens.is_empty() || self.is_too_short() {
             Masking::EachStep
@@ -46,16 +58,12 @@ impl<'a> Bans<'a> {
     }
 
     fn is_too_short(&self) -> bool {
-        let config = &self.defaults.config;
-        match config.min_new_tokens {
-            Some(least) => self.ids.len() - self.prompt_length < least as usize,
-            None => self.ids.len() < config.min_length as usize,
-        }
+        self.ids.len() - self.prompt_length < self.least
     }
 
     /// A bit for each token that may come next.
     pub fn allowed(&self) -> Vec<u32> {
-        let (Defaults { config, stop_tokens }, mut allowed) = (self.defaults, self.unsuppressed.clone());
+        let (config, stop_tokens, mut allowed) = (self.config, &self.stop_tokens, self.unsuppressed.clone());
         if self.ids.len() == self.prompt_length {
             config.begin_suppress_tokens.iter().for_each(|&token| ban(&mut allowed, token));
         }

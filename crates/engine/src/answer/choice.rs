@@ -60,7 +60,13 @@ impl<'a> Chooser<'a> {
             sampling,
             history,
             constraint: request.is_constrained().then(compile).transpose()?,
-            bans: Bans::new(defaults, vocabulary, prompt),
+            bans: Bans::new(
+                &defaults.config,
+                defaults.stop_tokens_for(request),
+                request.min_tokens,
+                vocabulary,
+                prompt,
+            ),
             stops: [&request.stop[..], &defaults.config.stop_strings].concat(),
             limit: defaults.token_limit(request, prompt.len() as u32),
             unique: order.unique,
@@ -80,7 +86,7 @@ impl<'a> Chooser<'a> {
         cancel: &Cancel,
         send: &mut dyn FnMut(ChunkChoice),
     ) -> Result<(Choice, u32)> {
-        let (Loaded { runner, prompter, defaults, .. }, request) = (self.loaded, self.request);
+        let (Loaded { runner, prompter, .. }, request) = (self.loaded, self.request);
         let (mut constraint, mut bans) = (self.constraint.clone(), self.bans.clone());
         let mut all_logprobs = self.kept_logprobs.map(|_| Logprobs::default());
         let masking = if constraint.is_some() { Masking::EachStep } else { bans.masking() };
@@ -111,7 +117,7 @@ impl<'a> Chooser<'a> {
                 send(Delta { role: Some("assistant"), content, tool_calls: None }, None, None);
             }
             tokens += 1;
-            ended = defaults.stop_tokens.contains(&token);
+            ended = bans.stop_tokens.contains(&token);
             if let Some(constraint) = constraint.as_mut().filter(|_| !ended) {
                 with_grammar(|| Ok(constraint.push(token)?))?;
             }

@@ -33,6 +33,12 @@ impl Defaults {
         Self { stop_tokens, config }
     }
 
+    /// The tokens that end this request's answers. A grammar's end is always one of the model's own.
+    pub fn stop_tokens_for(&self, request: &ChatRequest) -> Vec<u32> {
+        let own = self.stop_tokens.iter().filter(|_| request.ignore_eos != Some(true) || request.is_constrained());
+        own.chain(request.stop_token_ids.iter().flatten()).copied().collect()
+    }
+
     /// The most tokens in an answer to a prompt of this length, if the context holds them.
     pub fn token_limit(&self, request: &ChatRequest, prompt: u32) -> u32 {
         let by_length = self.config.max_length.filter(|&length| length > prompt).map(|length| length - prompt);

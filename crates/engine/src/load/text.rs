@@ -8,11 +8,16 @@ use serde_json::{Map, Value, json};
 use super::{Checkpoint, Origin};
 use crate::prompt::Style;
 use crate::storage::Files;
-use crate::{Error, ErrorCode, Result};
+use crate::{Error, ErrorCode, Event, Result};
+
+/// Where current versions of transformers save the template for chats with tools, beside `chat_template.jinja`.
+const TOOL_TEMPLATE: &str = "additional_chat_templates/tool_use.jinja";
 
 pub(crate) struct TextFiles {
     pub tokenizer: Tokenizer,
     template: Option<String>,
+    /// The template named `tool_use`.
+    tool_template: Option<String>,
     /// `bos_token` and its like.
     pub named_tokens: Map<String, Value>,
 }
@@ -20,6 +25,14 @@ pub(crate) struct TextFiles {
 impl TextFiles {
     pub async fn open(files: &Files<'_>, checkpoint: &Checkpoint, style: &Style) -> Result<Self> {
         if let Origin::Gguf(metadata) = &checkpoint.origin {
+            let names_no_rule =
+                metadata["tokenizer.ggml.pre"].as_str().is_none_or(|rule| ["", "default"].contains(&rule));
+            if metadata["tokenizer.ggml.model"] == "gpt2" && names_no_rule {
+                let fault = "this GGUF file names no rule for splitting text, so llama.cpp's default is used";
+                (files.notify)(Event::Warning(format!(
+                    "{fault}, which may make answers worse; convert the model again"
+                )));
+            }
             return Self::of_gguf(metadata, style.slot);
         }
         let (mut config, names, jinja, processor) = try_join4(
@@ -35,13 +48,24 @@ impl TextFiles {
             None => older_tokenizer(files, &mut config).await?,
         };
 
-        let jinja = jinja.map(|bytes| String::from_utf8_lossy(json::without_mark(&bytes)).into_owned());
-        let template = jinja.or_else(|| template_in(&processor)).or_else(|| template_in(&config));
+        let as_text = |bytes: Vec<u8>| String::from_utf8_lossy(json::without_mark(&bytes)).into_owned();
+        let (template, tool_template) = match jinja.map(as_text) {
+            Some(jinja) if files.can_look_up(TOOL_TEMPLATE).await => {
+                (Some(jinja), files.read(TOOL_TEMPLATE).await?.map(as_text))
+            }
+            Some(jinja) => (Some(jinja), None),
+            None => {
+                let entry =
+                    [&processor, &config].map(|file| &file["chat_template"]).into_iter().find(|entry| !entry.is_null());
+                let entry = entry.unwrap_or(&Value::Null);
+                (entry.as_str().map(str::to_owned).or_else(|| named(entry, "default")), named(entry, "tool_use"))
+            }
+        };
         let named_tokens = ["bos_token", "eos_token", "unk_token", "pad_token"].into_iter().filter_map(|name| {
             let token = [&config[name], &names[name]].into_iter().find(|token| !token.is_null())?;
             Some((name.to_owned(), token.as_str().or(token["content"].as_str())?.into()))
         });
-        Ok(Self { tokenizer, template, named_tokens: named_tokens.collect() })
+        Ok(Self { tokenizer, template, tool_template, named_tokens: named_tokens.collect() })
     }
 
     fn of_gguf(metadata: &Value, needed: &str) -> Result<Self> {
@@ -51,8 +75,14 @@ impl TextFiles {
                 let id = usize::try_from(metadata[format!("tokenizer.ggml.{key}_token_id")].as_u64()?).ok()?;
                 Some((name.to_owned(), metadata["tokenizer.ggml.tokens"].get(id)?.clone()))
             });
-        let template = metadata["tokenizer.chat_template"].as_str().map(str::to_owned);
-        Ok(Self { tokenizer: Tokenizer::from_gguf(metadata, needed)?, template, named_tokens: named.collect() })
+        let [template, tool_template] = ["", ".tool_use"]
+            .map(|name| metadata[format!("tokenizer.chat_template{name}")].as_str().map(str::to_owned));
+        Ok(Self {
+            tokenizer: Tokenizer::from_gguf(metadata, needed)?,
+            template,
+            tool_template,
+            named_tokens: named.collect(),
+        })
     }
 
     pub fn template(&self, style: &Style) -> Result<Template> {
@@ -60,6 +90,10 @@ impl TextFiles {
         let source =
             (style.template)(self.template.as_deref()).ok_or_else(|| ErrorCode::UnsupportedModel.with(missing))?;
         Ok(Template::new(&source, self.named_tokens.clone())?)
+    }
+
+    pub fn tool_template(&self) -> Result<Option<Template>> {
+        Ok(self.tool_template.as_ref().map(|source| Template::new(source, self.named_tokens.clone())).transpose()?)
     }
 }
 
@@ -87,9 +121,8 @@ async fn older_tokenizer(files: &Files<'_>, config: &mut Value) -> Result<Tokeni
     Ok(Tokenizer::from_pieces(model.pieces, model.prefixed, config)?)
 }
 
-/// `chat_template` is a string, or a list of named templates.
-fn template_in(config: &Value) -> Option<String> {
-    let entry = &config["chat_template"];
-    let named = || entry.as_array()?.iter().find(|named| named["name"] == "default")?["template"].as_str();
-    entry.as_str().or_else(named).map(str::to_owned)
+/// One of the templates in a `chat_template` that has several, as a list or by their names.
+fn named(entry: &Value, name: &str) -> Option<String> {
+    let listed = || entry.as_array()?.iter().find(|named| named["name"] == name)?["template"].as_str();
+    entry[name].as_str().or_else(listed).map(str::to_owned)
 }

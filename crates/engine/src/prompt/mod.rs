@@ -16,7 +16,7 @@ use crate::model::Model;
 use crate::{Error, ErrorCode, Limits, Result};
 use pictures::Arranger;
 pub(crate) use pictures::{PictureKey, PromptPicture};
-use render::{Chat, Rendered};
+use render::{Chat, Ending, Rendered, end_of_turn};
 pub use report::{PictureReport, PromptReport, TileReport, preview};
 pub(crate) use style::{Content, Style};
 
@@ -38,26 +38,37 @@ pub(crate) struct Prompter {
     /// Made for the first request that needs it, since that takes a tenth of a second.
     grammars: OnceCell<ocellus_chat::Result<Grammars>>,
     template: Template,
+    /// What takes its place in a chat with tools, if the checkpoint has such a template.
+    tool_template: Option<Template>,
     preprocessor: Value,
     limits: Limits,
 }
 
 impl Prompter {
+    /// It adds the token that ends a turn to the stop tokens of `defaults`, since not every config lists it.
     pub fn new(
         text: TextFiles,
         style: &Style,
-        defaults: &Defaults,
+        defaults: &mut Defaults,
         checkpoint: &Checkpoint,
         limits: Limits,
     ) -> Result<Self> {
-        let (template, tokenizer) = (text.template(style)?, text.tokenizer);
+        let (template, tool_template, tokenizer) = (text.template(style)?, text.tool_template()?, text.tokenizer);
+        let unlisted = end_of_turn(&template, style, &tokenizer).filter(|id| !defaults.stop_tokens.contains(id));
+        defaults.stop_tokens.extend(unlisted);
         let stops = defaults.stop_tokens.iter().filter_map(|&id| String::from_utf8(tokenizer.bytes(id)).ok());
         let tool_format = ToolFormat::of_template(
-            |turns, tools, asks| Chat { template: &template, style, turns, tools }.render(&Shield::default(), asks),
+            |turns, tools, asks| {
+                let (template, ending) = (
+                    tool_template.as_ref().unwrap_or(&template),
+                    if asks { Ending::NextTurn } else { Ending::LastTurn },
+                );
+                Chat { template, style, turns, tools, variables: None, ending }.render(&Shield::default())
+            },
             &stops.filter(|stop| !stop.is_empty()).collect::<Vec<_>>(),
         );
         let (tool_format, preprocessor) = (tool_format.unwrap_or_default(), checkpoint.preprocessor.clone());
-        Ok(Self { tokenizer, tool_format, grammars: OnceCell::new(), template, preprocessor, limits })
+        Ok(Self { tokenizer, tool_format, grammars: OnceCell::new(), template, tool_template, preprocessor, limits })
     }
 
     /// The grammar of a request that has one.
@@ -80,8 +91,9 @@ impl Prompter {
         limit: u32,
     ) -> Result<Prompt<'a>> {
         let (turns, tools) = self.tool_format.turns(request);
-        let tool_text = json!(tools).to_string();
-        let texts = || turns.iter().flat_map(Turn::texts).chain([tool_text.as_str()]);
+        let variables = request.chat_template_kwargs.as_ref();
+        let settings = json!([tools, variables]).to_string();
+        let texts = || turns.iter().flat_map(Turn::texts).chain([settings.as_str()]);
         let text_bytes: usize = texts().map(str::len).sum();
         let most_bytes = COUNTED_BYTES.0 + COUNTED_BYTES.1 * limit as usize;
         if text_bytes > most_bytes || request.messages.len() > limit as usize {
@@ -95,7 +107,18 @@ impl Prompter {
         let no_marker = || ErrorCode::InvalidRequest.with("the messages use every private-use character of Unicode");
         let shield =
             Shield::new(specials.chain([style.placeholder, style.slot]).collect(), texts()).ok_or_else(no_marker)?;
-        let chat = Chat { template: &self.template, style, turns: &turns, tools };
+        let ending = match request.add_generation_prompt {
+            _ if request.continues() => Ending::LastText,
+            Some(false) => Ending::LastTurn,
+            _ => Ending::NextTurn,
+        };
+        let has_tools = !tools.is_empty()
+            || request
+                .messages
+                .iter()
+                .any(|message| message.tool_calls.as_ref().is_some_and(|calls| !calls.is_empty()));
+        let template = self.tool_template.as_ref().filter(|_| has_tools).unwrap_or(&self.template);
+        let chat = Chat { template, style, turns: &turns, tools, variables, ending };
         let Rendered { mut text, warning } = chat.render_safely(&shield, &self.tokenizer, most_bytes)?;
         let mut pictures = self.pictures(model, request, (&text, &shield), context)?;
         if model.vision.is_some() {

@@ -2,8 +2,8 @@
 
 use std::collections::HashMap;
 
-use ocellus_chat::{Shield, Strength, Template, Tokenizer, Tool, Turn};
-use serde_json::{Value, json};
+use ocellus_chat::{Role, Shield, Strength, Template, Tokenizer, Tool, Turn};
+use serde_json::{Map, Value, json};
 
 use super::{Content, Style};
 use crate::{ErrorCode, Result};
@@ -14,7 +14,24 @@ pub(super) struct Chat<'a> {
     pub style: &'a Style,
     pub turns: &'a [Turn<'a>],
     pub tools: &'a [Tool],
+    /// The request's `chat_template_kwargs`.
+    pub variables: Option<&'a Map<String, Value>>,
+    pub ending: Ending,
 }
+
+/// Where a prompt ends.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Ending {
+    /// At the start of the assistant's next turn.
+    NextTurn,
+    /// After the last turn.
+    LastTurn,
+    /// Within the last turn, right after its text.
+    LastText,
+}
+
+/// Marks the end of the last turn's text. Its space shows whether the template trims that text.
+const END_MARK: &str = "ENDOFTHEFINALMESSAGE ";
 
 /// A prompt with the markers of a [`Shield`].
 pub(super) struct Rendered {
@@ -23,13 +40,34 @@ pub(super) struct Rendered {
 }
 
 impl Chat<'_> {
-    /// With `asks`, the text ends by asking for the assistant's next turn.
-    pub fn render(&self, shield: &Shield<'_>, asks: bool) -> ocellus_chat::Result<String> {
+    pub fn render(&self, shield: &Shield<'_>) -> ocellus_chat::Result<String> {
         let content = if self.template.needs_parts() { Content::Parts } else { self.style.content };
-        let messages: Vec<Value> =
+        let mut messages: Vec<Value> =
             self.turns.iter().map(|turn| self.style.for_template(content, turn, shield)).collect();
         let tools: Vec<Value> = self.tools.iter().map(|tool| shield.protect_json(json!(tool))).collect();
-        self.template.render(&messages, &tools, asks)
+        if let Some(last) = messages.last_mut().filter(|_| self.ending == Ending::LastText) {
+            let text = match &mut last["content"] {
+                Value::Array(parts) => parts.last_mut().map(|part| &mut part["text"]),
+                text => Some(text),
+            };
+            if let Some(Value::String(text)) = text {
+                text.push_str(END_MARK);
+            }
+        }
+        let variables = self
+            .variables
+            .into_iter()
+            .flatten()
+            .map(|(name, value)| (name.clone(), shield.protect_json(value.clone())));
+        let text = self.template.render(&messages, &tools, &variables.collect(), self.ending == Ending::NextTurn)?;
+        if self.ending != Ending::LastText {
+            return Ok(text);
+        }
+        let lost = || {
+            ocellus_chat::Error::Request("the model's chat template does not show the message to continue".to_owned())
+        };
+        let (before, after) = text.rsplit_once(END_MARK.trim_end()).ok_or_else(lost)?;
+        Ok(if after.starts_with(' ') { before } else { before.trim_end() }.to_owned())
     }
 
     /// The shield marks the control tokens that were typed, but a template that trims, replaces or joins texts may
@@ -38,7 +76,7 @@ impl Chat<'_> {
         let render = |strength| -> Result<String> {
             let mut shield = shield.clone();
             shield.strength = strength;
-            let text = self.render(&shield, true)?;
+            let text = self.render(&shield)?;
             match shield.reveal(&text).len() {
                 bytes if bytes > most_bytes => Err(ErrorCode::ContextLengthExceeded
                     .with(format!("the chat template writes {bytes} bytes, far more than the context holds"))),
@@ -76,6 +114,16 @@ impl Chat<'_> {
         }
         counts
     }
+}
+
+/// The special token with which a template ends the assistant's turn, if it uses one.
+pub(super) fn end_of_turn(template: &Template, style: &Style, tokenizer: &Tokenizer) -> Option<u32> {
+    let turns = &[Turn::of_text(Role::User, "Hi".into()), Turn::of_text(Role::Assistant, "Sample".into())];
+    let chat = Chat { template, style, turns, tools: &[], variables: None, ending: Ending::LastTurn };
+    let text = chat.render(&Shield::default()).ok()?;
+    let after = text.rsplit_once("Sample")?.1.trim_start();
+    let id = *tokenizer.added_tokens_in(after).first()?;
+    (tokenizer.is_special(id) && after.as_bytes().starts_with(&tokenizer.bytes(id))).then_some(id)
 }
 
 /// The prompt with every typed character `marked`, and a warning if that reads otherwise than the `usual` one.

@@ -81,8 +81,8 @@ pub async fn preview(
         let blueprint = Blueprint::new(&checkpoint, options, Tuning::HARDWARE, u64::MAX)?;
         let style = &blueprint.model.style;
         let text = TextFiles::open(files, &checkpoint, style).await?;
-        let defaults = Defaults::new(&checkpoint, blueprint.generation.clone(), &text, style);
-        Ok((Prompter::new(text, style, &defaults, &checkpoint, options.limits)?, blueprint))
+        let mut defaults = Defaults::new(&checkpoint, blueprint.generation.clone(), &text, style);
+        Ok((Prompter::new(text, style, &mut defaults, &checkpoint, options.limits)?, blueprint))
     };
     let (prompter, Blueprint { model, decoder, warnings, .. }) = with_files(platform, options, notify, open).await?;
     warnings.into_iter().for_each(|text| notify(Event::Warning(text)));

@@ -74,7 +74,7 @@ impl Style {
             _ => parts.iter().map(part).collect(),
         };
         let fields = [("role".to_owned(), json!(turn.role.name())), ("content".to_owned(), content)];
-        fields.into_iter().chain(turn.tool_fields(shield)).collect()
+        fields.into_iter().chain(turn.other_fields(shield)).collect()
     }
 
     /// Drops each typed placeholder, and the newline after it.

@@ -48,6 +48,7 @@ pub(super) async fn pin(transfer: &Transfer, api: &str, revision: &str, deep: bo
     let Some(commit) = hash(model["sha"].as_str(), 40) else { return Ok(Pin::default()) };
     let paths = model["siblings"].as_array().into_iter().flatten().filter_map(|file| file["rfilename"].as_str());
     let mut names: Vec<String> = paths.map(str::to_owned).collect();
+    let deep = deep || names.iter().any(|name| name.starts_with("additional_chat_templates/"));
     let response = transfer
         .look_up(
             "GET",

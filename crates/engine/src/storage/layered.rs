@@ -21,6 +21,7 @@ const GROUPS: [&[&str]; 2] = [
         "added_tokens.json",
         "special_tokens_map.json",
         "chat_template.jinja",
+        "additional_chat_templates/tool_use.jinja",
     ],
     &["preprocessor_config.json", "processor_config.json"],
 ];

@@ -44,6 +44,10 @@ impl Source for Paired {
         self.model.name()
     }
 
+    fn title(&self) -> &str {
+        self.model.title()
+    }
+
     fn is_local(&self) -> bool {
         self.model.is_local() && self.projector.is_local()
     }

@@ -102,7 +102,7 @@ impl<'a> Files<'a> {
 
     /// False if only the records answer, and they say nothing about this file.
     pub async fn can_look_up(&self, file: &str) -> bool {
-        self.offline().is_none() || self.records.has(&info_entry(file)).await
+        self.offline().is_none() || self.is_packed() || self.records.has(&info_entry(file)).await
     }
 
     pub async fn info(&self, file: &str) -> Result<Option<FileInfo>> {
