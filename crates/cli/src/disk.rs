@@ -78,6 +78,14 @@ impl Store for DiskStore {
     }
 
     async fn remove(&self, folder: &str) -> Result<(), String> {
-        self.with(folder, |path| or_absent(fs::remove_dir_all(path))).await
+        // A load may be adding files. It stops once it finds its model's name gone.
+        let is_refilled = |outcome: &io::Result<()>| {
+            outcome.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::DirectoryNotEmpty)
+        };
+        let remove = move |path: &Path| {
+            let mut tries = (0..20).map(|_| or_absent(fs::remove_dir_all(path)));
+            tries.find(|outcome| !is_refilled(outcome)).unwrap_or_else(|| Err(io::ErrorKind::DirectoryNotEmpty.into()))
+        };
+        self.with(folder, remove).await
     }
 }

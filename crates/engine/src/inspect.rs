@@ -8,6 +8,7 @@ use serde::Serialize;
 use crate::device::{Device, Wish};
 use crate::load::{Blueprint, Checkpoint, STAGING_BYTES};
 use crate::options::show_size;
+use crate::storage::{Files, with_files};
 use crate::{Event, LoadOptions, Platform, Quant, Result};
 
 /// WebGPU's default limit on a storage binding, which every adapter reaches.
@@ -37,7 +38,7 @@ pub struct Inspection {
     pub memory: MemoryReport,
     /// The GPU memory that it may take.
     pub memory_budget: u64,
-    /// Whether it is within the budget and the adapter's limits.
+    /// Whether there is an adapter, and the model is within its limits and the budget.
     pub fits: bool,
     /// If it does not fit: why, and what would.
     pub problem: Option<String>,
@@ -110,13 +111,24 @@ impl MemoryReport {
 
 /// Plans a load from the model's configs and headers, without fetching weights.
 pub async fn inspect(platform: &Platform, options: &LoadOptions, notify: &dyn Fn(Event)) -> Result<Inspection> {
-    let checkpoint = options.cancel.guard(Checkpoint::look_at(platform, options, false, notify)).await?;
-    let device = match Gpu::open().await {
-        Ok(gpu) => Some(Device::new(gpu, platform, options).await?),
-        Err(_) => None,
+    let open = async |files: &Files<'_>| match Checkpoint::is_bare_config(files).await? {
+        true => {
+            notify(Event::Warning(format!("{} has no weights, so this plan is from its config alone", files.model())));
+            Checkpoint::of_config(files).await
+        }
+        false => Checkpoint::open(files).await,
     };
-    let (blueprint, inspection) = plan(platform.source.name(), &checkpoint, options, device.as_ref())?;
+    let checkpoint = options.cancel.guard(with_files(platform, options, notify, open)).await?;
+    let device = match Gpu::open().await {
+        Ok(gpu) => Ok(Device::new(gpu, platform, options).await?),
+        Err(error) => Err(error),
+    };
+    let (blueprint, mut inspection) = plan(platform.source.title(), &checkpoint, options, device.as_ref().ok())?;
     blueprint.warnings.into_iter().for_each(|text| notify(Event::Warning(text)));
+    if let Err(error) = device {
+        let also = inspection.problem.map(|problem| format!(". Also, {problem}")).unwrap_or_default();
+        (inspection.fits, inspection.problem) = (false, Some(format!("the model cannot run here: {error}{also}")));
+    }
     Ok(inspection)
 }
 

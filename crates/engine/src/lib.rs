@@ -35,6 +35,7 @@ pub use ocellus_gpu::{Counters, Tuning, Variants};
 pub use options::{Event, Limits, LoadOptions, ModelOptions, Progress, Quant, Stage, parse_size};
 pub use pack::pack;
 pub use panics::error_for_panic;
+pub use picture::check_picture;
 pub use platform::{Cancel, Choice, Clock, FileInfo, Http, HttpRequest, HttpResponse, Platform, Source, Store};
 pub use prompt::{PictureReport, PromptReport, TileReport, preview};
 pub use storage::{CachedModel, Hub, Remote, Visit, cached_models, remove_cached_model};

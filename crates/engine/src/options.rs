@@ -118,6 +118,9 @@ pub struct ModelOptions {
     pub mmproj: Option<String>,
     /// Changes to the kernel parameters and variants, such as `"int8=1,lanes=16"`. With any, none are tried in idle time.
     tuning: Option<String>,
+    /// How closely the model looks at a picture whose request names no detail. `high` by default.
+    #[cfg_attr(test, ts(type = "\"low\" | \"high\"", optional))]
+    pub detail: Option<ocellus_chat::Detail>,
     /// Where hub ids are looked up, if not at `https://huggingface.co`.
     hub_url: Option<String>,
     /// A Hugging Face access token. It is sent to the hub alone.
@@ -139,6 +142,8 @@ impl ModelOptions {
             Some(Size::Text(text)) => Some(parse_size(&text)?),
             None => None,
         };
+        // It goes back to JavaScript in a report, and larger numbers are not exact there.
+        let memory_budget = memory_budget.map(|bytes| bytes.min((1 << 53) - 1));
         let options = LoadOptions {
             quant: self.quant.as_deref().unwrap_or("auto").parse()?,
             context: self.context,
@@ -214,6 +219,17 @@ pub(crate) fn show_size(bytes: u64) -> String {
         bytes if bytes >= 1e6 => format!("{:.1} MB", bytes / 1e6),
         bytes => format!("{:.1} kB", bytes / 1e3),
     }
+}
+
+/// The same, rounded up, so that a limit which is set to it is enough.
+pub(crate) fn show_size_at_least(bytes: u64) -> String {
+    let step = match bytes {
+        ..1_000_000 => 100,
+        1_000_000..1_000_000_000 => 100_000,
+        _ => 10_000_000,
+    };
+    // One more, since reading a decimal may lose a byte.
+    show_size(bytes.saturating_add(1).checked_next_multiple_of(step).unwrap_or(bytes))
 }
 
 #[cfg(test)]

@@ -29,6 +29,10 @@ mmproj?: string,
  */
 tuning?: string,
 /**
+ * How closely the model looks at a picture whose request names no detail. `high` by default.
+ */
+detail?: "low" | "high",
+/**
  * Where hub ids are looked up, if not at `https://huggingface.co`.
  */
 hubUrl?: string,
@@ -142,7 +146,7 @@ memory: MemoryReport,
  */
 memoryBudget: number,
 /**
- * Whether it is within the budget and the adapter's limits.
+ * Whether there is an adapter, and the model is within its limits and the budget.
  */
 fits: boolean,
 /**
@@ -286,7 +290,11 @@ model: string,
 /**
  * The size of its entries.
  */
-bytes: number, };
+bytes: number,
+/**
+ * Whether a load of it has ended. A look at a model, or a load that was stopped or refused, leaves only a part.
+ */
+whole: boolean, };
 
 /**
  * What to measure. Start from `default()`.

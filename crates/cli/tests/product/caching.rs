@@ -1,10 +1,16 @@
 //! What the cache keeps, and when it stands in for the hub.
 
+use std::cell::Cell;
 use std::fs;
 use std::path::Path;
+use std::rc::Rc;
 use std::time::{Duration, SystemTime};
 
-use crate::command::{fails, succeeds};
+use ocellus::{DiskStore, Engine, Event, Quant};
+use serde_json::json;
+
+use crate::command::{fails, ocellus, succeeds};
+use crate::host::Host;
 use crate::hub_host::{QUESTION, Setup, answer_of, hash};
 use crate::support::*;
 
@@ -141,4 +147,23 @@ fn a_cache_under_a_name_with_a_query_is_listed_without_it_and_taken_over() {
     setup.hub.state().stored.clear();
     assert_eq!((setup.ask(&format!("{name}?sig=OTHER")).text, setup.hub.state().stored.len()), (first, 0));
     assert!(!older.exists());
+}
+
+#[test]
+fn a_model_that_is_removed_while_it_loads_leaves_nothing() {
+    let (cache, is_removed) = (tempfile::tempdir().unwrap(), Cell::new(false));
+    let (host, mut platform) = (Host::start(&fixture("models/llama2")), platform("models/llama2"));
+    platform.source = ocellus::platform(&host.url).unwrap().source;
+    platform.store = Some(Rc::new(DiskStore::new(cache.path())));
+    let remove_midway = |event| {
+        if matches!(event, Event::Progress(progress) if progress.loaded > progress.total / 2)
+            && !is_removed.replace(true)
+        {
+            succeeds(&mut ocellus(cache.path(), &["cache", "remove", &host.url]));
+        }
+    };
+    let mut engine = pollster::block_on(Engine::load(&platform, &options(Quant::None), &remove_midway)).unwrap();
+    assert_eq!(answer(&mut engine, &question(json!("Say a few words. (3)"), json!({}))).trim(), "ke follow images");
+    assert!(is_removed.get());
+    assert_eq!(succeeds(&mut ocellus(cache.path(), &["cache", "list"])), "");
 }

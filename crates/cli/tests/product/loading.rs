@@ -219,6 +219,24 @@ fn the_context_shrinks_to_the_budget_and_a_model_that_cannot_fit_is_refused() {
         "out_of_memory",
         &format!("A context of {} would fit", info.context),
     );
-    (options.context, options.memory_budget) = (None, Some(500_000));
-    assert_refused(load("models/llama2", &options), "out_of_memory", "q4");
+}
+
+#[test]
+fn each_advice_for_a_budget_that_is_too_small_works() {
+    let problem = |model: &str, quant, budget| {
+        let mut options = options(quant);
+        options.memory_budget = Some(budget);
+        pollster::block_on(ocellus::inspect(&platform(model), &options, &|_| {})).unwrap().problem
+    };
+    let mut advises_q4 = Vec::new();
+    for model in ["models/llama2", "models/qwen2vl"] {
+        for budget in [500_000, 1_500_000, 2_000_000, 2_500_000, 3_000_000, 20_000_000] {
+            let Some(advice) = problem(model, Quant::None, budget) else { continue };
+            let enough = advice.split_once("Raise the budget to ").unwrap().1.split_once(',').unwrap().0;
+            assert_eq!(problem(model, Quant::None, ocellus::parse_size(enough).unwrap()), None, "{advice}");
+            assert_eq!(advice.contains("quant to q4"), problem(model, Quant::Q4, budget).is_none(), "{advice}");
+            advises_q4.push(advice.contains("quant to q4"));
+        }
+    }
+    assert!(advises_q4.contains(&true) && advises_q4.contains(&false));
 }

@@ -110,7 +110,7 @@ async fn load_synthetic(
     will_run: bool,
     notify: &dyn Fn(Event),
 ) -> Result<(Runner, Inspection)> {
-    let (model, checkpoint) = (platform.source.name(), Checkpoint::look_at(platform, load, true, notify).await?);
+    let (model, checkpoint) = (platform.source.title(), Checkpoint::look_at(platform, load, true, notify).await?);
     let mut device = Device::open(platform, load, notify).await?;
     let (blueprint, info) = match will_run {
         true => device.plan_and_test(model, &checkpoint, load, notify).await?,

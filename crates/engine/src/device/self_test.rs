@@ -148,7 +148,7 @@ pub async fn self_test(
 ) -> Result<SelfTestReport> {
     let checkpoint = Checkpoint::look_at(platform, options, synthetic, notify).await?;
     let device = Device::open(platform, options, notify).await?;
-    let (blueprint, info) = inspect::plan(platform.source.name(), &checkpoint, options, Some(&device))?;
+    let (blueprint, info) = inspect::plan(platform.source.title(), &checkpoint, options, Some(&device))?;
     blueprint.check_fit()?;
     let subjects = blueprint.subjects();
     device.compile_for_tests(&subjects).await;

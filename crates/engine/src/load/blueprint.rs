@@ -7,7 +7,7 @@ use super::tensors::unused;
 use super::{Builder, Checkpoint, Origin};
 use crate::answer::GenerationConfig;
 use crate::model::{DecoderPlan, Model, PictureOptions};
-use crate::options::show_size;
+use crate::options::{show_size, show_size_at_least};
 use crate::{Error, ErrorCode, LoadOptions, MemoryReport, Quant, Result};
 
 const DEFAULT_CONTEXT: u32 = 8192;
@@ -66,7 +66,8 @@ pub(crate) struct Blueprint {
     /// The longest context within the budget and the adapter's limits.
     fitting_context: u32,
     has_wanted_context: bool,
-    can_quantize: bool,
+    /// Whether the same load at q4 would be within the budget, where this one is not.
+    fits_at_q4: bool,
 }
 
 impl Blueprint {
@@ -132,18 +133,21 @@ impl Blueprint {
         });
         let mut chosen = if context == wanted_context { wanted } else { draft(context)? };
         if chosen.fits(budget) && !chosen.fits_with_picture(budget) {
-            let more = show_size(MemoryReport::of(&chosen.builder.plan).total + chosen.picture_bytes - budget);
+            let more = show_size_at_least(MemoryReport::of(&chosen.builder.plan).total + chosen.picture_bytes - budget);
             chosen.builder.warnings.push(format!(
                 "the memory budget has no room to keep a picture's embeddings, so the tower runs again for a known \
                 picture in a new chat; raise the budget by {more}"
             ));
         }
-
         chosen.builder.warnings.extend(unused(&checkpoint.tensors));
+        // The default budget shrinks with the weights.
+        let can_quantize =
+            options.memory_budget.is_some() && matches!(checkpoint.origin, Origin::Safetensors | Origin::Synthetic);
+        let fits_at_q4 =
+            can_quantize && !chosen.fits(budget) && draft_as(Quant::Q4, context).is_ok_and(|draft| draft.fits(budget));
 
         let Draft { model, decoder, builder, .. } = chosen;
         let (chunks, Builder { plan, warnings, .. }) = (builder.chunks(), builder);
-        let can_quantize = quant != Quant::Q4 && matches!(checkpoint.origin, Origin::Safetensors | Origin::Synthetic);
         Ok(Self {
             model,
             decoder,
@@ -156,7 +160,7 @@ impl Blueprint {
             warnings,
             fitting_context,
             has_wanted_context,
-            can_quantize,
+            fits_at_q4,
         })
     }
 
@@ -194,12 +198,15 @@ impl Blueprint {
             }
             None => format!("the memory budget is {}", show_size(self.budget)),
         };
-        let remedy = match self.fitting_context {
-            context @ 2.. => format!("A context of {context} would fit"),
-            _ if unbindable.is_some() => "Choose a smaller model, or a GPU that binds more".to_owned(),
-            _ if !self.can_quantize => "Raise the budget or choose a smaller model".to_owned(),
-            _ => "Raise the budget, or set quant to q4".to_owned(),
+        let needed = show_size_at_least(MemoryReport::of(&self.plan).total);
+        let mut remedy = match unbindable {
+            Some(_) => "Choose a smaller model, or a GPU that binds more".to_owned(),
+            None if self.fits_at_q4 => format!("Raise the budget to {needed}, or set quant to q4"),
+            None => format!("Raise the budget to {needed}, or choose a smaller model"),
         };
+        if self.fitting_context >= 2 {
+            remedy += &format!(". A context of {} would fit", self.fitting_context);
+        }
         Err(self.too_much(&format!("{problem}. {remedy}")))
     }
 

@@ -18,6 +18,7 @@ use crate::{Choice, Error, ErrorCode, Event, LoadOptions, Platform, Quant, Resul
 
 const SINGLE_FILE: &str = "model.safetensors";
 const INDEX: &str = "model.safetensors.index.json";
+const PICKLES: [&str; 2] = ["pytorch_model.bin", "pytorch_model.bin.index.json"];
 
 pub(crate) struct Checkpoint {
     pub family: &'static Family,
@@ -81,10 +82,28 @@ impl Checkpoint {
         notify: &dyn Fn(Event),
     ) -> Result<Self> {
         let open = async |files: &Files<'_>| match synthetic {
-            true => Self::synthetic(Self::config(files).await?),
+            true => Self::of_config(files).await,
             false => Self::open(files).await,
         };
         with_files(platform, options, notify, open).await
+    }
+
+    /// A synthetic checkpoint of the model's `config.json`.
+    pub async fn of_config(files: &Files<'_>) -> Result<Self> {
+        Self::synthetic(Self::config(files).await?)
+    }
+
+    /// Whether the files are on this machine, and have a config but nothing that holds or lists weights.
+    pub async fn is_bare_config(files: &Files<'_>) -> Result<bool> {
+        if !files.is_local() || files.choice() != Choice::default() {
+            return Ok(false);
+        }
+        for file in [SINGLE_FILE, INDEX, MANIFEST, "adapter_config.json"].into_iter().chain(PICKLES) {
+            if files.info(file).await?.is_some() {
+                return Ok(false);
+            }
+        }
+        Ok(files.info("config.json").await?.is_some() && gguf::choose(files).await?.is_none())
     }
 
     async fn config(files: &Files<'_>) -> Result<Value> {
@@ -225,7 +244,7 @@ async fn shards(files: &Files<'_>) -> Result<Option<Vec<Opened>>> {
 }
 
 async fn no_safetensors(files: &Files<'_>) -> Error {
-    for pickle in ["pytorch_model.bin", "pytorch_model.bin.index.json"] {
+    for pickle in PICKLES {
         if let Ok(Some(_)) = files.info(pickle).await {
             let remedy = "load it with transformers and call save_pretrained, which writes safetensors";
             return ErrorCode::UnsupportedModel.with(format!("this checkpoint has only {pickle}; {remedy}"));

@@ -11,7 +11,7 @@ use bytes::Bytes;
 use sha2::digest::common::hazmat::SerializableState;
 use sha2::{Digest, Sha256};
 
-use super::hashes::{hex, mismatch};
+use super::hashes::mismatch;
 use super::{Files, Stamp};
 use crate::Result;
 
@@ -117,7 +117,7 @@ impl Audit {
         if self.prints.len() == before {
             return Ok(());
         }
-        if self.prints.len() == self.pieces && hex(&self.hasher.clone().finalize()) != self.expected {
+        if self.prints.len() == self.pieces && hex::encode(self.hasher.clone().finalize()) != self.expected {
             files.keep(&self.entry.0, self.entry.1, &[]).await;
             return Err(mismatch(&self.file));
         }

@@ -5,6 +5,7 @@ use std::collections::{BTreeSet, HashSet};
 use std::hash::Hasher;
 use std::rc::Rc;
 
+use futures_util::lock::Mutex;
 use twox_hash::XxHash64;
 
 use super::address::Address;
@@ -20,6 +21,8 @@ pub(super) const NAME: &str = "name";
 const NEXT: &str = "next/";
 /// Once the next revision is whole, this lists the entries to move out of that folder.
 const WHOLE: &str = "next/whole";
+/// This is there from a model's first entry until a load of it has ended. A store removes only folders, so it has one.
+pub(super) const UNFINISHED: &str = "unfinished/mark";
 
 /// A store's error is a message.
 type Stored = Result<(), String>;
@@ -63,7 +66,8 @@ pub(super) struct Cache {
     store: Option<Rc<dyn Store>>,
     model: String,
     folder: String,
-    named: Cell<bool>,
+    /// Whether the folder has had its name during this attempt.
+    named: Mutex<bool>,
     writable: Cell<bool>,
     /// The keys that the last whole revision may need, which are not written over. Like all keys here, they lack the folder.
     protected: HashSet<String>,
@@ -76,12 +80,15 @@ pub(super) struct Cache {
 impl Cache {
     pub async fn open(store: Option<Rc<dyn Store>>, model: &str) -> Self {
         let (protected, staged, used) = Default::default();
-        let (named, writable) = (Cell::new(false), Cell::new(true));
+        let (named, writable) = (Mutex::new(false), Cell::new(true));
         let cache =
             Self { store, model: model.to_owned(), folder: folder(model), named, writable, protected, staged, used };
         // If these fail, the entries concerned count as absent.
         _ = cache.adopt_older_name().await;
         _ = cache.move_whole_revision().await;
+        if let Some(store) = &cache.store {
+            *cache.named.lock().await = store.get(&cache.path(NAME)).await.is_some();
+        }
         cache
     }
 
@@ -178,16 +185,35 @@ impl Cache {
         self.staged.borrow_mut().extend(is_for_next.then(|| key.clone()));
         self.used.borrow_mut().insert(key);
         let write = async {
-            if !self.named.replace(true) {
-                store.put(&self.path(NAME), self.model.as_bytes()).await?;
-            }
+            self.name_folder(&**store).await?;
             let mut value = [parts, &[&[0; 8]]].concat().concat();
             if let Some((payload, seal)) = value.split_last_chunk_mut() {
                 *seal = stamp.seal(payload);
             }
-            store.put(&path, &value).await
+            store.put(&path, &value).await?;
+            if store.get(&self.path(NAME)).await.is_none() {
+                store.remove(&self.folder).await?;
+                return Err("it was removed from the cache while it was loading".to_owned());
+            }
+            Ok(())
         };
         write.await.or_else(|error| if self.writable.replace(false) { Err(error) } else { Ok(()) })
+    }
+
+    async fn name_folder(&self, store: &dyn Store) -> Stored {
+        let mut named = self.named.lock().await;
+        if !*named && store.get(&self.path(NAME)).await.is_none() {
+            store.put(&self.path(UNFINISHED), &[]).await?;
+            store.put(&self.path(NAME), self.model.as_bytes()).await?;
+        }
+        *named = true;
+        Ok(())
+    }
+
+    /// Whether the model has entries, but no load of it has ended.
+    pub async fn is_unfinished(&self) -> bool {
+        let Some(store) = &self.store else { return false };
+        store.get(&self.path(UNFINISHED)).await.is_some()
     }
 
     /// Adds these entries, and puts all that this attempt has used in the place of the last revision's.
@@ -196,9 +222,13 @@ impl Cache {
             self.write(hex(&name), !self.protected.is_empty(), stamp, &[&bytes]).await?;
         }
         let staged = self.staged.take();
-        let Some(store) = self.store.as_ref().filter(|_| self.writable.get() && !staged.is_empty()) else {
+        let Some(store) = self.store.as_ref().filter(|_| self.writable.get()) else { return Ok(()) };
+        if self.is_unfinished().await {
+            store.remove(&self.path(UNFINISHED.trim_end_matches("mark"))).await?;
+        }
+        if staged.is_empty() {
             return Ok(());
-        };
+        }
         let keys: Vec<String> = self.used.take().into_iter().filter(|key| staged.contains(key)).collect();
         store.put(&self.path(WHOLE), keys.join("\n").as_bytes()).await?;
         // The revision is safe now. If moving it fails, as when another process does the same, the next load goes on.
@@ -209,6 +239,7 @@ impl Cache {
     /// Drops what this attempt has stored.
     pub async fn discard(&self) {
         let Some(store) = &self.store else { return };
+        self.writable.set(false);
         // A store that cannot remove could not have stored either.
         if self.protected.is_empty() {
             _ = store.remove(&self.folder).await;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use super::cache::{NAME, ROOT, folder};
+use super::cache::{NAME, ROOT, UNFINISHED, folder};
 use crate::{ErrorCode, Remote, Result, Store};
 
 /// A model that has entries in the cache.
@@ -16,6 +16,8 @@ pub struct CachedModel {
     pub model: String,
     /// The size of its entries.
     pub bytes: u64,
+    /// Whether a load of it has ended. A look at a model, or a load that was stopped or refused, leaves only a part.
+    pub whole: bool,
 }
 
 fn failed(error: String) -> crate::Error {
@@ -28,6 +30,7 @@ pub(super) struct Folder {
     /// Folders that earlier versions named with different secrets have the same one.
     pub model: String,
     pub bytes: u64,
+    pub whole: bool,
 }
 
 pub(super) async fn folders(store: &dyn Store) -> std::result::Result<Vec<Folder>, String> {
@@ -35,11 +38,16 @@ pub(super) async fn folders(store: &dyn Store) -> std::result::Result<Vec<Folder
     for (key, bytes) in store.list(ROOT).await? {
         *sizes.entry(key.split_inclusive('/').take(2).collect()).or_default() += bytes;
     }
+    // Other programs leave files such as .DS_Store there.
+    sizes.retain(|folder, _| folder.ends_with('/'));
     let mut folders = Vec::new();
     for (folder, bytes) in sizes {
-        if let Some(name) = store.get(&format!("{folder}{NAME}")).await {
-            folders.push(Folder { folder, model: shown(&String::from_utf8_lossy(&name)), bytes });
-        }
+        let name = store.get(&format!("{folder}{NAME}")).await;
+        let whole = name.is_some() && store.get(&format!("{folder}{UNFINISHED}")).await.is_none();
+        // A load that was killed while its model was being removed may have left entries without a name.
+        let unnamed = || format!("unnamed:{}", folder[ROOT.len()..].trim_end_matches('/'));
+        let model = name.map_or_else(unnamed, |name| shown(&String::from_utf8_lossy(&name)));
+        folders.push(Folder { folder, model, bytes, whole });
     }
     Ok(folders)
 }
@@ -50,11 +58,13 @@ fn shown(name: &str) -> String {
 
 /// The models in the cache, by name.
 pub async fn cached_models(store: &dyn Store) -> Result<Vec<CachedModel>> {
-    let mut sizes = BTreeMap::<String, u64>::new();
-    for Folder { model, bytes, .. } in folders(store).await.map_err(failed)? {
-        *sizes.entry(model).or_default() += bytes;
+    let mut models = BTreeMap::new();
+    for Folder { model, bytes, whole, .. } in folders(store).await.map_err(failed)? {
+        let entry = models.entry(model.clone()).or_insert(CachedModel { model, bytes: 0, whole: false });
+        entry.bytes += bytes;
+        entry.whole |= whole;
     }
-    Ok(sizes.into_iter().map(|(model, bytes)| CachedModel { model, bytes }).collect())
+    Ok(models.into_values().collect())
 }
 
 /// Removes a model's entries, and says whether it had any.

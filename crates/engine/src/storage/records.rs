@@ -13,9 +13,6 @@ use serde::de::DeserializeOwned;
 use super::cache::{Cache, Stamp};
 use crate::{Error, Result, Source, Store};
 
-/// An entry that is not empty while the records are of a look at the model, and no load has ended.
-const ONLY_LOOKED: &str = "only looked at";
-
 pub(crate) struct Records {
     pub(super) cache: Cache,
     knows_model: bool,
@@ -46,8 +43,7 @@ impl Records {
         for entry in firsts {
             knows_model = knows_model || cache.get(&entry, Stamp::default()).await.is_some();
         }
-        let is_of_load =
-            knows_model && cache.get(ONLY_LOOKED, Stamp::default()).await.is_none_or(|mark| mark.is_empty());
+        let is_of_load = knows_model && !cache.is_unfinished().await;
         if is_of_load {
             cache.protect().await;
         }
@@ -121,20 +117,14 @@ impl Records {
             return Ok(());
         }
         entries.extend(self.news().await.0);
-        if self.knows_model && !self.is_of_load {
-            entries.push(Entry { name: ONLY_LOOKED.to_owned(), stamp: Stamp::default(), bytes: Vec::new() });
-        }
         self.cache.commit(entries).await
     }
 
     /// Keeps what a look at the model has found, unless that is another revision than the cache holds.
-    pub(super) async fn keep_look(&self, mut entries: Vec<Entry>) -> std::result::Result<(), String> {
+    pub(super) async fn keep_look(&self, entries: Vec<Entry>) -> std::result::Result<(), String> {
         let (news, contradicts) = self.news().await;
         if self.offline.is_some() || (contradicts && self.is_of_load) {
             return Ok(());
-        }
-        if !self.knows_model && !news.is_empty() {
-            entries.push(Entry { name: ONLY_LOOKED.to_owned(), stamp: Stamp::default(), bytes: vec![1] });
         }
         for Entry { name, stamp, bytes } in entries.into_iter().chain(news) {
             self.cache.put(&name, stamp, &[&bytes]).await?;

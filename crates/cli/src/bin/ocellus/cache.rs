@@ -7,7 +7,7 @@ use crate::terminal;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// Show each cached model and its size
+    /// Show each cached model, its size, and if it is not whole
     List,
     /// Remove a model from the cache
     Remove {
@@ -20,7 +20,8 @@ pub async fn execute(command: Command) -> Result<()> {
     let store = DiskStore::for_user();
     match command {
         Command::List => cached_models(&store).await?.iter().try_for_each(|entry| {
-            terminal::print_line(&format!("{:>10}  {}", DecimalBytes(entry.bytes).to_string(), entry.model))
+            let state = if entry.whole { "" } else { "  (not whole)" };
+            terminal::print_line(&format!("{:>10}  {}{state}", DecimalBytes(entry.bytes).to_string(), entry.model))
         }),
         Command::Remove { model } => {
             // A folder that is gone can still be removed by the name that the list shows.
