@@ -14,6 +14,7 @@ pub(crate) struct Folder {
     /// The folder, or the config or GGUF file in it.
     path: PathBuf,
     name: String,
+    title: String,
 }
 
 fn unreadable(path: &Path, error: &io::Error) -> Error {
@@ -54,8 +55,10 @@ impl Folder {
             Some(name) => path.with_file_name(".").canonicalize().map(|folder| folder.join(name)),
             None => path.canonicalize(),
         };
-        let path = whole.map_err(|error| unreadable(path, &error))?;
-        Ok(Self { name: path.display().to_string(), path })
+        let whole = whole.map_err(|error| unreadable(path, &error))?;
+        let last_names = [path.file_name(), whole.file_name(), whole.parent().and_then(Path::file_name)];
+        let title = last_names.into_iter().flatten().find(|&name| name != "config.json").unwrap_or(whole.as_os_str());
+        Ok(Self { name: whole.display().to_string(), title: title.display().to_string(), path: whole })
     }
 
     fn locate(&self, file: &str) -> PathBuf {
@@ -71,6 +74,10 @@ impl Folder {
 impl Source for Folder {
     fn name(&self) -> &str {
         &self.name
+    }
+
+    fn title(&self) -> &str {
+        &self.title
     }
 
     fn is_local(&self) -> bool {

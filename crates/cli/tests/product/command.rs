@@ -1,8 +1,7 @@
 //! The command line.
 
-use std::io::Write;
 use std::path::Path;
-use std::process::{Command, Stdio};
+use std::process::Command;
 
 use serde_json::Value;
 
@@ -32,22 +31,10 @@ pub fn fails(command: &mut Command) -> String {
 }
 
 #[test]
-fn run_prints_only_the_answer_and_chats_without_a_prompt() {
+fn run_prints_only_the_answer() {
     let cache = tempfile::tempdir().unwrap();
     let run = || ocellus(cache.path(), &["run", "models/llama2", "--quant", "none", "--temperature", "0"]);
     assert_eq!(succeeds(run().arg("Say a few words. (3)")), "ke follow images\n");
-
-    let mut chat = run()
-        .args(["--max-tokens", "8"])
-        .stdin(Stdio::piped())
-        .stdout(Stdio::piped())
-        .stderr(Stdio::piped())
-        .spawn()
-        .unwrap();
-    chat.stdin.take().unwrap().write_all(b"Say a few words. (3)\r\n\nMore.\n").unwrap();
-    let output = chat.wait_with_output().unwrap();
-    assert!(output.stdout.starts_with(b"ke follow images\n"));
-    assert_eq!(String::from_utf8_lossy(&output.stderr).matches("(prefill").count(), 2);
 
     assert!(fails(run().args(["-i", "absent.png", "Hi"])).contains("absent.png cannot be read"));
     assert!(fails(&mut ocellus(cache.path(), &["run", "./absent", "Hi"])).contains("is not an existing folder"));
@@ -143,6 +130,7 @@ fn a_hub_model_is_cached_listed_and_removed_and_only_the_hub_gets_the_token() {
     assert_eq!(run(&["cache", "list"]), "");
 
     run(&["inspect", &host.url]);
+    assert!(run(&["cache", "list"]).ends_with("/model  (not whole)\n"));
     assert!(host.behaviour().log.iter().all(|entry| !entry.authorized));
 }
 

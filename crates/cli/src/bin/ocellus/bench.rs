@@ -19,7 +19,7 @@ pub struct Arguments {
     profile: bool,
     /// Print JSON
     #[arg(long)]
-    json: bool,
+    pub json: bool,
 }
 
 #[derive(clap::Args)]

@@ -1,7 +1,6 @@
 //! `ocellus run` without a prompt: a chat in the terminal.
 
-use std::io::{self, IsTerminal};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use ocellus::chat::{ChatRequest, Message, Part, Role};
@@ -13,7 +12,7 @@ use crate::run::answer;
 use crate::terminal;
 
 const HELP: &str = "\
-/image PATH  adds a picture to your next message
+/image PATH  adds a picture, from a file or a URL, to your next message
 /clear       starts a new chat
 /exit        ends the chat, as Ctrl-D does
 Ctrl-C stops an answer. A message that starts with a slash is written with two.";
@@ -23,8 +22,7 @@ fn unreadable(error: impl std::fmt::Display) -> Error {
 }
 
 /// The next line, or `None` at the end of the input.
-fn read_line(editor: Option<&mut DefaultEditor>) -> Result<Option<String>> {
-    let Some(editor) = editor else { return io::stdin().lines().next().transpose().map_err(unreadable) };
+fn read_line(editor: &mut DefaultEditor) -> Result<Option<String>> {
     match editor.readline("> ") {
         Ok(line) => {
             _ = editor.add_history_entry(&line);
@@ -37,18 +35,16 @@ fn read_line(editor: Option<&mut DefaultEditor>) -> Result<Option<String>> {
 }
 
 /// Reads a line on another thread, and lets the engine tune its kernels while the user types.
-async fn tune_until_line(engine: &mut Engine, editor: &mut Option<DefaultEditor>) -> Result<Option<String>> {
+async fn tune_until_line(engine: &mut Engine, editor: &Arc<Mutex<DefaultEditor>>) -> Result<Option<String>> {
     let typed = Cancel::default();
-    let (mut lent, on_line) = (editor.take(), typed.clone());
+    let (editor, on_line) = (Arc::clone(editor), typed.clone());
     let reading = blocking::unblock(move || {
-        let line = read_line(lent.as_mut());
+        let line = read_line(&mut editor.lock().unwrap_or_else(PoisonError::into_inner));
         on_line.cancel();
-        (line, lent)
+        line
     });
     engine.tune(&typed).await;
-    let line;
-    (line, *editor) = reading.await;
-    line
+    reading.await
 }
 
 /// A path as it is typed, or as a terminal writes a file that is dropped on it.
@@ -58,29 +54,30 @@ fn path_in(text: &str) -> PathBuf {
     in_home.unwrap_or_else(|| text.into())
 }
 
-/// `pictures` go with the first message, and `picture` reads a further one.
+/// `pictures` go with the first message, and `picture` reads a further one, given its number in the message.
 pub async fn chat(
     engine: &mut Engine,
     mut request: ChatRequest,
     mut pictures: Vec<Part>,
-    picture: impl Fn(PathBuf) -> Result<Part>,
+    picture: impl Fn(&Path, usize) -> Result<Part>,
 ) -> Result<()> {
-    let mut editor = io::stdin().is_terminal().then(DefaultEditor::new).transpose().map_err(unreadable)?;
+    let editor = Arc::new(Mutex::new(DefaultEditor::new().map_err(unreadable)?));
     let current = Arc::new(Mutex::new(Cancel::default()));
-    if editor.is_some() {
-        let current = Arc::clone(&current);
-        ctrlc::set_handler(move || current.lock().unwrap_or_else(PoisonError::into_inner).cancel())
-            .map_err(unreadable)?;
-        terminal::note("Type a message, or /help.");
-    }
-    while let Some(line) = tune_until_line(engine, &mut editor).await? {
+    let stoppable = Arc::clone(&current);
+    ctrlc::set_handler(move || stoppable.lock().unwrap_or_else(PoisonError::into_inner).cancel())
+        .map_err(unreadable)?;
+    terminal::note("Type a message, or /help.");
+    while let Some(line) = tune_until_line(engine, &editor).await? {
         let line = line.trim();
         let (command, rest) = line.split_once(' ').unwrap_or((line, ""));
         match command {
             "" => {}
             "/exit" | "/quit" => break,
-            "/clear" => (request.messages, pictures) = Default::default(),
-            "/image" if !rest.is_empty() => match picture(path_in(rest)) {
+            "/clear" => {
+                request.messages.retain(|message| message.role == Role::System);
+                pictures.clear();
+            }
+            "/image" if !rest.is_empty() => match picture(&path_in(rest), pictures.len() + 1) {
                 Ok(part) => pictures.push(part),
                 Err(error) => terminal::report(&error),
             },

@@ -4,9 +4,12 @@ mod bench;
 mod cache;
 mod chat;
 mod compare;
+mod fetcher;
+mod input;
 mod model;
 mod pack;
 mod prompt;
+mod question;
 mod run;
 mod self_test;
 mod serve;
@@ -30,7 +33,7 @@ struct Arguments {
 enum Command {
     /// Answer a prompt, or chat if there is none
     Run(run::Arguments),
-    /// Serve OpenAI's chat API
+    /// Serve OpenAI's Chat Completions and Responses APIs
     Serve(serve::Arguments),
     /// Show a model's download size and memory plan, and whether it fits
     Inspect {
@@ -57,6 +60,19 @@ enum Command {
     Cache(cache::Command),
 }
 
+impl Command {
+    fn prints_json(&self) -> bool {
+        match self {
+            Self::Run(run::Arguments { json, .. })
+            | Self::Inspect { json, .. }
+            | Self::Prompt(prompt::Arguments { json, .. })
+            | Self::Bench(bench::Arguments { json, .. })
+            | Self::SelfTest(self_test::Arguments { json, .. }) => *json,
+            _ => false,
+        }
+    }
+}
+
 async fn execute(command: Command) -> Result<()> {
     match command {
         Command::Run(arguments) => run::run(arguments).await,
@@ -80,10 +96,16 @@ async fn execute(command: Command) -> Result<()> {
 }
 
 fn main() -> ExitCode {
-    match pollster::block_on(execute(Arguments::parse().command)) {
+    let command = Arguments::parse().command;
+    let prints_json = command.prints_json();
+    match pollster::block_on(execute(command)) {
         Ok(()) => ExitCode::SUCCESS,
+        Err(_) if terminal::reader_has_left() => ExitCode::SUCCESS,
         Err(error) => {
             terminal::report(&error);
+            if prints_json && !terminal::has_printed() {
+                _ = terminal::print_line(&error.body().to_string());
+            }
             ExitCode::FAILURE
         }
     }

@@ -11,7 +11,7 @@ use ocellus::{
 
 use crate::terminal;
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 #[group(skip)]
 pub struct Arguments {
     /// A Hugging Face id (owner/name[@revision][:Q4_K_M]), a folder or GGUF file, or the URL of one
@@ -77,6 +77,11 @@ impl Arguments {
     pub async fn preview(&self, request: &ChatRequest, with_pngs: bool) -> Result<PromptReport> {
         ocellus::preview(&self.platform()?, &self.options(), request, with_pngs, &|event| Display::new().show(event))
             .await
+    }
+
+    /// The same model with a context that is settled.
+    pub fn with_context(&self, context: u32) -> Self {
+        Self { context: Some(context), ..self.clone() }
     }
 
     pub async fn inspect(&self) -> Result<Inspection> {

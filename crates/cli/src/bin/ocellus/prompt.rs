@@ -2,29 +2,23 @@
 
 use std::path::{Path, PathBuf};
 
-use ocellus::chat::{ChatRequest, Message, Part, Role};
 use ocellus::{Error, ErrorCode, PromptReport, Result};
 
-use crate::{model, run, terminal};
+use crate::question::Question;
+use crate::{model, terminal};
 
 #[derive(clap::Args)]
 pub struct Arguments {
     #[command(flatten)]
     model: model::Arguments,
-    /// What to ask
-    #[arg(required_unless_present = "request")]
-    prompt: Option<String>,
     #[command(flatten)]
-    pictures: run::Pictures,
-    /// A file with a whole chat request, in place of the prompt and pictures
-    #[arg(long, value_name = "FILE", conflicts_with_all = ["prompt", "images"])]
-    request: Option<PathBuf>,
+    question: Question,
     /// Write each tile to this folder as a PNG file
     #[arg(long, value_name = "DIR")]
     tiles: Option<PathBuf>,
     /// Print JSON, with the token ids
     #[arg(long)]
-    json: bool,
+    pub json: bool,
 }
 
 fn failed(path: &Path) -> impl Fn(std::io::Error) -> Error {
@@ -32,17 +26,7 @@ fn failed(path: &Path) -> impl Fn(std::io::Error) -> Error {
 }
 
 pub async fn show(arguments: Arguments) -> Result<()> {
-    let request = match &arguments.request {
-        Some(path) => ChatRequest::from_json(&run::read_within(
-            path,
-            arguments.model.options().limits.request_bytes,
-            ErrorCode::Io,
-        )?)?,
-        None => {
-            let parts = arguments.pictures.parts(&arguments.model)?.into_iter().chain(arguments.prompt.map(Part::Text));
-            ChatRequest::new(vec![Message::new(Role::User, parts)])
-        }
-    };
+    let request = arguments.question.request(false, &arguments.model.options().limits)?;
     let mut report = arguments.model.preview(&request, arguments.tiles.is_some()).await?;
     report.warnings.iter().for_each(|text| terminal::warn(text));
     if let Some(folder) = &arguments.tiles {

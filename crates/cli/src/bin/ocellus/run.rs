@@ -1,86 +1,86 @@
 //! `ocellus run`: one answer, or the start of a chat.
 
-use std::io::Read;
-use std::path::{Path, PathBuf};
+use std::io::{self, IsTerminal};
 
-use ocellus::chat::{ChatCompletion, ChatRequest, Detail, FinishReason, Image, ImageSource, Message, Part, Role};
-use ocellus::{Cancel, Engine, ErrorCode, Result};
+use ocellus::chat::{ChatCompletion, ChatRequest, FinishReason};
+use ocellus::{Cancel, Engine, Result};
+use serde_json::json;
 
 use crate::chat::chat;
+use crate::question::Question;
 use crate::{model, terminal};
 
 #[derive(clap::Args)]
+#[command(
+    after_help = "Text on standard input is the prompt, or follows PROMPT. In a terminal, no PROMPT starts a chat."
+)]
 pub struct Arguments {
     #[command(flatten)]
     model: model::Arguments,
-    /// What to ask. Without it, a chat starts
-    prompt: Option<String>,
     #[command(flatten)]
-    pictures: Pictures,
+    question: Question,
     /// The most tokens in an answer
     #[arg(long, value_name = "N")]
     max_tokens: Option<u32>,
     /// 0 always picks the likeliest token [default: the checkpoint's]
     #[arg(long, value_name = "T")]
     temperature: Option<f32>,
+    /// Makes sampling repeatable
+    #[arg(long, value_name = "N", allow_negative_numbers = true)]
+    seed: Option<i64>,
+    /// Print the whole completion as JSON, as the server sends it
+    #[arg(long)]
+    pub json: bool,
 }
 
-#[derive(clap::Args)]
-pub struct Pictures {
-    /// A picture to ask about; repeat for several
-    #[arg(short, long = "image", value_name = "PICTURE")]
-    images: Vec<PathBuf>,
-    /// low gives each picture one tile, which is quickest; high follows the checkpoint's rule
-    #[arg(long, default_value = "high", value_parser = ["low", "high"])]
-    detail: String,
-}
-
-/// Reads no more of a file than shows that it is past `limit`.
-pub fn read_within(path: &Path, limit: u64, unreadable: ErrorCode) -> Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    std::fs::File::open(path)
-        .and_then(|file| file.take(limit.saturating_add(1)).read_to_end(&mut bytes))
-        .map_err(|error| unreadable.with(format!("{} cannot be read: {error}", path.display())))?;
-    if bytes.len() as u64 > limit {
-        return Err(ErrorCode::TooLarge.with(format!("{} is larger than the limit of {limit} bytes", path.display())));
-    }
-    Ok(bytes)
-}
-
-impl Pictures {
-    fn part(&self, path: &Path, limit: u64) -> Result<Part> {
-        let bytes = read_within(path, limit, ErrorCode::InvalidImage)?;
-        let detail = if self.detail == "low" { Detail::Low } else { Detail::High };
-        Ok(Part::Image(Image { source: ImageSource::Bytes(bytes), detail }))
-    }
-
-    pub fn parts(&self, model: &model::Arguments) -> Result<Vec<Part>> {
-        self.images.iter().map(|path| self.part(path, model.options().limits.picture_bytes)).collect()
+impl Arguments {
+    fn with_settings(&self, mut request: ChatRequest) -> ChatRequest {
+        request.max_completion_tokens = self.max_tokens.or(request.token_limit());
+        request.temperature = self.temperature.or(request.temperature);
+        request.seed = self.seed.or(request.seed);
+        request
     }
 }
 
 pub async fn run(arguments: Arguments) -> Result<()> {
-    let pictures = arguments.pictures.parts(&arguments.model)?;
-    let mut request = ChatRequest::default();
-    (request.max_tokens, request.temperature) = (arguments.max_tokens, arguments.temperature);
-    let mut engine = arguments.model.load().await?;
-    let Some(prompt) = arguments.prompt else {
-        let picture = |path: PathBuf| arguments.pictures.part(&path, arguments.model.options().limits.picture_bytes);
-        return chat(&mut engine, request, pictures, picture).await;
-    };
-    request.messages.push(Message::new(Role::User, pictures.into_iter().chain([Part::Text(prompt)])));
-    answer(&mut engine, &request, &Cancel::default(), &mut String::new()).await
+    let Arguments { model, question, json, .. } = &arguments;
+    let (limits, is_typed) = (model.options().limits, io::stdin().is_terminal());
+    if is_typed && question.lacks_text() && !json {
+        let (pictures, request) = (question.pictures(&limits)?, arguments.with_settings(question.frame(&limits)?));
+        return chat(&mut model.load().await?, request, pictures, |path, number| {
+            question.picture(path, number, &limits)
+        })
+        .await;
+    }
+    // All that can be refused without the model is refused before it is loaded.
+    let request = arguments.with_settings(question.request(!is_typed && question.leaves_stdin(), &limits)?);
+    request.validate()?;
+    let mut engine = model.load().await?;
+    if !json {
+        return answer(&mut engine, &request, &Cancel::default(), &mut String::new()).await;
+    }
+    let completion = engine.chat(&request, &Cancel::default(), |_| {}).await?;
+    completion.warnings.iter().for_each(|text| terminal::warn(text));
+    terminal::print_line(&serde_json::to_string(&completion).unwrap_or_default())?;
+    warn_if_cut(&completion, &request, engine.info().context);
+    Ok(())
 }
 
 /// Streams an answer to stdout and to `said`, without the space that many models start with.
+/// Further answers, and tool calls as JSON, each start a line.
 pub async fn answer(engine: &mut Engine, request: &ChatRequest, cancel: &Cancel, said: &mut String) -> Result<()> {
-    let mut printed = Ok(());
+    let (mut printed, mut index) = (Ok(()), 0);
     let completion = engine.chat(request, cancel, |chunk| {
         chunk.warnings.iter().for_each(|text| terminal::warn(text));
-        for text in chunk.choices.iter().filter_map(|choice| choice.delta.content.as_deref()) {
-            let text = if said.is_empty() { text.trim_start_matches(' ') } else { text };
+        for choice in chunk.choices {
+            let line_break = if choice.index == index { "" } else { "\n" };
+            if std::mem::replace(&mut index, choice.index) != choice.index {
+                said.clear();
+            }
+            let text = choice.delta.content.as_deref().unwrap_or_default();
+            let text = if said.is_empty() && !request.continues() { text.trim_start_matches(' ') } else { text };
             said.push_str(text);
-            if let Err(error) = terminal::print(text) {
+            if let Err(error) = terminal::print(&format!("{line_break}{text}")) {
                 printed = Err(error);
                 cancel.cancel();
             }
@@ -89,17 +89,28 @@ pub async fn answer(engine: &mut Engine, request: &ChatRequest, cancel: &Cancel,
     let completion = completion.await;
     printed?;
     let completion = completion?;
-    terminal::print("\n")?;
-    let (usage, context) = (completion.usage, engine.info().context);
-    let is_cut = completion.choices.iter().any(|choice| choice.finish_reason == FinishReason::Length);
-    if is_cut && request.token_limit() != Some(usage.completion_tokens) {
-        terminal::warn(&match usage.total_tokens < context {
-            true => "the answer was cut at the length that the checkpoint sets; give --max-tokens".to_owned(),
-            false => format!("the answer was cut, since the context of {context} tokens is full; raise --context"),
-        });
+    let calls: Vec<_> =
+        completion.choices.iter().flat_map(|choice| choice.message.tool_calls.iter().flatten()).collect();
+    if calls.is_empty() || !said.is_empty() {
+        terminal::print("\n")?;
     }
+    calls.iter().try_for_each(|call| terminal::print_line(&json!(call.function).to_string()))?;
+    warn_if_cut(&completion, request, engine.info().context);
     terminal::note(&statistics(&completion));
     Ok(())
+}
+
+fn warn_if_cut(ChatCompletion { choices, usage, .. }: &ChatCompletion, request: &ChatRequest, context: u32) {
+    if choices.iter().any(|choice| choice.finish_reason == FinishReason::Length) {
+        let room = context.saturating_sub(usage.prompt_tokens);
+        terminal::warn(&match request.token_limit() {
+            Some(limit) if limit <= room => format!("the answer was cut at {limit} tokens; raise --max-tokens"),
+            None if usage.completion_tokens < room => {
+                "the answer was cut at the length that the checkpoint sets; give --max-tokens".to_owned()
+            }
+            _ => format!("the answer was cut, since the context of {context} tokens is full; raise --context"),
+        });
+    }
 }
 
 fn statistics(ChatCompletion { usage, timings, .. }: &ChatCompletion) -> String {

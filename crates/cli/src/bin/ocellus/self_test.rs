@@ -14,7 +14,7 @@ pub struct Arguments {
     synthetic: bool,
     /// Print JSON
     #[arg(long)]
-    json: bool,
+    pub json: bool,
 }
 
 pub async fn self_test(arguments: Arguments) -> Result<()> {

@@ -1,8 +1,12 @@
 //! Writing to the terminal. Models and checkpoints supply text, so none of it may act as an escape sequence.
 
 use std::io::{self, IsTerminal, Write};
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use ocellus::{Error, ErrorCode, Result};
+
+static HAS_PRINTED: AtomicBool = AtomicBool::new(false);
+static READER_HAS_LEFT: AtomicBool = AtomicBool::new(false);
 
 fn harmless(text: &str) -> String {
     text.replace(|character: char| character.is_control() && !matches!(character, '\n' | '\t'), "")
@@ -13,7 +17,20 @@ pub fn print(text: &str) -> Result<()> {
     let mut out = io::stdout().lock();
     let text = if out.is_terminal() { harmless(text) } else { text.to_owned() };
     let outcome = out.write_all(text.as_bytes()).and_then(|()| out.flush());
-    outcome.map_err(|error| ErrorCode::Io.with(format!("the output cannot be written: {error}")))
+    HAS_PRINTED.store(true, Ordering::Relaxed);
+    outcome.map_err(|error| {
+        READER_HAS_LEFT.store(error.kind() == io::ErrorKind::BrokenPipe, Ordering::Relaxed);
+        ErrorCode::Io.with(format!("the output cannot be written: {error}"))
+    })
+}
+
+pub fn has_printed() -> bool {
+    HAS_PRINTED.load(Ordering::Relaxed)
+}
+
+/// Whether stdout is a pipe whose reader wants no more, as with `head`.
+pub fn reader_has_left() -> bool {
+    READER_HAS_LEFT.load(Ordering::Relaxed)
 }
 
 pub fn print_line(text: &str) -> Result<()> {

@@ -7,13 +7,14 @@ use axum::body::{Body, Bytes};
 use axum::http::header;
 use axum::response::{IntoResponse, Response};
 use futures_util::{StreamExt, stream};
-use ocellus::chat::{ChatChunk, ChatRequest};
+use ocellus::chat::{ChatChunk, ChatRequest, Responder};
 use ocellus::{Cancel, Engine, Error, ErrorCode, Result};
 use serde::Serialize;
+use serde_json::{Value, json};
 use tokio::sync::mpsc;
 
 use super::Server;
-use super::bodies::read_request;
+use super::bodies::{Api, read_request};
 use super::budget::Budget;
 use super::queue::{Task, shutting_down};
 use crate::terminal;
@@ -35,6 +36,8 @@ pub struct Reply {
     pub cancel: Cancel,
     updates: mpsc::UnboundedSender<Update>,
     budget: Budget,
+    /// Present for a request of the Responses API.
+    responder: Option<Responder>,
 }
 
 /// The client's end. It is dropped when the client disconnects, which cancels the work.
@@ -57,33 +60,66 @@ fn event(value: &impl Serialize) -> Bytes {
     format!("data: {}\n\n", serde_json::to_string(value).unwrap_or_default()).into_boxed_str().into_boxed_bytes().into()
 }
 
+/// An event of the Responses API, which has its type as its name.
+fn named_event(value: &Value) -> Bytes {
+    let name = value["type"].as_str().unwrap_or_default();
+    format!("event: {name}\ndata: {value}\n\n").into_boxed_str().into_boxed_bytes().into()
+}
+
+/// What ends a stream after `count` events, if anything does.
+fn last_event(api: Api, failure: Option<Error>, count: u64) -> Option<Bytes> {
+    match (api, failure) {
+        (Api::Chat, None) => Some(Bytes::from("data: [DONE]\n\n")),
+        (Api::Chat, Some(error)) => Some(event(&error.body())),
+        (Api::Responses, None) => None,
+        (Api::Responses, Some(Error { code, message, .. })) => Some(named_event(
+            &json!({"type": "error", "sequence_number": count, "code": code.name(), "message": message, "param": null}),
+        )),
+    }
+}
+
 fn log_warnings(chunk: &ChatChunk) {
     chunk.warnings.iter().for_each(|text| terminal::warn(text));
 }
 
 impl Reply {
-    pub async fn give(self, engine: &mut Engine, request: &ChatRequest) {
+    pub async fn give(mut self, engine: &mut Engine, request: &ChatRequest) {
         let last = match request.stream {
             Some(true) => self.stream(engine, request).await.map(|()| Update::StreamEnd),
-            _ => {
-                let completion = engine.chat(request, &self.cancel, |chunk| log_warnings(&chunk)).await;
-                completion.and_then(|completion| held_json(&self.budget, &completion)).map(Update::Whole)
-            }
+            _ => self.whole(engine, request).await.map(Update::Whole),
         };
         _ = self.updates.send(last.unwrap_or_else(Update::Failed));
     }
 
-    async fn stream(&self, engine: &mut Engine, request: &ChatRequest) -> Result<()> {
+    async fn whole(&mut self, engine: &mut Engine, request: &ChatRequest) -> Result<Bytes> {
+        let Some(mut responder) = self.responder.take() else {
+            return held_json(&self.budget, &engine.chat(request, &self.cancel, |chunk| log_warnings(&chunk)).await?);
+        };
+        let gather = |chunk| {
+            log_warnings(&chunk);
+            responder.push(&chunk);
+        };
+        engine.stream(request, &self.cancel, gather).await?;
+        held_json(&self.budget, &responder.into_response())
+    }
+
+    async fn stream(&mut self, engine: &mut Engine, request: &ChatRequest) -> Result<()> {
         let (backlog, mut failure) = (Budget::new(LONGEST_BACKLOG), None);
         let too_slow = |_| ErrorCode::Aborted.with("the stream was not read, and the server keeps no more of it");
         let send = |chunk| {
             log_warnings(&chunk);
-            match backlog.hold(event(&chunk)).map_err(too_slow).and_then(|event| self.budget.hold(event)) {
-                _ if failure.is_some() => {}
-                Ok(event) => _ = self.updates.send(Update::Event(event)),
-                Err(error) => {
-                    failure = Some(error);
-                    self.cancel.cancel();
+            let events = match &mut self.responder {
+                Some(responder) => responder.push(&chunk).iter().map(named_event).collect(),
+                None => vec![event(&chunk)],
+            };
+            for event in events {
+                match backlog.hold(event).map_err(too_slow).and_then(|event| self.budget.hold(event)) {
+                    _ if failure.is_some() => {}
+                    Ok(event) => _ = self.updates.send(Update::Event(event)),
+                    Err(error) => {
+                        failure = Some(error);
+                        self.cancel.cancel();
+                    }
                 }
             }
         };
@@ -105,10 +141,11 @@ impl Drop for Updates {
     }
 }
 
-pub async fn chat(server: Arc<Server>, body: Body) -> Result<Response> {
+pub async fn answer(server: Arc<Server>, body: Body, api: Api) -> Result<Response> {
+    let (waiting, responder) = read_request(&server, body, api).await?;
     let (cancel, (sender, receiver)) = (Cancel::default(), mpsc::unbounded_channel());
-    let reply = Reply { cancel: cancel.clone(), updates: sender, budget: server.budget.clone() };
-    server.queue.submit(read_request(&server, body).await?, Task::Chat(reply)).await?;
+    let reply = Reply { cancel: cancel.clone(), updates: sender, budget: server.budget.clone(), responder };
+    server.queue.submit(waiting, Task::Chat(reply.into())).await?;
     let mut updates = Updates { receiver, cancel, server };
 
     // The status waits for the first update, so that a refusal has its own even when streaming.
@@ -118,13 +155,14 @@ pub async fn chat(server: Arc<Server>, body: Body) -> Result<Response> {
         Update::Failed(error) => return Err(error),
         Update::StreamEnd => return Err(ErrorCode::Internal.with("the answer has no chunk")),
     };
-    let rest = stream::unfold(Some(updates), async |updates| {
+    let rest = stream::unfold((Some(updates), 1), move |(updates, count)| async move {
         let mut updates = updates?;
-        Some(match updates.next().await {
+        let (event, updates) = match updates.next().await {
             Update::Event(event) => (event, Some(updates)),
-            Update::Failed(error) => (event(&error.body()), None),
-            Update::StreamEnd | Update::Whole(_) => (Bytes::from("data: [DONE]\n\n"), None),
-        })
+            Update::Failed(error) => (last_event(api, Some(error), count)?, None),
+            Update::StreamEnd | Update::Whole(_) => (last_event(api, None, count)?, None),
+        };
+        Some((event, (updates, count + 1)))
     });
     let events = Body::from_stream(stream::iter([first]).chain(rest).map(Ok::<_, Infallible>));
     Ok(([(header::CONTENT_TYPE, "text/event-stream"), (header::CACHE_CONTROL, "no-cache")], events).into_response())

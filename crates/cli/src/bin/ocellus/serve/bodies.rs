@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use axum::body::{Body, HttpBody};
 use futures_util::StreamExt;
-use ocellus::chat::ChatRequest;
+use ocellus::chat::{ChatRequest, Message, Responder};
 use ocellus::{ErrorCode, Result};
 use tokio::time::{Instant, timeout_at};
 
@@ -15,6 +15,13 @@ use super::queue::Place;
 /// An upload is dropped once it has been silent for so long, or is that far behind [`LEAST_BYTES_A_SECOND`].
 const PATIENCE: Duration = Duration::from_secs(20);
 const LEAST_BYTES_A_SECOND: f64 = 16_384.0;
+
+/// Which of OpenAI's APIs a request is written for.
+#[derive(Clone, Copy)]
+pub enum Api {
+    Chat,
+    Responses,
+}
 
 /// A request with its pictures, and what it holds while it waits.
 pub struct Waiting {
@@ -47,19 +54,25 @@ pub async fn read_body(server: &Server, body: Body, limit: usize) -> Result<(Vec
     }
 }
 
-/// Reads a chat request. It takes a place in the queue only once it has arrived, so a stalled upload holds none.
-pub async fn read_request(server: &Server, body: Body) -> Result<Waiting> {
+/// Reads a request. It takes a place in the queue only once it has arrived, so a stalled upload holds none.
+/// One of the Responses API comes with what writes its answer.
+pub async fn read_request(server: &Server, body: Body, api: Api) -> Result<(Waiting, Option<Responder>)> {
     let (body, mut claim) = read_body(server, body, server.request_limit).await?;
     let (place, fetcher) = (server.queue.join()?, server.fetcher.clone());
+    let (responses, detail) = (server.responses.clone(), server.detail);
     let read = move || -> Result<_> {
         claim.grow(ChatRequest::memory_for(&body))?;
-        let mut request = ChatRequest::from_json(&body)?;
+        let (mut request, responder) = match api {
+            Api::Chat => (ChatRequest::from_json_at(&body, detail)?, None),
+            Api::Responses => responses.read(&body, detail).map(|(request, responder)| (request, Some(responder)))?,
+        };
         claim.shrink(body.capacity());
         drop(body);
         request.validate()?;
-        fetcher.inline(&mut request, &mut claim)?;
-        Ok((request, claim))
+        let images = request.messages.iter_mut().flat_map(Message::images_mut);
+        fetcher.inline((1..).zip(images), |buffer, more| claim.make_room(buffer, more))?;
+        Ok((request, responder, claim))
     };
-    let (request, claim) = blocking::unblock(read).await?;
-    Ok(Waiting { request, claim, place })
+    let (request, responder, claim) = blocking::unblock(read).await?;
+    Ok((Waiting { request, claim, place }, responder))
 }

@@ -13,6 +13,8 @@ pub struct Guard {
     pub api_key: Option<String>,
     /// The other origins whose pages may call it, or `*`.
     pub origins: Vec<String>,
+    /// The names that clients may call it by, besides the local ones.
+    pub hosts: Vec<String>,
 }
 
 impl Guard {
@@ -26,12 +28,21 @@ impl Guard {
         headers.get(header::ORIGIN).filter(is_allowed).cloned()
     }
 
+    fn answers_to(&self, host: &str) -> bool {
+        name_in(host).is_some_and(|name| {
+            name == "localhost"
+                || name.parse::<IpAddr>().is_ok_and(|address| address.is_loopback())
+                || self.hosts.iter().any(|allowed| name_in(allowed).as_ref() == Some(&name))
+        })
+    }
+
     pub fn check_site(&self, headers: &HeaderMap) -> Result<()> {
         let text = |name| headers.get(name).map(|value| value.to_str().unwrap_or_default());
         let host = text(header::HOST).unwrap_or_default();
         // A web page could point its own domain at 127.0.0.1 and so count as the same origin.
-        if self.loopback && !is_loopback(host) {
-            return Err(ErrorCode::AccessDenied.with("the Host header must be localhost or a loopback address"));
+        if self.loopback && !self.answers_to(host) {
+            let rule = "the Host header must be localhost, a loopback address, or a name given with --allow-host";
+            return Err(ErrorCode::AccessDenied.with(rule));
         }
         let is_foreign = |origin: &str| origin.split_once("://").is_none_or(|(_, rest)| rest != host);
         if text(header::ORIGIN).is_some_and(is_foreign) && self.guest(headers).is_none() {
@@ -53,11 +64,9 @@ impl Guard {
     }
 }
 
-fn is_loopback(host: &str) -> bool {
-    host.parse::<Authority>().is_ok_and(|authority| {
-        let name = authority.host().trim_matches(['[', ']']);
-        name.eq_ignore_ascii_case("localhost") || name.parse::<IpAddr>().is_ok_and(|address| address.is_loopback())
-    })
+/// A host without its port, in lower case.
+fn name_in(host: &str) -> Option<String> {
+    Some(host.parse::<Authority>().ok()?.host().trim_matches(['[', ']']).to_ascii_lowercase())
 }
 
 #[cfg(test)]
@@ -66,20 +75,26 @@ mod tests {
 
     fn check(headers: &[(&'static str, &str)]) -> Result<()> {
         let headers = headers.iter().map(|&(name, value)| (name.parse().unwrap(), value.parse().unwrap())).collect();
-        let guard =
-            Guard { loopback: true, api_key: Some("key".to_owned()), origins: vec!["https://app.example/".to_owned()] };
+        let guard = Guard {
+            loopback: true,
+            api_key: Some("key".to_owned()),
+            origins: vec!["https://app.example/".to_owned()],
+            hosts: vec!["Box.internal".to_owned()],
+        };
         guard.check_site(&headers).and(guard.check_key(&headers))
     }
 
     #[test]
     fn only_a_local_caller_with_the_key_passes() {
         let key = ("authorization", "Bearer key");
-        for host in ["localhost:8080", "127.0.0.1", "[::1]:80"] {
+        for host in ["localhost:8080", "127.0.0.1", "[::1]:80", "box.INTERNAL:8080"] {
             assert_eq!(check(&[("host", host), key, ("origin", &format!("http://{host}"))]), Ok(()));
         }
         assert_eq!(check(&[("host", "localhost"), key, ("origin", "https://app.example")]), Ok(()));
         let code = |headers: &[(&'static str, &str)]| check(headers).unwrap_err().code;
-        assert_eq!(code(&[("host", "localhost.example:8080"), key]), ErrorCode::AccessDenied);
+        for host in ["localhost.example:8080", "box.internal.example", "a.box.internal", ""] {
+            assert!(check(&[("host", host), key]).unwrap_err().message.contains("--allow-host"), "{host}");
+        }
         assert_eq!(code(&[("host", "localhost"), key, ("origin", "null")]), ErrorCode::AccessDenied);
         assert_eq!(code(&[("host", "localhost"), key, ("origin", "https://page.example")]), ErrorCode::AccessDenied);
         assert_eq!(code(&[("host", "localhost"), ("authorization", "Bearer ke")]), ErrorCode::InvalidApiKey);

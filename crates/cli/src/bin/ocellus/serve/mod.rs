@@ -6,7 +6,6 @@ mod budget;
 mod connections;
 mod guard;
 mod page;
-mod pictures;
 mod queue;
 mod routes;
 
@@ -14,9 +13,12 @@ use std::net::{SocketAddr, TcpListener};
 use std::sync::Arc;
 use std::time::Duration;
 
+use ocellus::chat::{Detail, Responses};
 use ocellus::{ErrorCode, Inspection, Result, parse_size};
-use tokio::sync::SetOnce;
+use tokio::sync::{Mutex, SetOnce};
 
+use crate::fetcher::{Fetcher, is_public};
+use crate::question::DetailArgument;
 use crate::{model, terminal};
 
 #[derive(clap::Args)]
@@ -35,6 +37,11 @@ pub struct Arguments {
     /// Let web pages of this origin call the server, such as http://localhost:5173, or * for all; repeat for several
     #[arg(long, value_name = "ORIGIN")]
     allow_origin: Vec<String>,
+    /// Let clients call a loopback address by this name too, such as host.docker.internal; repeat for several
+    #[arg(long, value_name = "NAME")]
+    allow_host: Vec<String>,
+    #[command(flatten)]
+    detail: DetailArgument,
     /// Fetch pictures from private and loopback addresses too
     #[arg(long)]
     allow_private_urls: bool,
@@ -52,15 +59,20 @@ pub struct Arguments {
 struct Server {
     /// Set once the model is loaded.
     info: SetOnce<Inspection>,
+    /// The model, for showing one prompt at a time while the engine is busy.
+    spare: Arc<Mutex<model::Arguments>>,
     queue: queue::Queue,
     budget: budget::Budget,
     request_limit: usize,
     guard: guard::Guard,
-    fetcher: pictures::Fetcher,
+    fetcher: Fetcher,
+    /// For pictures that name none.
+    detail: Detail,
+    responses: Responses,
 }
 
 pub async fn serve(arguments: Arguments) -> Result<()> {
-    let Arguments { model, port, host, api_key, allow_origin, allow_private_urls, .. } = arguments;
+    let Arguments { model, port, host, api_key, allow_origin, allow_host, allow_private_urls, .. } = arguments;
     let failed = |error: std::io::Error| {
         ErrorCode::Io.with(format!("cannot listen on {host} port {port}: {error}; choose another --host or --port"))
     };
@@ -68,14 +80,17 @@ pub async fn serve(arguments: Arguments) -> Result<()> {
     let listener = TcpListener::bind((host.as_str(), port)).map_err(failed)?;
     let (address, limits) = (listener.local_addr().map_err(failed)?, model.options().limits);
     let (queue, jobs) = queue::Queue::new(arguments.max_queue.into());
-    let allows = move |address: SocketAddr| allow_private_urls || pictures::is_public(address.ip());
+    let allows = move |address: SocketAddr| allow_private_urls || is_public(address.ip());
     let server = Arc::new(Server {
         info: SetOnce::new(),
+        spare: Arc::new(Mutex::new(model.clone())),
         queue,
         budget: budget::Budget::new(arguments.max_waiting_bytes.try_into().unwrap_or(usize::MAX)),
         request_limit: limits.request_bytes.try_into().unwrap_or(usize::MAX),
-        guard: guard::Guard { loopback: address.ip().is_loopback(), api_key, origins: allow_origin },
-        fetcher: pictures::Fetcher::new(allows, limits, Duration::from_secs(arguments.max_fetch_seconds.into())),
+        guard: guard::Guard { loopback: address.ip().is_loopback(), api_key, origins: allow_origin, hosts: allow_host },
+        detail: arguments.detail.get(),
+        responses: Responses::default(),
+        fetcher: Fetcher::new(allows, limits, Duration::from_secs(arguments.max_fetch_seconds.into())),
     });
     let closed = connections::listen(listener, Arc::clone(&server)).map_err(failed)?;
 

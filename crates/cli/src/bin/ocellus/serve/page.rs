@@ -11,14 +11,14 @@ use axum::{Json, Router};
 use base64::prelude::{BASE64_STANDARD, Engine as _};
 use include_dir::{Dir, include_dir};
 use ocellus::chat::parse_boxes;
-use ocellus::{DiskStore, ErrorCode, Result, cached_models, remove_cached_model};
+use ocellus::{DiskStore, ErrorCode, PromptReport, Result, cached_models, remove_cached_model};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::sync::oneshot;
 
 use super::Server;
 use super::answers::{held_json, json_response};
-use super::bodies::{read_body, read_request};
+use super::bodies::{Api, Waiting, read_body, read_request};
 use super::queue::{Task, shutting_down};
 use super::routes::{Shared, refusal};
 
@@ -61,10 +61,25 @@ pub fn routes() -> Router<Arc<Server>> {
         )
 }
 
-async fn prompt(server: Arc<Server>, body: Body) -> Result<Response> {
+/// An idle engine is quickest. Beside a busy one, the model's tokenizer is read again and its weights are not.
+async fn preview(server: &Server, waiting: Waiting) -> Result<PromptReport> {
+    if let Some(info) = server.info.get().filter(|_| !server.queue.is_idle()) {
+        let (model, context) = (Arc::clone(&server.spare).lock_owned().await, info.context);
+        let work = move || {
+            let report = pollster::block_on(model.with_context(context).preview(&waiting.request, true));
+            // Its place and its memory count until now, even if the client has left.
+            drop(waiting);
+            report
+        };
+        return blocking::unblock(work).await;
+    }
     let (sender, receiver) = oneshot::channel();
-    server.queue.submit(read_request(&server, body).await?, Task::Prompt(sender)).await?;
-    let mut report = receiver.await.map_err(|_| shutting_down())??;
+    server.queue.submit(waiting, Task::Prompt(sender)).await?;
+    receiver.await.map_err(|_| shutting_down())?
+}
+
+async fn prompt(server: Arc<Server>, body: Body) -> Result<Response> {
+    let mut report = preview(&server, read_request(&server, body, Api::Chat).await?.0).await?;
     let tiles = report.pictures.iter_mut().flat_map(|picture| &mut picture.tiles);
     let pngs: Vec<_> = tiles.map(|tile| BASE64_STANDARD.encode(tile.png.take().unwrap_or_default())).collect();
     let mut report = json!(report);

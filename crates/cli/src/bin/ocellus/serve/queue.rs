@@ -18,7 +18,7 @@ pub struct Place {
 
 /// What the engine is to do with a request.
 pub enum Task {
-    Chat(Reply),
+    Chat(Box<Reply>),
     Prompt(oneshot::Sender<Result<PromptReport>>),
 }
 
@@ -70,6 +70,10 @@ impl Queue {
         Ok(Place {
             _permit: permit.map_err(|_| ErrorCode::Busy.with("too many requests are waiting; try again later"))?,
         })
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.turn.try_lock().is_ok()
     }
 
     /// Hands a request to the engine when its turn comes.

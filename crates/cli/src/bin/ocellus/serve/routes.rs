@@ -11,24 +11,25 @@ use axum::{Json, Router};
 use ocellus::{Error, ErrorCode};
 use serde_json::{Value, json};
 
-use super::answers::chat;
+use super::answers::answer;
+use super::bodies::Api;
 use super::{Server, page};
 
 pub type Shared = State<Arc<Server>>;
 
 pub fn router(server: Arc<Server>) -> Router {
-    let unknown =
-        async || refusal(ErrorCode::NotFound.with("no such route; use POST /v1/chat/completions or GET /v1/models"));
+    const ROUTES: &str = "POST /v1/chat/completions, POST /v1/responses or GET /v1/models";
+    let unknown = async || refusal(ErrorCode::NotFound.with(format!("no such route; use {ROUTES}")));
+    let answering =
+        |api| post(async move |State(server), body| answer(server, body, api).await.unwrap_or_else(refusal));
     page::routes()
         .route(
             "/v1/models",
             get(async |State(server): Shared| Json(json!({"object": "list", "data": [describe(&server).await]}))),
         )
         .route("/v1/models/{*any}", get(async |State(server): Shared| Json(describe(&server).await)))
-        .route(
-            "/v1/chat/completions",
-            post(async |State(server), body| chat(server, body).await.unwrap_or_else(refusal)),
-        )
+        .route("/v1/chat/completions", answering(Api::Chat))
+        .route("/v1/responses", answering(Api::Responses))
         .fallback(unknown)
         .method_not_allowed_fallback(unknown)
         .layer(middleware::from_fn_with_state(Arc::clone(&server), admit))

@@ -1,22 +1,27 @@
-//! Fetches the pictures that a request gives by URL, without becoming a way into the server's own network.
+//! Fetches the pictures that a request gives by URL. A server must not become a way into its own network by that.
 
 use std::io::Read;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::time::{Duration, Instant};
 
-use ocellus::chat::{ChatRequest, ImageSource, Message};
+use ocellus::chat::{Image, ImageSource};
 use ocellus::{ErrorCode, Limits, Result};
-use ureq::config::Config;
+use ureq::config::{Config, ConfigBuilder};
 use ureq::http::Uri;
 use ureq::tls::{RootCerts, TlsConfig};
+use ureq::typestate::AgentScope;
 use ureq::unversioned::resolver::{DefaultResolver, ResolvedSocketAddrs, Resolver};
 use ureq::unversioned::transport::{DefaultConnector, NextTimeout};
 
-use super::budget::Claim;
-
+const USER_PATIENCE: Duration = Duration::from_secs(120);
 /// How much of a picture is read at a time.
 const STEP: usize = 64 << 10;
 const PRIVATE: &str = "it leads to a private or local address, which only --allow-private-urls permits";
+
+pub fn is_web_url(text: &str) -> bool {
+    let is_known = |scheme: &str| ["http", "https"].iter().any(|known| scheme.eq_ignore_ascii_case(known));
+    text.trim().split_once("://").is_some_and(|(scheme, _)| is_known(scheme))
+}
 
 /// Whether an address is one of the internet's, by IANA's registries of special-purpose addresses.
 pub fn is_public(address: IpAddr) -> bool {
@@ -82,34 +87,40 @@ pub struct Fetcher {
     time: Duration,
 }
 
+fn settings() -> ConfigBuilder<AgentScope> {
+    Config::builder()
+        .user_agent(concat!("ocellus/", env!("CARGO_PKG_VERSION")))
+        .tls_config(TlsConfig::builder().root_certs(RootCerts::PlatformVerifier).build())
+        .max_redirects(5)
+}
+
 impl Fetcher {
+    /// For URLs from other people, which may lead only to the addresses that `allows` passes.
     pub fn new(allows: impl Fn(SocketAddr) -> bool + Send + Sync + 'static, limits: Limits, time: Duration) -> Self {
-        let config = Config::builder()
-            .user_agent(concat!("ocellus/", env!("CARGO_PKG_VERSION")))
-            .tls_config(TlsConfig::builder().root_certs(RootCerts::PlatformVerifier).build())
-            // A proxy would look the name up itself, past the rule.
-            .proxy(None)
-            .max_redirects(5);
-        Self {
-            agent: ureq::Agent::with_parts(config.build(), DefaultConnector::default(), Vetting(Box::new(allows))),
-            limits,
-            time,
-        }
+        // A proxy would look the name up itself, past the rule.
+        let config = settings().proxy(None).build();
+        let agent = ureq::Agent::with_parts(config, DefaultConnector::default(), Vetting(Box::new(allows)));
+        Self { agent, limits, time }
     }
 
-    /// Puts each picture's file in the place of its http(s) URL. It blocks.
-    pub fn inline(&self, request: &mut ChatRequest, claim: &mut Claim) -> Result<()> {
+    /// For URLs that the user gave on the command line.
+    pub fn for_user(limits: Limits) -> Self {
+        Self { agent: settings().build().into(), limits, time: USER_PATIENCE }
+    }
+
+    /// Puts each numbered picture's file in the place of its http(s) URL. It blocks.
+    /// `make_room` is asked before a file's buffer takes so many more bytes.
+    pub fn inline<'a>(
+        &self,
+        images: impl IntoIterator<Item = (usize, &'a mut Image)>,
+        mut make_room: impl FnMut(&mut Vec<u8>, usize) -> Result<()>,
+    ) -> Result<()> {
         let (end, mut room) = (Instant::now() + self.time, self.limits.request_bytes);
-        let images = request.messages.iter_mut().flat_map(Message::images_mut).take(self.limits.pictures as usize);
-        for (number, image) in (1..).zip(images) {
-            let ImageSource::Url(url) = &image.source else { continue };
-            let url = url.trim();
-            if !url
-                .split_once("://")
-                .is_some_and(|(scheme, _)| ["http", "https"].iter().any(|known| scheme.eq_ignore_ascii_case(known)))
-            {
-                continue;
-            }
+        for (number, image) in images.into_iter().take(self.limits.pictures as usize) {
+            let url = match &image.source {
+                ImageSource::Url(url) if is_web_url(url) => url,
+                _ => continue,
+            };
             let limit = self.limits.picture_bytes.min(room);
             let failed = |error| {
                 let cause = match error {
@@ -120,10 +131,11 @@ impl Fetcher {
                 };
                 ErrorCode::InvalidImage.with(format!("picture {number} could not be fetched: {cause:.200}"))
             };
-            let (mut body, mut bytes) = (self.get(url, end).map_err(failed)?.take(limit.saturating_add(1)), Vec::new());
+            let (mut body, mut bytes) =
+                (self.get(url.trim(), end).map_err(failed)?.take(limit.saturating_add(1)), Vec::new());
             let mut step = vec![0; STEP];
             while let count @ 1.. = body.read(&mut step).map_err(|error| failed(error.into()))? {
-                claim.make_room(&mut bytes, count)?;
+                make_room(&mut bytes, count)?;
                 bytes.extend_from_slice(&step[..count]);
             }
             if bytes.len() as u64 > limit {
@@ -149,7 +161,6 @@ mod tests {
     use std::net::TcpListener;
 
     use super::*;
-    use crate::serve::budget::Budget;
 
     #[test]
     fn only_addresses_of_the_internet_are_public() {
@@ -191,12 +202,9 @@ mod tests {
         limits.picture_bytes = 100;
         let fetcher = Fetcher::new(move |address| address != forbidden, limits, Duration::from_secs(2));
         let fetch = |address: SocketAddr| {
-            let part = serde_json::json!({"type": "image_url", "image_url": format!("http://{address}/")});
-            let request = serde_json::json!({"messages": [{"role": "user", "content": [part]}]}).to_string();
-            let mut request = ChatRequest::from_json(request.as_bytes()).unwrap();
-            fetcher
-                .inline(&mut request, &mut Budget::new(1000).claim(0)?)
-                .map(|()| request.messages[0].images().next().unwrap().source.clone())
+            let mut image =
+                Image { source: ImageSource::Url(format!("http://{address}/")), detail: Default::default() };
+            fetcher.inline([(1, &mut image)], |_, _| Ok(())).map(|()| image.source)
         };
         assert_eq!(fetch(redirect(small)), Ok(ImageSource::Bytes(b"a".repeat(10))));
         for (address, fault) in [
