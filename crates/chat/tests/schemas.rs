@@ -139,6 +139,10 @@ fn what_constrains_nothing_or_can_be_said_otherwise_is_taken_even_when_strict() 
     let tagged = |tag: &str| json!({"type": "object", "properties": {"k": {"const": tag}}, "required": ["k"]});
     for (schema, valid, invalid) in [
         (json!({"type": "string", "format": "starts_with", "pattern": "^ab.*"}), r#""abc""#, r#""b""#),
+        (json!({"format": "date"}), r#""2000-02-29""#, r#""2100-02-29""#),
+        (json!({"format": "date"}), r#""2025-02-28""#, r#""0000-10-01""#),
+        (json!({"format": "date-time"}), r#""2024-12-31T23:59:59.5Z""#, r#""2024-12-31T09:52:60Z""#),
+        (json!({"format": "email"}), r#""a+b@c.example""#, r#""a@b""#),
         (keyed(json!({"type": "string"})), r#"{"a": null}"#, r#"{"a": 1}"#),
         (keyed(json!({"enum": ["a", "b"]})), r#"{"b": null}"#, r#"{"c": null}"#),
         (keyed(json!({"pattern": "^x"})), r#"{"xy": null}"#, r#"{"y": null}"#),
@@ -169,4 +173,10 @@ fn a_constraint_beyond_a_grammar_is_refused_when_strict_and_else_named_in_a_warn
         let tool = json!({"function": {"name": "f", "parameters": {"type": "object", "properties": {"a": schema}}}});
         assert!(constraint_of(json!({"tools": [tool]})).unwrap().warnings[0].contains(name), "{schema}");
     }
+}
+
+#[test]
+fn a_form_of_hundreds_of_dates_is_within_the_limits() {
+    let form = json!({"properties": named(400, |_| json!({"type": "string", "format": "date-time"}))});
+    assert!(allows(&form, r#"{"f399": "2024-02-29T00:00:00Z"}"#));
 }

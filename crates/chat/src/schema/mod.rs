@@ -6,6 +6,7 @@
 
 mod cost;
 mod disjoint;
+mod formats;
 mod keywords;
 mod references;
 mod relax;

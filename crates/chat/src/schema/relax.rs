@@ -6,13 +6,11 @@ use llguidance::derivre::{RegexAst, RegexBuilder};
 use serde_json::{Map, Value, json};
 
 use super::disjoint::are_disjoint;
+use super::formats;
 use super::references::resolve;
 
 type Keywords = Map<String, Value>;
 
-/// The formats that the engine knows. By the standard, any other constrains nothing.
-const FORMATS: [&str; 10] =
-    ["date-time", "time", "date", "duration", "email", "hostname", "ipv4", "ipv6", "uuid", "uri"];
 /// Keywords that say nothing about which values are valid, or only go with another one.
 const IDLE: [&str; 9] = [
     "deprecated",
@@ -90,6 +88,7 @@ impl<'a> Relaxer<'a> {
         narrow_bounds(keywords);
         self.translate_key_names(keywords);
         self.drop_hard_patterns(keywords);
+        formats::rewrite(keywords);
         self.drop_hard_counts(keywords);
         if keywords.get("not").is_some_and(allows_all) {
             *keywords = Map::from_iter([("allOf".to_owned(), json!([false]))]);
@@ -113,7 +112,7 @@ impl<'a> Relaxer<'a> {
         let constrains = |(keyword, value): &(&String, &Value)| match keyword.as_str() {
             "title" | "description" => false,
             "type" => *value != "string",
-            "format" => value.as_str().is_some_and(|format| FORMATS.contains(&format)),
+            "format" => value.as_str().is_some_and(formats::is_enforced),
             _ => true,
         };
         let constraints: Vec<_> = names.as_object().into_iter().flatten().filter(constrains).take(2).collect();
@@ -188,18 +187,7 @@ impl<'a> Relaxer<'a> {
 fn drop_idle(keywords: &mut Keywords) {
     let has_branch = keywords.contains_key("then") || keywords.contains_key("else");
     let has_one_item = keywords.get("maxItems").and_then(Value::as_u64).is_some_and(|most| most <= 1);
-    // pydantic's name for a UUID of one version.
-    if let Some(version @ [b'1'..=b'8']) =
-        keywords.get("format").and_then(|format| Some(format.as_str()?.strip_prefix("uuid")?.as_bytes()))
-    {
-        let pattern = format!(
-            "^[0-9a-f]{{8}}-[0-9a-f]{{4}}-{}[0-9a-f]{{3}}-[89ab][0-9a-f]{{3}}-[0-9a-f]{{12}}$",
-            char::from(version[0])
-        );
-        keywords.entry("pattern").or_insert(pattern.into());
-    }
     keywords.retain(|keyword, value| match keyword.as_str() {
-        "format" => value.as_str().is_none_or(|format| FORMATS.contains(&format)),
         "uniqueItems" => *value != false && !has_one_item,
         "not" => *value != false,
         "if" => has_branch,

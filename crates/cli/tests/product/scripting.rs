@@ -109,7 +109,7 @@ fn inspect_takes_a_bare_config_and_says_in_json_what_is_wrong() {
     let plan = |report: &Value| json!([report["family"], report["context"], report["memory"]["cache"], report["fits"]]);
     assert!(bare["fits"] == true && bare["memory"]["cache"].is_u64() && plan(&bare) == plan(&whole), "{bare}");
 
-    assert_eq!(json(&mut inspect("./absent"))["error"]["code"], "model_not_found");
+    assert_eq!(json(&mut inspect("./absent"))["error"]["code"], "not_found");
     // OpenGL is not compiled in, so asking for it alone leaves no adapter.
     let plan = json(inspect("models/qwen2").env("WGPU_BACKEND", "gl"));
     assert!(plan["fits"] == false && plan["problem"].as_str().unwrap().contains("cannot run here"), "{plan}");
