@@ -1,8 +1,9 @@
-/** The page's end of a worker. A worker whose engine has panicked is replaced. */
+/** The page's end of a connection to the engine's host. A host whose engine has panicked is replaced. */
 
 import { aborted, describe, invalidRequest, OcellusError } from "./error.js";
 import { buffersOf, type Call, type Events, type FromWorker, type Input, type Methods, type ToWorker } from "./protocol.js";
-import { spawnWorker } from "./spawn.js";
+import { type Link, link } from "./spawn.js";
+import type { WorkerOptions } from "./types.js";
 
 export type Listeners = { [E in keyof Events]?: (value: Events[E]) => void };
 
@@ -12,21 +13,39 @@ interface Pending {
   reject(error: unknown): void;
 }
 
-function workerFailed(reason: string): OcellusError {
-  return new OcellusError("worker_failed", 500, `the Ocellus worker stopped (${reason}); create the engine again`);
+/** How long a caller's worker may take to load the package's script. */
+const CONNECTING_MS = 30_000;
+const NOT_LOADED = "the worker's script did not load; check that it is served, and that a policy's worker-src allows it";
+const NOT_OURS = 'the given worker does not answer; its script must have `import "ocellus/worker"`, and it must be running';
+
+function workerFailed(message: string): OcellusError {
+  return new OcellusError("worker_failed", 500, message);
+}
+
+function workerStopped(reason: string): OcellusError {
+  return workerFailed(`the Ocellus worker stopped (${reason}); create the engine again`);
 }
 
 export class Connection {
   readonly #pending = new Map<number, Pending>();
-  /** Settles once there is a worker to send to, or there will be none. */
-  #started = this.#start();
-  #worker: Worker | undefined;
+  readonly #choice: WorkerOptions["worker"];
+  /** Settles once there is a host to send to, or there will be none. */
+  #started: Promise<void>;
+  #link: Link | undefined;
+  /** Aborted when that link ends. */
+  #linked = new AbortController();
+  #connecting: ReturnType<typeof setTimeout> | undefined;
   /** What the worker was asked to load. */
   #load: Input<"load"> | undefined;
   /** Takes the calls that a broken worker had not begun. */
   #takeBack: ((calls: Call[]) => void) | undefined;
   #nextId = 0;
   #closed: OcellusError | undefined;
+
+  constructor({ worker }: WorkerOptions) {
+    this.#choice = worker;
+    this.#started = this.#start();
+  }
 
   /**
    * Calls a method of the worker with what `prepare` gives. An abort rejects at once, in either step, and the work
@@ -72,45 +91,55 @@ export class Connection {
   /** Ends the worker now. Pending and later calls reject with `reason`. */
   close(reason = aborted()): void {
     this.#closed ??= reason;
-    this.#worker?.terminate();
+    this.#unlink();
     for (const call of this.#pending.values()) call.reject(reason);
     this.#pending.clear();
   }
 
-  async #start(): Promise<void> {
-    try {
-      this.#worker = await spawnWorker();
-    } catch (error) {
-      const remedy = "Ocellus runs in a browser, and its files must come from the page's own origin";
-      this.close(new OcellusError("worker_failed", 500, `the worker cannot start (${describe(error)}). ${remedy}`));
-      return;
-    }
-    const worker = this.#worker;
-    if (this.#closed) worker.terminate();
-    worker.onmessage = ({ data }: MessageEvent<FromWorker>) => this.#receive(worker, data);
-    worker.onmessageerror = () => this.close(workerFailed("a message from it could not be read"));
-    worker.onerror = (event) => {
-      // Otherwise Deno would end the whole program.
-      event.preventDefault();
-      this.close(workerFailed(event.message || "its script did not load"));
-    };
+  #unlink(): void {
+    clearTimeout(this.#connecting);
+    this.#linked.abort();
+    this.#link?.end();
+    this.#link = undefined;
   }
 
-  /** Starts another worker, which gets the model and the waiting calls of the broken one. */
-  async #replace(broken: Worker): Promise<void> {
+  async #start(): Promise<void> {
+    try {
+      this.#link = await link(this.#choice);
+    } catch (error) {
+      this.close(workerFailed(`the worker cannot start: ${describe(error)}`));
+      return;
+    }
+    const { port, worker, isForeign } = this.#link;
+    const { signal } = (this.#linked = new AbortController());
+    port.onmessage = ({ data }: MessageEvent<FromWorker>) => this.#receive(data);
+    port.onmessageerror = () => this.close(workerStopped("a message from it could not be read"));
+    const onError = (event: ErrorEvent): void => {
+      // What is thrown in a caller's worker may be the caller's own.
+      if (isForeign && event.message) return;
+      // Otherwise Deno would end the whole program.
+      event.preventDefault();
+      this.close(event.message ? workerStopped(event.message) : workerFailed(NOT_LOADED));
+    };
+    worker?.addEventListener("error", onError, { signal });
+    if (isForeign) this.#connecting = setTimeout(() => this.close(workerFailed(NOT_OURS)), CONNECTING_MS);
+    if (this.#closed) this.#unlink();
+  }
+
+  /** Starts another host, which gets the model and the waiting calls of the broken one. */
+  async #replace(): Promise<void> {
     const calls = await new Promise<Call[]>((resolve) => {
       this.#takeBack = resolve;
-      broken.postMessage({ method: "handBack" } satisfies ToWorker);
+      this.#post({ method: "handBack" });
     });
-    this.#worker = undefined;
-    broken.terminate();
+    this.#unlink();
     await this.#start();
     this.#post({ method: "takeOver", load: this.#load });
     for (const call of calls) this.#send(call);
   }
 
   #post(message: ToWorker): void {
-    this.#worker?.postMessage(message, buffersOf(message));
+    this.#link?.port.postMessage(message, buffersOf(message));
   }
 
   #send(call: Call): void {
@@ -129,18 +158,21 @@ export class Connection {
     this.#pending.delete(id);
   }
 
-  #receive(worker: Worker, message: FromWorker): void {
+  #receive(message: FromWorker): void {
     if (message.type === "crash") {
       this.close(workerFailed(message.message));
     } else if (message.type === "broken") {
-      this.#started = this.#replace(worker);
+      this.#started = this.#replace();
     } else if (message.type === "handedBack") {
       this.#takeBack?.(message.calls);
+    } else if (message.type === "connected") {
+      clearTimeout(this.#connecting);
     } else if (message.type === "alive") {
+      const { signal } = this.#linked;
       const ended = (): void => {
-        if (worker === this.#worker) this.close(workerFailed("it was ended from outside"));
+        if (!signal.aborted) this.close(workerStopped("it was ended from outside"));
       };
-      navigator.locks.request(message.lock, ended).catch(() => undefined);
+      navigator.locks.request(message.lock, { signal }, ended).catch(() => undefined);
     } else {
       const call = this.#pending.get(message.id);
       if (message.type === "error") call?.reject(new OcellusError(message.code, message.status, message.message));
@@ -150,9 +182,9 @@ export class Connection {
   }
 }
 
-/** Does one job in a worker that lasts only as long. */
-export async function withConnection<T>(job: (connection: Connection) => Promise<T>): Promise<T> {
-  const connection = new Connection();
+/** Does one job with a host that lasts only as long. */
+export async function withConnection<T>(options: WorkerOptions, job: (connection: Connection) => Promise<T>): Promise<T> {
+  const connection = new Connection(options);
   try {
     return await job(connection);
   } finally {

@@ -16,4 +16,4 @@ export type Picture =
 
 export type ContentPart =
   | { type: "text"; text: string }
-  | { type: "image_url"; image_url: Picture | { url: Picture; detail?: "auto" | "low" | "high" } };
+  | { type: "image_url"; image_url: Picture | { url: Picture; detail?: "auto" | "low" | "high" | "original" } };

@@ -37,7 +37,7 @@ class Completions {
       request: await this.#packer.pack(request, stop),
     });
     const answer = (chunk?: (chunk: ChatChunk) => void, signal?: AbortSignal): Promise<ChatCompletion> =>
-      this.#connection.call("chat", prepare, { ...this.#listeners, chunk }, signal);
+      this.#connection.call("chat", prepare, { ...this.#listeners, chunk: chunk as Listeners["chunk"] }, signal);
     const streamed = isRecord(request) && request.stream === true;
     return streamed ? streamOf(answer, options?.signal) : answer(undefined, options?.signal);
   }
@@ -48,17 +48,29 @@ export class Engine {
   /** The model's family, context and memory, and the adapter that it runs on. */
   readonly info: Inspection;
   /** A `fetch` that answers OpenAI's routes from this engine, for clients that take one. It sends nothing anywhere. */
-  readonly fetch: Fetch = fetchFor(this);
+  readonly fetch: Fetch = fetchFor(this, (request, signal) => this.#respond(request, signal));
   readonly #connection: Connection;
   readonly #packer: Packer;
+  readonly #listeners: Listeners;
   #disposal: Promise<void> | undefined;
 
   /** Use `createEngine`. */
   constructor(connection: Connection, packer: Packer, info: Inspection, listeners: Listeners) {
     this.#connection = connection;
     this.#packer = packer;
+    this.#listeners = listeners;
     this.chat = { completions: new Completions(connection, packer, listeners) };
     this.info = info;
+  }
+
+  /** Answers a request of the Responses API: with the response, or with its events, as JSON. */
+  #respond(request: unknown, signal: AbortSignal | undefined): Promise<string | AsyncIterable<string>> {
+    const prepare = async (stop: AbortSignal): Promise<Input<"respond">> => ({
+      request: await this.#packer.pack(request, stop),
+    });
+    const answer = (chunk?: (event: string) => void, stop?: AbortSignal): Promise<string> =>
+      this.#connection.call("respond", prepare, { ...this.#listeners, chunk: chunk as Listeners["chunk"] }, stop);
+    return isRecord(request) && request.stream === true ? streamOf(answer, signal) : answer(undefined, signal);
   }
 
   /** Shows what the model is given for a request: the exact prompt, token counts and tiles. */

@@ -3,6 +3,7 @@
 import { Connection, type Listeners, withConnection } from "./connection.js";
 import { Engine } from "./engine.js";
 import { modelFrom, resolve } from "./model.js";
+import { engineOptions, FOR_BENCH } from "./options.js";
 import { askToPersist } from "./persist.js";
 import type { Input } from "./protocol.js";
 import { Packer } from "./request.js";
@@ -18,6 +19,7 @@ import type {
   PromptOptions,
   PromptReport,
   SelfTestReport,
+  WorkerOptions,
 } from "./types.js";
 import { requireWebGpu } from "./webgpu.js";
 
@@ -26,7 +28,7 @@ export type { Engine } from "./engine.js";
 export { OcellusError } from "./error.js";
 export type * from "./types.js";
 
-/** Loads a model into a worker of its own. */
+/** Loads a model, by default into a worker of its own. */
 export async function createEngine(model: ModelSource, options: EngineOptions = {}): Promise<Engine> {
   const prepare = async (stop: AbortSignal): Promise<Input<"load">> =>
     (await Promise.all([forWorker(model, options, stop), requireWebGpu()]))[0];
@@ -35,7 +37,7 @@ export async function createEngine(model: ModelSource, options: EngineOptions = 
     if (downloads && news.loaded > news.cached && options.persist !== false) askToPersist();
     options.onProgress?.(news);
   };
-  const connection = new Connection();
+  const connection = new Connection(options);
   try {
     const info = await connection.call("load", prepare, { ...listen(options), progress }, options.signal);
     return new Engine(connection, new Packer(options.limits), info, listen(options));
@@ -47,7 +49,7 @@ export async function createEngine(model: ModelSource, options: EngineOptions = 
 
 /** Works out a model's download size and memory plan, and whether it fits, without fetching its weights. */
 export function inspect(model: ModelSource, options: EngineOptions = {}): Promise<Inspection> {
-  return withConnection((connection) =>
+  return withConnection(options, (connection) =>
     connection.call("inspect", (stop) => forWorker(model, options, stop), listen(options), options.signal),
   );
 }
@@ -63,17 +65,17 @@ export function prompt(
     const [load, packed] = await Promise.all([forWorker(model, options, stop), packing, tiles && requireWebGpu()]);
     return { ...load, request: packed, tiles };
   };
-  return withConnection((connection) => connection.call("preview", prepare, listen(options), options.signal));
+  return withConnection(options, (connection) => connection.call("preview", prepare, listen(options), options.signal));
 }
 
 /** Loads a model and times it, as `ocellus bench` does. */
 export function bench(model: ModelSource, options: EngineOptions & Partial<BenchOptions> = {}): Promise<BenchReport> {
   const prepare = async (stop: AbortSignal): Promise<Input<"bench">> => {
-    const [load] = await Promise.all([forWorker(model, options, stop), requireWebGpu()]);
+    const [load] = await Promise.all([forWorker(model, options, stop, FOR_BENCH), requireWebGpu()]);
     // Each side reads its own keys.
     return { ...load, what: load.options as Partial<BenchOptions> };
   };
-  return withConnection((connection) => connection.call("bench", prepare, listen(options), options.signal));
+  return withConnection(options, (connection) => connection.call("bench", prepare, listen(options), options.signal));
 }
 
 /**
@@ -88,26 +90,20 @@ export function selfTest(
     const [load] = await Promise.all([forWorker(model, options, stop), requireWebGpu()]);
     return { ...load, synthetic };
   };
-  return withConnection((connection) => connection.call("selfTest", prepare, listen(options), options.signal));
+  return withConnection(options, (connection) => connection.call("selfTest", prepare, listen(options), options.signal));
 }
 
 /** The models that this site keeps in IndexedDB. */
 export const cache = {
-  list: (): Promise<CachedModel[]> => withConnection((connection) => connection.call("listCache", () => ({}))),
+  list: (options: WorkerOptions = {}): Promise<CachedModel[]> =>
+    withConnection(options, (connection) => connection.call("listCache", () => ({}))),
   /** Takes a name from `list`, or the id or URL that was loaded. Resolves to whether the model was there. */
-  remove: (model: string | URL): Promise<boolean> =>
-    withConnection((connection) => connection.call("removeFromCache", () => ({ model: resolve(String(model)) }))),
+  remove: (model: string | URL, options: WorkerOptions = {}): Promise<boolean> =>
+    withConnection(options, (connection) => connection.call("removeFromCache", () => ({ model: resolve(String(model)) }))),
 };
 
-async function forWorker(source: ModelSource, given: EngineOptions, stop: AbortSignal): Promise<Input<"load">> {
-  const kept = new Set<string>(["signal", "onProgress", "onWarning", "persist"] satisfies (keyof EngineOptions)[]);
-  const options = {
-    ...Object.fromEntries(Object.entries(given).filter(([key]) => !kept.has(key))),
-    // A framework's reactive proxy cannot be posted.
-    limits: given.limits && { ...given.limits },
-    hubUrl: given.hubUrl && resolve(given.hubUrl),
-    mmproj: given.mmproj && resolve(given.mmproj),
-  };
+async function forWorker(source: ModelSource, given: EngineOptions, stop: AbortSignal, more?: object): Promise<Input<"load">> {
+  const options = engineOptions(given, more);
   return { model: await modelFrom(source, stop), options };
 }
 

@@ -11,7 +11,7 @@ interface Adapter {
 
 /**
  * wgpu names every limit of today's WebGPU when it asks for a device, and a browser refuses a name that it does not
- * know: Firefox 150 and Chrome 132 lack four. This changes `requestDevice` in the calling worker alone.
+ * know: Firefox 150 and Chrome 132 lack four. This changes `requestDevice` in the realm that runs the engine, and only for such a name.
  */
 export function dropUnknownLimits(): void {
   const prototype = (globalThis as { GPUAdapter?: { prototype: Adapter } }).GPUAdapter?.prototype;

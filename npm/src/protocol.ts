@@ -20,10 +20,10 @@ export interface Attachment {
   height?: number;
 }
 
-/** A request's JSON, and an entry for each of its pictures. `undefined` leaves the engine to read the URL. */
+/** A request's JSON, and the pictures that it names as `ocellus-picture:INDEX`. */
 export interface PackedRequest {
   json: string;
-  pictures: (Attachment | undefined)[];
+  pictures: Attachment[];
 }
 
 /** A hub id or a URL, or picked files by their paths in the model's folder. */
@@ -33,6 +33,8 @@ export interface Methods {
   load(input: { model: Model; options: ModelOptions }): Inspection;
   inspect(input: { model: Model; options: ModelOptions }): Inspection;
   chat(input: { request: PackedRequest }): ChatCompletion;
+  /** The Responses API. Its result and its chunks are JSON. */
+  respond(input: { request: PackedRequest }): string;
   preview(input: { model: Model; options: ModelOptions; request: PackedRequest; tiles: boolean }): PromptReport;
   prompt(input: { request: PackedRequest; tiles: boolean }): PromptReport;
   bench(input: { model: Model; options: ModelOptions; what: Partial<BenchOptions> }): BenchReport;
@@ -48,10 +50,15 @@ export type Input<M extends keyof Methods> = Parameters<Methods[M]>[0];
 export interface Events {
   progress: Progress;
   warning: string;
-  chunk: ChatChunk;
+  chunk: ChatChunk | string;
 }
 
 export type Call = { [M in keyof Methods]: { id: number; method: M } & Input<M> }[keyof Methods];
+
+/** The first message to a worker that the package has started. All later ones are `ToWorker`. */
+export const ADOPT = "ocellus:adopt";
+/** Comes with a port, for a worker of the caller's own, whose other messages are none of the package's business. */
+export const CONNECT = "ocellus:connect";
 
 export type ToWorker =
   | Call
@@ -59,7 +66,9 @@ export type ToWorker =
   /** For a worker that replaces another: the model to load when it is next needed. */
   | { method: "takeOver"; load: Input<"load"> | undefined }
   /** For a worker that is to be replaced. Nothing is sent to it after this. */
-  | { method: "handBack" };
+  | { method: "handBack" }
+  /** For a host whose worker goes on, or that has none. */
+  | { method: "close" };
 
 export type FromWorker =
   | { id: number; type: keyof Events | "result"; value: unknown }
@@ -67,11 +76,12 @@ export type FromWorker =
   /** The engine has panicked, and its memory cannot be trusted. The call that was running has had its error. */
   | { type: "broken" }
   | { type: "handedBack"; calls: Call[] }
+  | { type: "connected" }
   | { type: "alive"; lock: string }
   | { type: "crash"; message: string };
 
 /** The buffers that move with a call, rather than being copied. */
 export function buffersOf(call: object): ArrayBuffer[] {
   const pictures = (call as { request?: PackedRequest }).request?.pictures ?? [];
-  return pictures.flatMap((picture) => picture?.bytes.buffer ?? []);
+  return pictures.map((picture) => picture.bytes.buffer);
 }

@@ -15,37 +15,45 @@ interface Taken {
 
 const KINDS = "a URL, Blob, File, bytes, ImageBitmap, ImageData, or an img, canvas or video element";
 
-function isDataUrl(picture: Captured): boolean {
-  return typeof picture === "string" && /^\s*data:/i.test(picture);
-}
-
-function needsDownload(picture: Captured): picture is string {
-  return typeof picture === "string" && !isDataUrl(picture);
-}
-
 /** A copy with each item of the list under `key` changed. Any other shape is left for the engine to refuse. */
 function mapList(value: unknown, key: string, change: (item: unknown) => unknown): unknown {
   return isRecord(value) && Array.isArray(value[key]) ? { ...value, [key]: value[key].map(change) } : value;
 }
 
+/** A copy of a request of either API with each picture changed. */
+function mapPictures(request: unknown, change: (picture: unknown) => unknown): unknown {
+  const inPart = (part: unknown): unknown => {
+    if (!isRecord(part) || (part.type !== "image_url" && part.type !== "input_image") || part.file_id) return part;
+    const given = part.image_url;
+    const fields = isRecord(given) && kindOf(given) === "Object" ? given : { url: given };
+    return { ...part, image_url: { ...fields, url: change(fields.url) } };
+  };
+  // Ollama's clients list a message's pictures apart, in bare base64.
+  const listed = (picture: unknown): unknown =>
+    change(typeof picture === "string" && !picture.includes(":") ? `data:;base64,${picture}` : picture);
+  const inMessage = (message: unknown): unknown =>
+    mapList(mapList(mapList(message, "images", listed), "content", inPart), "output", inPart);
+  return mapList(mapList(request, "messages", inMessage), "input", inMessage);
+}
+
 function split(request: unknown, limits: PictureLimits): { json: string; taken: Taken[] } {
   const taken: Taken[] = [];
-  const takePicture = (part: unknown): unknown => {
-    if (!isRecord(part) || part.type !== "image_url") return part;
-    const slot = new Slot(taken.length + 1, limits);
+  let count = 0;
+  const take = (given: unknown): string => {
+    const slot = new Slot(++count, limits);
     if (slot.number > limits.pictures) {
       throw new OcellusError("too_large", 413, `the request has more than the limit of ${limits.pictures} pictures`);
     }
-    const given = part.image_url;
-    const fields = isRecord(given) && kindOf(given) === "Object" ? given : { url: given };
-    const picture = capture(fields.url, slot);
-    if (picture === undefined) {
-      throw invalidRequest(`picture ${slot.number} has the type ${kindOf(fields.url)}; give ${KINDS}`);
+    let picture = capture(given, slot);
+    if (picture === undefined) throw invalidRequest(`picture ${slot.number} has the type ${kindOf(given)}; give ${KINDS}`);
+    if (typeof picture === "string" && /^\s*data:/i.test(picture)) {
+      const file = fromDataUrl(picture);
+      if (!file) return picture;
+      picture = file;
     }
-    taken.push({ picture, slot });
-    return { ...part, image_url: { ...fields, url: isDataUrl(picture) ? picture : "" } };
+    return `ocellus-picture:${taken.push({ picture, slot }) - 1}`;
   };
-  const plain = mapList(request, "messages", (message) => mapList(message, "content", takePicture));
+  const plain = mapPictures(request, take);
   try {
     return { json: JSON.stringify(isRecord(plain) ? plain : null), taken };
   } catch (error) {
@@ -53,12 +61,13 @@ function split(request: unknown, limits: PictureLimits): { json: string; taken: 
   }
 }
 
-async function attach(taken: Taken[], stop: AbortSignal): Promise<(Attachment | undefined)[]> {
+async function attach(taken: Taken[], stop: AbortSignal): Promise<Attachment[]> {
   const attachments = [];
   for (const { picture, slot } of taken) {
     stop.throwIfAborted();
-    const source = typeof picture === "string" ? fromDataUrl(picture) : picture;
-    attachments.push(source && "size" in source ? await fromFile(source, slot) : source);
+    // Each URL has been downloaded by now.
+    const source = picture as Exclude<Captured, string>;
+    attachments.push("size" in source ? await fromFile(source, slot) : source);
   }
   return attachments;
 }
@@ -76,7 +85,7 @@ export class Packer {
     const { json, taken } = split(request, this.#limits);
     const downloads = taken.flatMap((entry) => {
       const { picture, slot } = entry;
-      return needsDownload(picture) ? download(picture, slot, stop).then((file) => (entry.picture = file)) : [];
+      return typeof picture === "string" ? download(picture, slot, stop).then((file) => (entry.picture = file)) : [];
     });
     if (downloads.length > 0) await Promise.all(downloads);
     const pictures = this.#last.then(() => attach(taken, stop));

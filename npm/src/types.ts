@@ -14,12 +14,20 @@ export type ChatRequest = EngineRequest & {
 };
 
 /**
- * A Hugging Face id (`owner/name[@revision]`), the URL of a folder, or a folder or files that the user picked.
+ * A Hugging Face id (`owner/name[@revision]`), any URL of a folder that `fetch` takes, or a folder or files that the user picked.
  * A string that starts with `/` or `.` is relative to the page.
  */
 export type ModelSource = string | URL | readonly File[] | FileList | FileSystemDirectoryHandle;
 
-export interface EngineOptions extends ModelOptions {
+export interface WorkerOptions {
+  /**
+   * Where the engine runs, if not in a worker that the package starts. A `Worker` of yours, whose script imports
+   * `ocellus/worker`, is left running. One that a function makes is ended with the engine. `false` runs in place.
+   */
+  worker?: Worker | (() => Worker | Promise<Worker>) | boolean;
+}
+
+export interface EngineOptions extends ModelOptions, WorkerOptions {
   /** Stops the load. What was fetched so far stays cached. */
   signal?: AbortSignal;
   onProgress?: (progress: Progress) => void;

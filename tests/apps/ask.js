@@ -2,9 +2,9 @@
 
 import { createEngine } from "ocellus";
 
-async function answer(host) {
+async function answer(host, { model = `${host}/models/smolvlm`, ...options }) {
   const request = await (await fetch(`${host}/request.json`)).json();
-  const engine = await createEngine(`${host}/models/smolvlm`, { quant: "none", onWarning() {} });
+  const engine = await createEngine(model, { quant: "none", onWarning() {}, ...options });
   const stream = await engine.chat.completions.create({ ...request, stream: true });
   let text = "";
   for await (const chunk of stream) text += chunk.choices[0]?.delta.content ?? "";
@@ -12,7 +12,7 @@ async function answer(host) {
   return { text };
 }
 
-export async function ask(host = new URLSearchParams(location.search).get("host")) {
-  const outcome = await answer(host).catch((error) => ({ error: String(error) }));
+export async function ask(host = new URLSearchParams(location.search).get("host"), options = {}) {
+  const outcome = await answer(host, options).catch((error) => ({ error: String(error) }));
   await fetch(`${host}/outcome`, { method: "POST", body: JSON.stringify(outcome) });
 }

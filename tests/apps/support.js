@@ -3,7 +3,7 @@
 import assert from "node:assert/strict";
 import { execFileSync, spawn } from "node:child_process";
 import { once } from "node:events";
-import { cpSync, mkdtempSync, rmSync, writeFileSync } from "node:fs";
+import { cpSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import path from "node:path";
 import { text } from "node:stream/consumers";
@@ -25,7 +25,7 @@ const PATIENCE_MS = 180_000;
 /** Each test's own ends, last first. */
 const cleanups = new WeakMap();
 
-function atEnd(context, cleanup) {
+export function atEnd(context, cleanup) {
   if (!cleanups.has(context)) {
     cleanups.set(context, []);
     context.after(async () => {
@@ -72,7 +72,14 @@ export function install(context, name, packages = [], ocellus) {
   return app;
 }
 
-async function serve(context, handle) {
+/** Has an app import the package by its path, since an import map is an inline script, which a strict policy forbids. */
+export function importByPath(app) {
+  const file = path.join(app, "ask.js");
+  writeFileSync(file, readFileSync(file, "utf8").replace('"ocellus"', '"./node_modules/ocellus/dist/index.js"'));
+  return app;
+}
+
+export async function serve(context, handle) {
   const { server, origin } = await listen(handle, 0);
   atEnd(context, () => server.close().closeAllConnections());
   return origin;

@@ -41,8 +41,9 @@ test("without WebGPU the error says why and which browsers have it, and inspect 
     assert.deepEqual([code, status], ["no_adapter", 503]);
     assert.match(message, /Chrome or Edge from 127.*Safari from 26.*Firefox from 141/);
   }
-  const { family, adapter } = await page.evaluate(() => ocellus.inspect("/models/llama2"));
-  assert.deepEqual({ family, adapter }, { family: "Llama", adapter: null });
+  const { family, adapter, fits, problem } = await page.evaluate(() => ocellus.inspect("/models/llama2"));
+  assert.deepEqual({ family, adapter, fits }, { family: "Llama", adapter: null, fits: false });
+  assert.match(problem, /cannot run here/);
 });
 
 test("only a download asks for persistent storage, once, and nothing waits for the answer", async () => {

@@ -166,7 +166,7 @@ for (const [death, [kill, reason]] of Object.entries(deaths)) {
 
 test("a worker or WASM file that is not served is named", async () => {
   const page = await site.open();
-  for (const [file, reason] of [["ocellus_bg.wasm", /404/], ["worker.js", /its script did not load/]]) {
+  for (const [file, reason] of [["ocellus_bg.wasm", /404/], ["worker.js", /script did not load/]]) {
     await page.route(`**/${file}`, (route) => route.fulfill({ status: 404 }));
     const { code, message } = await page.evaluate(() => failure(ocellus.createEngine("/models/llama2")));
     assert.equal(code, "worker_failed");

@@ -1,10 +1,10 @@
 /* global ocellus, about, failure, engine, seen, sent, swatch */
 
 import assert from "node:assert/strict";
-import { readFileSync } from "node:fs";
+import { readdirSync, readFileSync } from "node:fs";
 import { test } from "node:test";
 
-import { readCases, startSite } from "./support.js";
+import { fixtures, readCases, startSite } from "./support.js";
 
 const site = await startSite();
 const limits = { picturePixels: 1e6, pictureBytes: 1e6 };
@@ -221,4 +221,36 @@ test("the page's default limits are the engine's", async () => {
   assert.equal(messages[1], messages[0]);
   assert.match(messages[2], /limit of 67108864 bytes/);
   assert.match(messages[3], /limit of 64 pictures/);
+});
+
+test("files as scanners and phones write them have the pixels that Pillow gives, or their form is named", async () => {
+  const names = readdirSync(`${fixtures}/pictures/plain`).map((file) => file.replace(/\.png$/, ""));
+  for (const name of names) {
+    const [file, plain] = await page.evaluate(
+      (name) => Promise.all([name, `plain/${name}.png`].map((path) => seen(`/pictures/${path}`).catch(String))),
+      name,
+    );
+    if (["zstd.tiff", "gray-float.tiff", "gray-alpha-jpeg.tiff"].includes(name)) assert.match(file, /form that is not supported/);
+    else assert.deepEqual([file.width, file.height], [plain.width, plain.height], `${name}: ${file}`);
+    const off = ["first", "last"].flatMap((pixel) => file[pixel]?.map((level, at) => Math.abs(level - plain[pixel][at])) ?? []);
+    assert.ok(Math.max(...off) <= (/jpe?g/.test(name) ? 6 : 1), `${name} is off by ${off}`);
+  }
+  assert.ok(names.length >= 21);
+});
+
+test("half of an AVIF file is refused, a drawing is as large as its viewBox, and Ollama's pictures are seen", async () => {
+  const [half, wide, foreign, listed] = await page.evaluate(async () => {
+    const avif = await (await fetch("/pictures/photo.avif")).blob();
+    const drawing = (inside) => new Blob([`<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 1200 700">${inside}</svg>`]);
+    const messages = [{ role: "user", content: "Hi", images: [swatch("gif").toBase64()] }];
+    return [
+      await failure(seen(avif.slice(0, avif.size / 2))),
+      await seen(drawing("")),
+      await seen(drawing('<foreignObject width="9" height="9"/>')).then(({ width }) => `${width} wide`, String),
+      (await engine.prompt({ messages })).pictures,
+    ];
+  });
+  assert.match(half.message, /truncated/);
+  assert.deepEqual([wide.width, wide.height, listed[0].width], [1200, 700, 6]);
+  assert.match(foreign, /with HTML in it.*save it as PNG/);
 });

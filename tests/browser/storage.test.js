@@ -290,3 +290,23 @@ test("new weights on a host without versions are noticed, and its query is not s
   assert.ok(answer && answer !== right);
   assert.deepEqual((await page.evaluate(() => ocellus.cache.list())).map(({ model }) => model), [`${host.origin}/plain`]);
 });
+
+test("the list says whether a model is whole, and one that is removed while it loads leaves nothing", async (t) => {
+  const [page, host] = await start(t);
+  const listed = () => page.evaluate(async () => (await ocellus.cache.list()).map(({ whole }) => whole));
+  await page.evaluate((hubUrl) => ocellus.inspect("owner/name", { hubUrl }), host.origin);
+  assert.deepEqual(await listed(), [false]);
+  await assertRight(load(page, host, "hub"));
+  assert.deepEqual(await listed(), [true]);
+  await page.evaluate(() => ocellus.cache.remove("owner/name"));
+
+  await page.evaluate((hubUrl) => ocellus.inspect("owner/name", { hubUrl }), host.origin);
+  let removal;
+  await page.route(`**/${SHARD}`, async (route) => {
+    if (route.request().method() === "GET") await (removal ??= page.evaluate(() => ocellus.cache.remove("owner/name")));
+    await route.continue();
+  });
+  const { warnings } = await assertRight(load(page, host, "hub"));
+  assert.deepEqual([await removal, await listed()], [true, []]);
+  assert.match(warnings, /removed from the cache while it was loading/);
+});

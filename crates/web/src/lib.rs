@@ -1,6 +1,7 @@
-//! The engine's WebAssembly surface. Only the npm package's worker calls it.
+//! The engine's WebAssembly surface. Only the npm package calls it.
 #![cfg(target_arch = "wasm32")]
 
+mod bundled;
 mod network;
 mod picked;
 mod request;
@@ -10,7 +11,7 @@ use std::cell::OnceCell;
 use std::rc::Rc;
 
 use js_sys::{Function, Reflect};
-use ocellus_engine::chat::ChatChunk;
+use ocellus_engine::chat::{ChatChunk, Detail, Responses};
 use ocellus_engine::{
     Cancel, Error, ErrorCode, Event, Limits, LoadOptions, ModelOptions, Platform, Remote, Source, Store,
 };
@@ -28,7 +29,7 @@ thread_local! {
 }
 
 /// Has `listener(error)` called on a panic, with the error for the call that ran into it. WebAssembly cannot unwind,
-/// so nothing in this module may be called after that.
+/// so after that nothing in this module may be called but [`restart`].
 #[wasm_bindgen(js_name = onPanic)]
 pub fn on_panic(listener: Function) {
     PANIC_LISTENER.with(|slot| _ = slot.set(listener));
@@ -37,6 +38,12 @@ pub fn on_panic(listener: Function) {
         let error = Failure(ocellus_engine::error_for_panic(panic.payload_as_str().unwrap_or("a panic"))).into();
         PANIC_LISTENER.with(|slot| _ = slot.get().map(|listener| listener.call1(&JsValue::NULL, &error)));
     }));
+}
+
+/// Has the next call start on a fresh instance of this module.
+#[wasm_bindgen]
+pub fn restart() {
+    wasm_bindgen::handler::schedule_reinit();
 }
 
 /// An engine error on its way to JavaScript, where it has `code`, `status` and `message`.
@@ -68,25 +75,46 @@ fn read_options<T: DeserializeOwned>(options: JsValue) -> Result<T, Error> {
         .map_err(|error| ErrorCode::InvalidRequest.with(format!("the options cannot be read: {error}")))
 }
 
-/// `model` is a name, or `{ name, files }` with a `Map` from a file's name to its `File`.
-async fn prepare(model: &JsValue, options: JsValue, notify: &dyn Fn(Event)) -> Result<(Platform, LoadOptions), Error> {
-    let given: ModelOptions = read_options(options)?;
-    let (mmproj, (options, hub), clock) = (given.mmproj.clone(), given.resolve()?, Rc::new(WorkerClock::new()));
-    let remote = |name: &str| network::remote(name, &hub);
-    let source: Rc<dyn Source> = match model.as_string() {
-        Some(name) => remote(&name)?,
-        None => Rc::new(Picked::new(model.unchecked_ref(), hub.clone())),
-    };
-    let store = IndexedStore::open().await.map(|store| Rc::new(store) as Rc<dyn Store>);
-    let store =
-        store.inspect_err(|error| notify(Event::Warning(format!("the model will not be cached: {error}")))).ok();
-    let platform = Platform { source, store, clock };
-    match mmproj {
-        Some(file) => {
-            Ok((platform.with_projector(&file, file.contains(':').then(|| remote(&file)).transpose()?)?, options))
+/// A model, and how to load it.
+#[wasm_bindgen]
+pub struct Order {
+    platform: Platform,
+    options: LoadOptions,
+    detail: Detail,
+    listener: Function,
+}
+
+#[wasm_bindgen]
+impl Order {
+    /// `model` is a name, or `{ name, files }` with a `Map` from a file's name to its `File`.
+    pub async fn place(
+        model: JsValue,
+        options: JsValue,
+        cancellation: &Cancellation,
+        listener: Function,
+    ) -> Result<Order, Failure> {
+        let given: ModelOptions = read_options(options)?;
+        let (mmproj, detail) = (given.mmproj.clone(), given.detail.unwrap_or_default());
+        let (mut options, hub) = given.resolve()?;
+        options.cancel = cancellation.0.clone();
+        let source: Rc<dyn Source> = match model.as_string() {
+            Some(name) => network::source(&name, &hub)?,
+            None => Rc::new(Picked::new(model.unchecked_ref(), hub.clone())),
+        };
+        let warn =
+            |error: &String| tell(&listener, "warning", &format!("the model will not be cached: {error}").into());
+        let store = IndexedStore::open().await.inspect_err(warn).ok().map(|store| Rc::new(store) as Rc<dyn Store>);
+        let mut platform = Platform { source, store, clock: Rc::new(WorkerClock::new()) };
+        if let Some(file) = mmproj {
+            let elsewhere = file.contains(':').then(|| network::source(&file, &hub)).transpose()?;
+            platform = platform.with_projector(&file, elsewhere)?;
         }
-        None => Ok((platform, options)),
+        Ok(Self { platform, options, detail, listener })
     }
+}
+
+fn tell(listener: &Function, kind: &str, value: &JsValue) {
+    _ = listener.call2(&JsValue::NULL, &kind.into(), value);
 }
 
 /// Calls `listener("progress", progress)` and `listener("warning", text)`.
@@ -101,14 +129,14 @@ fn forward(listener: &Function) -> impl Fn(Event) {
                 && (js_sys::Date::now() - last.get()).abs() < QUIET_MS => {}
         Event::Progress(progress) => {
             last.set(js_sys::Date::now());
-            _ = listener.call2(&JsValue::NULL, &"progress".into(), &to_js(&progress));
+            tell(listener, "progress", &to_js(&progress));
         }
-        Event::Warning(text) => _ = listener.call2(&JsValue::NULL, &"warning".into(), &text.into()),
+        Event::Warning(text) => tell(listener, "warning", &text.into()),
         _ => {}
     }
 }
 
-/// Stops an answer.
+/// Stops a call.
 #[wasm_bindgen]
 #[derive(Default)]
 pub struct Cancellation(Cancel);
@@ -121,7 +149,7 @@ impl Cancellation {
         Self::default()
     }
 
-    /// Asks the answer to stop.
+    /// Asks the call to stop.
     pub fn cancel(&self) {
         self.0.cancel();
     }
@@ -132,16 +160,16 @@ impl Cancellation {
 pub struct Engine {
     inner: ocellus_engine::Engine,
     limits: Limits,
+    detail: Detail,
+    responses: Responses,
 }
 
 #[wasm_bindgen]
 impl Engine {
     /// Loads a model.
-    pub async fn load(model: JsValue, options: JsValue, listener: Function) -> Result<Engine, Failure> {
-        let notify = forward(&listener);
-        let (platform, options) = prepare(&model, options, &notify).await?;
-        let inner = ocellus_engine::Engine::load(&platform, &options, &notify).await?;
-        Ok(Self { inner, limits: options.limits })
+    pub async fn load(order: Order) -> Result<Engine, Failure> {
+        let inner = ocellus_engine::Engine::load(&order.platform, &order.options, &forward(&order.listener)).await?;
+        Ok(Self { inner, limits: order.options.limits, detail: order.detail, responses: Responses::default() })
     }
 
     /// The model's family, context and memory.
@@ -157,20 +185,36 @@ impl Engine {
         cancellation: &Cancellation,
         listener: Function,
     ) -> Result<JsValue, Failure> {
-        let request = request.read(&self.limits)?;
+        let request = request.as_chat(&self.limits, self.detail)?;
         let is_stream = request.stream == Some(true);
         let on_chunk = |chunk: ChatChunk| {
-            for text in &chunk.warnings {
-                _ = listener.call2(&JsValue::NULL, &"warning".into(), &text.into());
-            }
+            chunk.warnings.iter().for_each(|text| tell(&listener, "warning", &text.into()));
             if is_stream {
-                _ = listener.call2(&JsValue::NULL, &"chunk".into(), &to_js(&chunk));
+                tell(&listener, "chunk", &to_js(&chunk));
             }
         };
         Ok(match is_stream {
             true => self.inner.stream(&request, &cancellation.0, on_chunk).await.map(|()| JsValue::UNDEFINED)?,
             false => to_js(&self.inner.chat(&request, &cancellation.0, on_chunk).await?),
         })
+    }
+
+    /// The same for a request of the Responses API, whose events are the chunks. Both they and the response are JSON.
+    pub async fn respond(
+        &mut self,
+        request: Request,
+        cancellation: &Cancellation,
+        listener: Function,
+    ) -> Result<String, Failure> {
+        let (request, mut responder) = request.as_response(&self.responses, &self.limits, self.detail)?;
+        let on_chunk = |chunk: ChatChunk| {
+            chunk.warnings.iter().for_each(|text| tell(&listener, "warning", &text.into()));
+            for event in responder.push(&chunk).iter().filter(|_| request.stream == Some(true)) {
+                tell(&listener, "chunk", &event.to_string().into());
+            }
+        };
+        self.inner.stream(&request, &cancellation.0, on_chunk).await?;
+        Ok(responder.into_response().to_string())
     }
 
     /// Tries other kernels until `cancellation` says that a call has come.
@@ -180,52 +224,35 @@ impl Engine {
 
     /// Shows what the model is given for a request.
     pub async fn prompt(&mut self, request: Request, with_pngs: bool) -> Result<JsValue, Failure> {
-        Ok(to_js(&self.inner.preview(&request.read(&self.limits)?, with_pngs).await?))
+        Ok(to_js(&self.inner.preview(&request.as_chat(&self.limits, self.detail)?, with_pngs).await?))
     }
 }
 
 /// Plans a load without fetching weights.
 #[wasm_bindgen]
-pub async fn inspect(model: JsValue, options: JsValue, listener: Function) -> Result<JsValue, Failure> {
-    let notify = forward(&listener);
-    let (platform, options) = prepare(&model, options, &notify).await?;
-    Ok(to_js(&ocellus_engine::inspect(&platform, &options, &notify).await?))
+pub async fn inspect(order: Order) -> Result<JsValue, Failure> {
+    Ok(to_js(&ocellus_engine::inspect(&order.platform, &order.options, &forward(&order.listener)).await?))
 }
 
 /// Shows what a model is given for a request, without fetching weights.
 #[wasm_bindgen]
-pub async fn preview(
-    model: JsValue,
-    options: JsValue,
-    request: Request,
-    with_pngs: bool,
-    listener: Function,
-) -> Result<JsValue, Failure> {
-    let notify = forward(&listener);
-    let (platform, options) = prepare(&model, options, &notify).await?;
-    let request = request.read(&options.limits)?;
-    Ok(to_js(&ocellus_engine::preview(&platform, &options, &request, with_pngs, &notify).await?))
+pub async fn preview(order: Order, request: Request, with_pngs: bool) -> Result<JsValue, Failure> {
+    let (request, notify) = (request.as_chat(&order.options.limits, order.detail)?, forward(&order.listener));
+    Ok(to_js(&ocellus_engine::preview(&order.platform, &order.options, &request, with_pngs, &notify).await?))
 }
 
 /// Loads a model and times it.
 #[wasm_bindgen]
-pub async fn bench(model: JsValue, options: JsValue, what: JsValue, listener: Function) -> Result<JsValue, Failure> {
-    let (notify, what) = (forward(&listener), read_options(what)?);
-    let (platform, options) = prepare(&model, options, &notify).await?;
-    Ok(to_js(&ocellus_engine::bench(&platform, &options, &what, &notify).await?))
+pub async fn bench(order: Order, what: JsValue) -> Result<JsValue, Failure> {
+    let (what, notify) = (read_options(what)?, forward(&order.listener));
+    Ok(to_js(&ocellus_engine::bench(&order.platform, &order.options, &what, &notify).await?))
 }
 
 /// Tests each kernel that a model would use.
 #[wasm_bindgen(js_name = selfTest)]
-pub async fn self_test(
-    model: JsValue,
-    options: JsValue,
-    synthetic: bool,
-    listener: Function,
-) -> Result<JsValue, Failure> {
-    let notify = forward(&listener);
-    let (platform, options) = prepare(&model, options, &notify).await?;
-    Ok(to_js(&ocellus_engine::self_test(&platform, &options, synthetic, &notify).await?))
+pub async fn self_test(order: Order, synthetic: bool) -> Result<JsValue, Failure> {
+    let notify = forward(&order.listener);
+    Ok(to_js(&ocellus_engine::self_test(&order.platform, &order.options, synthetic, &notify).await?))
 }
 
 async fn open_store() -> Result<IndexedStore, Error> {

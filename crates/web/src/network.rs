@@ -17,11 +17,19 @@ use web_sys::{
     WorkerGlobalScope,
 };
 
+use crate::bundled::Bundled;
+
+/// A browser does not tell these apart.
+const CAUSES: &str = "the server is unreachable, sends no CORS headers, or is not in the connect-src of the page's \
+    Content-Security-Policy";
 /// Milliseconds of silence after which a connection counts as dead: before a response, and within one.
 const PATIENCE: [u32; 2] = [120_000, 30_000];
 
 /// The files under a URL or a hub id.
-pub fn remote(model: &str, hub: &Hub) -> ocellus_engine::Result<Rc<dyn Source>> {
+pub fn source(model: &str, hub: &Hub) -> ocellus_engine::Result<Rc<dyn Source>> {
+    if model.split_once("://").is_some_and(|(scheme, _)| scheme != "http" && scheme != "https") {
+        return Ok(Rc::new(Bundled::new(model, hub.clone())));
+    }
     Ok(Rc::new(Remote::new(model, hub.clone(), Rc::new(Fetch), Rc::new(WorkerClock::new()))?))
 }
 
@@ -54,8 +62,7 @@ impl Http for Fetch {
         for (name, value) in &request.headers {
             builder = builder.header(name, value);
         }
-        let sent =
-            builder.send().map_err(|error| format!("{error} (the server is unreachable, or sends no CORS headers)"));
+        let sent = builder.send().map_err(|error| format!("{error} ({CAUSES})"));
         let patience = PATIENCE.map(|usual| request.patience.unwrap_or(usual));
         let response = within(patience[0], sent).await?;
         // Growing by doubling would take up to twice the memory of a range.

@@ -8,7 +8,7 @@ use js_sys::{Map, Uint8Array};
 use ocellus_engine::{ErrorCode, FileInfo, Hub, Remote, Result, Source};
 use wasm_bindgen::prelude::*;
 use wasm_bindgen_futures::JsFuture;
-use web_sys::File;
+use web_sys::{Blob, File};
 
 use crate::network;
 
@@ -51,7 +51,7 @@ impl Source for Picked {
     }
 
     fn base(&self, name: &str, revision: Option<&str>) -> Result<Rc<dyn Source>> {
-        network::remote(&Remote::base_id(name, revision)?, &self.hub)
+        network::source(&Remote::base_id(name, revision)?, &self.hub)
     }
 
     async fn list(&self) -> Result<Vec<String>> {
@@ -65,9 +65,11 @@ impl Source for Picked {
     async fn read_range(&self, name: &str, range: Range<u64>) -> Result<Vec<u8>> {
         let unreadable =
             || ErrorCode::Io.with(format!("{name} cannot be read; if it has changed or moved, pick it again"));
-        let file = self.file(name).ok_or_else(unreadable)?;
-        let part = file.slice_with_f64_and_f64(range.start as f64, range.end as f64).map_err(|_| unreadable())?;
-        let buffer = JsFuture::from(part.array_buffer()).await.map_err(|_| unreadable())?;
-        Ok(Uint8Array::new(&buffer).to_vec())
+        read_blob(&self.file(name).ok_or_else(unreadable)?.into(), range).await.ok_or_else(unreadable)
     }
+}
+
+pub async fn read_blob(blob: &Blob, range: Range<u64>) -> Option<Vec<u8>> {
+    let part = blob.slice_with_f64_and_f64(range.start as f64, range.end as f64).ok()?;
+    Some(Uint8Array::new(&JsFuture::from(part.array_buffer()).await.ok()?).to_vec())
 }

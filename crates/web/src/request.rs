@@ -1,15 +1,17 @@
 //! A request as the worker hands it over.
 
 use js_sys::{Array, Uint8Array};
-use ocellus_engine::chat::{ChatRequest, ImageSource, Message};
+use ocellus_engine::chat::{ChatRequest, Detail, ImageSource, Message, Responder, Responses};
 use ocellus_engine::{ErrorCode, Limits, Result};
 use wasm_bindgen::prelude::*;
 
+const ATTACHED: &str = "ocellus-picture:";
+
 #[wasm_bindgen]
 extern "C" {
-    /// A request's JSON, and beside it an entry for each of its pictures, in order. `undefined` leaves a picture's URL.
+    /// A request's JSON, and beside it the pictures that it names by [`ATTACHED`] and their index.
     #[wasm_bindgen(
-        typescript_type = "{ json: string; pictures: ({ bytes: Uint8Array; width?: number; height?: number } | undefined)[] }"
+        typescript_type = "{ json: string; pictures: { bytes: Uint8Array; width?: number; height?: number }[] }"
     )]
     pub type Request;
 
@@ -33,17 +35,36 @@ extern "C" {
 }
 
 impl Request {
-    pub(crate) fn read(&self, limits: &Limits) -> Result<ChatRequest> {
-        let json = self.json();
-        if json.len() as u64 > limits.request_bytes {
-            let message = format!("the request is larger than the limit of {} bytes", limits.request_bytes);
-            return Err(ErrorCode::TooLarge.with(message));
+    pub(crate) fn as_chat(&self, limits: &Limits, detail: Detail) -> Result<ChatRequest> {
+        self.attach(ChatRequest::from_json_at(self.text(limits)?.as_bytes(), detail)?)
+    }
+
+    pub(crate) fn as_response(
+        &self,
+        responses: &Responses,
+        limits: &Limits,
+        detail: Detail,
+    ) -> Result<(ChatRequest, Responder)> {
+        let (request, responder) = responses.read(self.text(limits)?.as_bytes(), detail)?;
+        Ok((self.attach(request)?, responder))
+    }
+
+    fn text(&self, limits: &Limits) -> Result<String> {
+        let (json, limit) = (self.json(), limits.request_bytes);
+        if json.len() as u64 > limit {
+            return Err(ErrorCode::TooLarge.with(format!("the request is larger than the limit of {limit} bytes")));
         }
-        let mut request = ChatRequest::from_json(json.as_bytes())?;
-        let images = request.messages.iter_mut().flat_map(Message::images_mut);
-        for (number, (image, attachment)) in (1..).zip(images.zip(self.pictures())) {
-            if attachment.is_object() {
-                image.source = attachment.unchecked_ref::<Attachment>().source(number)?;
+        Ok(json)
+    }
+
+    fn attach(&self, mut request: ChatRequest) -> Result<ChatRequest> {
+        let mut attachments: Vec<Option<Attachment>> =
+            self.pictures().iter().map(|picture| Some(picture.unchecked_into())).collect();
+        for (number, image) in (1..).zip(request.messages.iter_mut().flat_map(Message::images_mut)) {
+            let ImageSource::Url(url) = &image.source else { continue };
+            let index = url.strip_prefix(ATTACHED).and_then(|index| index.parse::<usize>().ok());
+            if let Some(attachment) = index.and_then(|index| attachments.get_mut(index)?.take()) {
+                image.source = attachment.source(number)?;
             }
         }
         Ok(request)

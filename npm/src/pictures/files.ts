@@ -2,12 +2,13 @@
 
 import { describe, OcellusError } from "../error.js";
 import type { Attachment } from "../protocol.js";
-import { fromBitmap, fromImage } from "./pixels.js";
+import { fromBitmap } from "./pixels.js";
 import type { Slot } from "./slot.js";
+import { fromSvg } from "./svg.js";
 
 /** How JPEG, PNG, WebP, GIF, BMP and TIFF files start, with a character for each byte. */
 // eslint-disable-next-line no-control-regex
-const ENGINE_FORMATS = /^(?:\xff\xd8\xff|\x89PNG|RIFF.{4}WEBP|GIF8|BM|II\*\x00|MM\x00\*)/s;
+const ENGINE_FORMATS = /^(?:\xff\xd8\xff|\x89PNG|RIFF.{4}WEBP|GIF8|BM|II[*+]\x00|MM\x00[*+])/s;
 const XML = /^(?:\xef\xbb\xbf)?\s*</;
 
 export async function download(url: string, slot: Slot, signal: AbortSignal): Promise<Blob> {
@@ -24,7 +25,7 @@ export async function download(url: string, slot: Slot, signal: AbortSignal): Pr
     return new Blob(pieces);
   } catch (error) {
     if (error instanceof OcellusError) throw error;
-    const remedy = "check the URL, and that its server allows this origin";
+    const remedy = "check the URL, that its server allows this origin, and that a policy's connect-src allows it";
     throw slot.invalid(`could not be fetched (${describe(error)}); ${remedy}`);
   }
 }
@@ -59,24 +60,30 @@ export function fromDataUrl(url: string): Blob | undefined {
   return new Blob([bytes]);
 }
 
-/** `createImageBitmap` takes no SVG file. An img element does, and runs none of its scripts. */
-async function loadSvg(file: Blob): Promise<HTMLImageElement> {
-  const image = new Image();
-  image.src = URL.createObjectURL(new Blob([file], { type: "image/svg+xml" }));
-  await image.decode().finally(() => URL.revokeObjectURL(image.src));
-  return image;
+/** Whether an AVIF or HEIC file ends within one of its boxes. A browser would show it as blank. */
+function endsEarly(bytes: Uint8Array): boolean {
+  const view = new DataView(bytes.buffer);
+  let at = 0;
+  while (at + 16 <= bytes.length) {
+    const size = view.getUint32(at);
+    // A box may reach to the end of the file, or have a size of 64 bits.
+    if (size === 0) return false;
+    const isData = String.fromCharCode(...bytes.subarray(at + 4, at + 8)) === "mdat";
+    at += Math.max(8, size === 1 ? Number(view.getBigUint64(at + 8)) : size);
+    // Phones append data of their own after the last box.
+    if (isData) break;
+  }
+  return at > bytes.length;
 }
 
 /** The browser's own decoding, if it has one. Colour profiles are ignored, as the engine ignores them. */
-async function decode(file: Blob, start: string, slot: Slot): Promise<Attachment | undefined> {
-  let decoded: HTMLImageElement | ImageBitmap;
+async function decode(file: Blob, bytes: Uint8Array, start: string, slot: Slot): Promise<Attachment | undefined> {
+  if (XML.test(start)) return fromSvg(file, slot);
+  // Deno has no such function.
+  const decoded = await (async () => createImageBitmap(file, { colorSpaceConversion: "none" }))().catch(() => undefined);
+  if (!decoded) return undefined;
   try {
-    decoded = await (XML.test(start) ? loadSvg(file) : createImageBitmap(file, { colorSpaceConversion: "none" }));
-  } catch {
-    return undefined;
-  }
-  if (!("close" in decoded)) return fromImage(decoded, slot);
-  try {
+    if (start.startsWith("ftyp", 4) && endsEarly(bytes)) throw slot.invalid("is a truncated file; send the whole file");
     return fromBitmap(decoded, slot);
   } finally {
     decoded.close();
@@ -91,5 +98,5 @@ export async function fromFile(file: Blob, slot: Slot): Promise<Attachment> {
   });
   const bytes = new Uint8Array(buffer);
   const start = String.fromCharCode(...bytes.subarray(0, 256));
-  return (ENGINE_FORMATS.test(start) ? undefined : await decode(file, start, slot)) ?? { bytes };
+  return (ENGINE_FORMATS.test(start) ? undefined : await decode(file, bytes, start, slot)) ?? { bytes };
 }

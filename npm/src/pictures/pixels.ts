@@ -51,10 +51,11 @@ export function fromCanvas(canvas: HTMLCanvasElement | OffscreenCanvas, slot: Sl
   return draw(canvas, canvas.width, canvas.height, slot, "is a canvas without pixels");
 }
 
-export function fromImage(image: HTMLImageElement, slot: Slot): Attachment {
+export function fromImage(image: HTMLImageElement, slot: Slot, size?: [number, number]): Attachment {
   if (!image.complete) throw slot.invalid("is an img element that has not loaded yet; await its decode() first");
   const broken = "is an img element that shows no picture; check its src";
-  return draw(image, image.naturalWidth, image.naturalHeight, slot, broken);
+  const [width, height] = size ?? [image.naturalWidth, image.naturalHeight];
+  return draw(image, width, height, slot, broken);
 }
 
 export function fromVideo(video: HTMLVideoElement, slot: Slot): Attachment {

@@ -1,0 +1,3 @@
+import { ask } from "./ask.js";
+
+await ask(undefined, { model: "/model" });
