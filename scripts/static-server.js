@@ -17,6 +17,7 @@ const TYPES = {
   ".mjs": "text/javascript",
   ".json": "application/json",
   ".png": "image/png",
+  ".svg": "image/svg+xml",
   ".wasm": "application/wasm",
 };
 

@@ -1,90 +1,13 @@
 import assert from "node:assert/strict";
-import { spawn } from "node:child_process";
-import { once } from "node:events";
-import { mkdtempSync, readFileSync, rmSync } from "node:fs";
-import { tmpdir } from "node:os";
+import { readFileSync } from "node:fs";
 import path from "node:path";
 import { test } from "node:test";
 
-import { fixtures, startSite } from "./support.js";
-
-const site = await startSite();
-const picture = (name) => path.join(fixtures, "images", name);
+import { answer, button, choose, fact, focused, names, openDemo, picture, scripted, send, serve, setOption, shows, site } from "./demo-support.js";
+import { fixtures } from "./support.js";
 
 const MARKUP = '<img src="x" onerror="document.title = 1"><b>bold</b>';
 const GROUNDED = `${MARKUP}\nthe <i>cat</i>[[100, 200, 600, 700]]`;
-
-/** Opens the page after `prepare`. The test fails if the page throws, or asks another host for anything. */
-async function openDemo(t, { url = `${site.origin}/demo/`, prepare } = {}) {
-  const page = await site.open();
-  page.setDefaultTimeout(60_000);
-  const faults = [];
-  page.on("pageerror", (error) => faults.push(error.message));
-  page.on("request", (request) => {
-    if (new URL(request.url()).origin !== new URL(url).origin) faults.push(`it asked for ${request.url()}`);
-  });
-  t.after(async () => {
-    await page.close();
-    assert.deepEqual(faults, []);
-  });
-  await prepare?.(page);
-  await page.goto(url);
-  return page;
-}
-
-const button = (page, name) => page.getByRole("button", { name, exact: true });
-const shows = (page, selector, hasText) => page.locator(selector, { hasText }).waitFor();
-const focused = (page) => page.evaluate(() => document.activeElement.id);
-const fact = (page, name) => page.locator(`#facts dt:text-is("${name}") + dd`).textContent();
-const names = (page, selector) => page.locator(selector).evaluateAll((images) => images.map(({ alt }) => alt));
-
-async function setOption(page, label, value) {
-  if (!(await page.getByLabel(label).isVisible())) await page.getByText("Options", { exact: true }).click();
-  await page.getByLabel(label).fill(value);
-}
-
-/** Random weights seldom write a stop token, so a short context is what ends an answer. */
-async function choose(page, model, context = "") {
-  await page.selectOption("#model", "address");
-  await page.getByLabel("Hugging Face id or URL").fill(`/models/${model}`);
-  await setOption(page, "Context", context);
-}
-
-async function send(page, text, ...pictures) {
-  await page.setInputFiles("#files", pictures.map(picture));
-  await page.fill("#question", text);
-  await button(page, "Send").click();
-}
-
-/** The text of an answer, once it is complete. */
-async function answer(page, index = 0) {
-  const text = await page.locator('.assistant[aria-busy="false"] .text').nth(index).textContent();
-  await button(page, "Send").waitFor();
-  return text;
-}
-
-/** Has the real engine load, and then give these answers in turn. One that is an object is thrown as a failure. */
-const scripted = (answers) => (page) =>
-  page.route("**/demo/ocellus/index.js", (route) =>
-    route.fulfill({
-      contentType: "text/javascript",
-      body: `
-        import * as real from "./index.js?real";
-        export * from "./index.js?real";
-        const answers = ${JSON.stringify(answers)};
-        export async function createEngine(...values) {
-          const engine = await real.createEngine(...values);
-          globalThis.loads = (globalThis.loads ?? 0) + 1;
-          engine.chat.completions.create = async function* ({ messages }) {
-            globalThis.messages = messages;
-            const next = answers.shift();
-            if (next.code) throw Object.assign(new Error(), next);
-            for (const content of next) yield { choices: [{ delta: { content } }] };
-          };
-          return engine;
-        }`,
-    }),
-  );
 
 /** Checks the page's first answer, which is `GROUNDED`. */
 async function checkGrounded(page) {
@@ -152,7 +75,7 @@ test("a model is sized up before it loads, and a failure gives the question back
   await setOption(page, "GPU memory", "0.001");
   await button(page, "Check size").click();
   assert.equal(await fact(page, "Fits"), "No");
-  await shows(page, "#model-problem", "budget");
+  await shows(page, "#model-problem", 'Raise "GPU memory" under Options');
 
   await choose(page, "absent");
   await send(page, "Is it kept?", "cat.png");
@@ -305,7 +228,7 @@ test("pictures come by drop, paste and camera, and what is no picture is named",
   await button(page, "Send").click();
   await answer(page);
   await button(page, "What the model sees").click();
-  await shows(page, "#sight", /Picture 130 × 20 pixels.*Picture 2300 × 150 pixels/);
+  await shows(page, "#sight", /pasted.svg30 × 20 pixels.*Camera picture300 × 150 pixels/);
 });
 
 test("without WebGPU, the page says so", async (t) => {
@@ -313,30 +236,8 @@ test("without WebGPU, the page says so", async (t) => {
   await shows(page, "#obstacle", "This browser has no WebGPU");
 });
 
-/** Starts `ocellus serve` with a cache of its own. */
-async function serve(t, ...flags) {
-  const cache = mkdtempSync(path.join(tmpdir(), "ocellus-demo-"));
-  const binary = path.join(import.meta.dirname, "../../target/release/ocellus");
-  const server = spawn(binary, ["serve", path.join(fixtures, "models/internvl2"), "--port", "0", ...flags], {
-    env: { ...process.env, OCELLUS_CACHE: cache },
-    stdio: ["ignore", "ignore", "pipe"],
-  });
-  const exited = once(server, "exit");
-  const stop = () => (server.kill(), exited);
-  t.after(() => stop().finally(() => rmSync(cache, { recursive: true })));
-  let log = "";
-  const url = await new Promise((resolve, reject) => {
-    server.stderr.on("data", (text) => {
-      const origin = /http:\/\/127\.0\.0\.1:\d+(?=\D)/.exec((log += text));
-      if (origin) resolve(`${origin[0]}/`);
-    });
-    exited.then(() => reject(new Error(`ocellus serve ended: ${log}`)), reject);
-  });
-  return { url, stop };
-}
-
 test("ocellus serve gives the same page, with its own model, tiles, boxes and cache", async (t) => {
-  const { url } = await serve(t, "--context", "320");
+  const { url } = await serve(t, "internvl2", "--context", "320");
   const page = await openDemo(t, { url });
   assert.equal(await fact(page, "Family"), "InternVL2");
   assert.equal(await page.isVisible("#picker"), false);
@@ -370,7 +271,7 @@ test("ocellus serve gives the same page, with its own model, tiles, boxes and ca
 });
 
 test("ocellus serve's page asks for the API key, stops an answer, and tells when the server is gone", async (t) => {
-  const { url, stop } = await serve(t, "--api-key", "open-sesame");
+  const { url, stop } = await serve(t, "internvl2", "--api-key", "open-sesame");
   const page = await openDemo(t, { url });
   await page.getByLabel("API key").fill("wrong");
   await button(page, "Connect").click();

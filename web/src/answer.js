@@ -5,10 +5,14 @@
 import { make } from "./dom.js";
 import { counted } from "./format.js";
 
+/** Tokens come in bursts, so a shorter time says nothing about their speed. */
+const LEAST_MS_TO_ESTIMATE = 1000;
+
 export class AnswerView {
   #text = new Text();
   #statistics = make("p", { className: "note statistics" });
-  #footer = make("footer", {}, this.#statistics);
+  #model = make("p", { className: "note model" });
+  #footer = make("footer", {}, this.#model, this.#statistics);
   element = make(
     "li",
     { className: "assistant", ariaBusy: "true" },
@@ -37,10 +41,12 @@ export class AnswerView {
 
   /**
    * Starts the clock.
+   * @param {string} model the name of the one that answers
    * @param {boolean} withPictures
    * @returns {void}
    */
-  begin(withPictures) {
+  begin(model, withPictures) {
+    this.#model.textContent = model;
     this.#askedAt = performance.now();
     this.#statistics.textContent = withPictures ? "Looking…" : "Reading…";
   }
@@ -85,8 +91,10 @@ export class AnswerView {
   /** @returns {string} by the engine's count once that has come, and until then by the pieces of text */
   #speed() {
     const elapsed = this.#timings?.decode_ms ?? (this.#arrivals.at(-1) ?? 0) - (this.#arrivals[0] ?? 0);
-    const steps = (this.#usage?.completion_tokens ?? this.#arrivals.length) - 1;
-    if (steps < 1 || elapsed <= 0) return "";
+    const [first = 0] = this.#arrivals;
+    // The rest of the first burst was made before the clock started.
+    const steps = this.#usage ? this.#usage.completion_tokens - 1 : this.#arrivals.filter((time) => time - first > 5).length;
+    if (steps < 1 || elapsed <= (this.#usage ? 0 : LEAST_MS_TO_ESTIMATE)) return "";
     return `${this.#usage ? "" : "about "}${((1000 * steps) / elapsed).toFixed(1)} tokens/s`;
   }
 

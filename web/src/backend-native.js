@@ -87,17 +87,25 @@ async function* chunksOf(response) {
 export const backend = {
   native: true,
   obstacle: async () => "",
-  inspect: async () => (await send("GET", "api/info")).json(),
+  inspect: async (_, { signal }) => (await send("GET", "api/info", undefined, signal)).json(),
 
   async load(source, options) {
+    if (/[^ -~]/.test(options.token ?? "")) {
+      throw failure({ message: "that key has a character that no key has, such as a curly quote; type it again" });
+    }
     apiKey = options.token ?? "";
+    const info = await backend.inspect(source, options);
     return {
-      info: await backend.inspect(source, options),
-      async chat(request, signal) {
+      info,
+      async *chat(request, signal) {
         const body = { ...(await inlined(request)), stream: true, stream_options: { include_usage: true } };
-        return chunksOf(await send("POST", "v1/chat/completions", body, signal));
+        yield* chunksOf(await send("POST", "v1/chat/completions", body, signal));
       },
       async prompt(request, signal) {
+        const now = await backend.inspect(source, { signal });
+        if (now.model !== info.model || now.parameters !== info.parameters) {
+          throw failure({ message: `this answer is from ${info.model}, and the server now runs ${now.model}` });
+        }
         const response = await send("POST", "api/prompt", await inlined(request), signal);
         /** @type {PromptReport} */
         const report = JSON.parse(await response.text(), (key, value) =>

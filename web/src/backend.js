@@ -1,6 +1,6 @@
 /** The engine in this tab. No other module imports the package, so that `ocellus serve` can swap this one. */
 
-import { bench, cache, createEngine, inspect, parseBoxes, selfTest } from "ocellus";
+import { bench, cache, createEngine, inspect, parseBoxes, prompt, selfTest } from "ocellus";
 
 const STREAM = /** @type {const} */ ({ stream: true, stream_options: { include_usage: true } });
 
@@ -24,11 +24,27 @@ export const backend = {
     const engine = await createEngine(source, { ...options, onWarning: (text) => onWarning?.(text) });
     // An answer shows its own warnings.
     onWarning = undefined;
+    let [answers, isDisposed] = [0, false];
     return {
       info: engine.info,
-      chat: (request, signal) => engine.chat.completions.create({ ...request, ...STREAM }, { signal }),
-      prompt: (request, signal) => engine.prompt(request, { tiles: true, signal }),
-      dispose: () => engine.dispose(),
+      async *chat(request, signal) {
+        answers++;
+        try {
+          yield* await engine.chat.completions.create({ ...request, ...STREAM }, { signal });
+        } finally {
+          answers--;
+        }
+      },
+      prompt(request, signal) {
+        if (answers === 0 && !isDisposed) return engine.prompt(request, { tiles: true, signal });
+        // This takes longer, but needs no weights and waits for no answer.
+        const same = { ...options, context: engine.info.context, onProgress: undefined, onWarning: () => undefined };
+        return prompt(source, request, { ...same, tiles: true, signal });
+      },
+      dispose() {
+        isDisposed = true;
+        return engine.dispose();
+      },
     };
   },
 

@@ -21,7 +21,12 @@ export async function drawBoxes(answer, family, picture) {
   if (boxes.length === 0) return undefined;
   const items = boxes.map(({ label, x, y, width, height }, index) => {
     const place = make("span", { className: "unseen" }, ` at ${x}, ${y}, ${width} by ${height} pixels`);
-    const item = make("li", { className: "box", title: label }, make("span", {}, label || `Box ${index + 1}`), place);
+    const tag = make("span", {}, label || `Box ${index + 1}`);
+    const item = make("li", { className: "box", title: label }, tag, place);
+    // The label runs to the side that has more room, and no further than the picture.
+    const [toRight, toLeft] = [picture.width - x, x + width];
+    item.classList.toggle("leftward", toLeft > toRight);
+    tag.style.maxWidth = `min(12rem, ${(100 * Math.max(toRight, toLeft)) / Math.max(width, 1)}%)`;
     // Where there is room, the label stands above its box and hides none of it.
     item.classList.toggle("roomy", y > 0.12 * picture.height);
     item.style.left = `${(100 * x) / picture.width}%`;

@@ -1,8 +1,9 @@
 /** A picture from the camera, which is on only while its dialog is open. */
 
-import { find, write } from "./dom.js";
+import { find } from "./dom.js";
 import { attach } from "./draft.js";
 import { explain } from "./errors.js";
+import { showNotice } from "./notice.js";
 import { encode } from "./pictures.js";
 
 const WANTED = { video: { facingMode: "environment", width: 1280 } };
@@ -26,12 +27,12 @@ export function startCamera() {
   button.addEventListener("click", async () => {
     if (asking) return;
     asking = true;
-    write("chat-problem", "");
+    showNotice("");
     try {
       video.srcObject = await navigator.mediaDevices.getUserMedia(WANTED);
       dialog.showModal();
     } catch (error) {
-      write("chat-problem", (error instanceof Error && REFUSALS[error.name]) || explain(error));
+      showNotice((error instanceof Error && REFUSALS[error.name]) || explain(error));
     }
     asking = false;
   });

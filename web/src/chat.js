@@ -2,17 +2,20 @@
 
 /** @import { ContentPart, Message } from "ocellus" */
 /** @import { Draft } from "./draft.js" */
-/** @import { Picture } from "./pictures.js" */
 /** @import { Model, ModelProvider } from "./types.js" */
 
 import { AnswerView } from "./answer.js";
 import { drawBoxes } from "./boxes.js";
-import { announce, find, ignoreSecondClick, make, write } from "./dom.js";
+import { announce, find, ignoreSecondClick, make } from "./dom.js";
 import { restoreDraft, takeDraft } from "./draft.js";
-import { codeOf, explain } from "./errors.js";
+import { codeOf } from "./errors.js";
+import { shortName } from "./format.js";
+import { showNotice } from "./notice.js";
 import { imageOf, release } from "./pictures.js";
 import { showSight } from "./sight.js";
+import { aboutAnswer } from "./wording.js";
 
+const form = find("composer", HTMLFormElement);
 const list = find("chat", HTMLElement);
 const scroller = find("scroller", HTMLElement);
 const question = find("question", HTMLTextAreaElement);
@@ -22,10 +25,8 @@ const newButton = find("new-chat", HTMLButtonElement);
 /** After these, a model answers no more. */
 const FATAL = ["worker_failed", "invalid_api_key"];
 
-/** @type {Message[]} */
-let messages = [];
-/** @type {Picture[]} */
-let pictures = [];
+/** @type {{ asked: Draft, answer: string }[]} */
+let turns = [];
 /** @type {{ stop: AbortController, done: Promise<void> } | undefined} */
 let running;
 
@@ -38,13 +39,39 @@ function draw() {
 }
 
 /**
+ * Full detail holds for every picture of the chat, so that ticking it lets the model look again.
  * @param {Draft} draft
  * @returns {Message}
  */
-function messageOf({ text, pictures, detail }) {
+function messageOf({ text, pictures }) {
+  const detail = find("detail", HTMLInputElement).checked ? "high" : "low";
   /** @type {ContentPart[]} */
   const parts = pictures.map(({ blob }) => ({ type: "image_url", image_url: { url: blob, detail } }));
   return { role: "user", content: [...parts, { type: "text", text }] };
+}
+
+/**
+ * Says why a question got no answer. Where the chat before it is to blame, it offers to leave that behind.
+ * @param {unknown} error
+ * @param {Draft} draft
+ * @param {Model | undefined} model
+ * @returns {void}
+ */
+function showFailure(error, draft, model) {
+  const earlier = turns.flatMap(({ asked }) => asked.pictures);
+  const offer = { label: "Ask in a new chat", take: () => void startOver().then(() => form.requestSubmit()) };
+  const code = codeOf(error);
+  const isBlind = model && !model.info.vision && code === "invalid_request";
+  if (isBlind && draft.pictures.length > 0) {
+    showNotice(`${shortName(model.info.model)} reads only text. Remove the pictures, or use a model that sees them.`);
+  } else if (isBlind && earlier.length > 0) {
+    showNotice(`${shortName(model.info.model)} reads only text, and this chat has pictures.`, offer);
+  } else if (turns.length > 0 && code === "context_length_exceeded") {
+    showNotice("This chat is too long for the model's context.", offer);
+  } else {
+    const isOverfull = code === "too_large" && earlier.length > 0 && !/^picture /.test(/** @type {Error} */ (error).message);
+    showNotice(aboutAnswer(error, [...earlier, ...draft.pictures]), isOverfull ? offer : undefined);
+  }
 }
 
 /**
@@ -69,9 +96,11 @@ function questionView({ text, pictures }) {
 async function ask(models, signal) {
   const draft = await takeDraft();
   if (!draft) return question.focus();
-  const request = { messages: [...messages, messageOf(draft)] };
+  /** @type {Message[]} */
+  const history = turns.flatMap(({ asked, answer }) => [messageOf(asked), { role: "assistant", content: answer }]);
+  const request = { messages: [...history, messageOf(draft)] };
   const [asked, answer] = [questionView(draft), new AnswerView()];
-  write("chat-problem", "");
+  showNotice("");
   list.append(asked, answer.element);
   draw();
   scroller.scrollTop = scroller.scrollHeight;
@@ -81,12 +110,11 @@ async function ask(models, signal) {
   let ending = "";
   try {
     model = await models.get(signal);
-    answer.begin(draft.pictures.length > 0);
-    for await (const chunk of await model.chat(request, signal)) answer.add(chunk);
+    answer.begin(shortName(model.info.model), draft.pictures.length > 0);
+    for await (const chunk of model.chat(request, signal)) answer.add(chunk);
   } catch (error) {
-    const problem = signal.aborted ? "" : explain(error);
-    ending = problem ? "Failed" : "Stopped";
-    write("chat-problem", problem);
+    ending = signal.aborted || codeOf(error) === "aborted" ? "Stopped" : "Failed";
+    if (ending === "Failed") showFailure(error, draft, model);
     if (FATAL.includes(codeOf(error))) models.discard();
   }
 
@@ -95,15 +123,15 @@ async function ask(models, signal) {
     answer.element.remove();
     return restoreDraft(draft);
   }
-  messages = [...request.messages, { role: "assistant", content: answer.text }];
-  pictures.push(...draft.pictures);
-  answer.finish(ending, () => void showSight((closed) => model.prompt(request, closed)));
+  turns.push({ asked: draft, answer: answer.text });
+  const pictures = turns.flatMap(({ asked }) => asked.pictures);
+  answer.finish(ending, () => void showSight((closed) => model.prompt(request, closed), pictures));
   announce(ending ? `${ending}.` : answer.text);
   try {
     const figure = await drawBoxes(answer.text, model.info.family, pictures.at(-1));
     if (figure) answer.illustrate(figure);
   } catch (error) {
-    write("chat-problem", explain(error));
+    showNotice(aboutAnswer(error, pictures));
   }
 }
 
@@ -111,10 +139,10 @@ async function ask(models, signal) {
 async function startOver() {
   running?.stop.abort();
   await running?.done;
-  pictures.forEach(release);
-  [messages, pictures] = [[], []];
+  turns.flatMap(({ asked }) => asked.pictures).forEach(release);
+  turns = [];
   list.replaceChildren();
-  write("chat-problem", "");
+  showNotice("");
   draw();
   question.focus();
 }
@@ -139,7 +167,6 @@ function followTheEnd() {
  * @returns {void}
  */
 export function startChat(models) {
-  const form = find("composer", HTMLFormElement);
   ignoreSecondClick(sendButton);
   form.addEventListener("submit", (event) => {
     event.preventDefault();

@@ -2,12 +2,13 @@
 
 /** @import { Picture } from "./pictures.js" */
 
-import { announce, find, make, write } from "./dom.js";
+import { announce, find, make } from "./dom.js";
 import { explain } from "./errors.js";
 import { counted } from "./format.js";
+import { showNotice } from "./notice.js";
 import { imageOf, readPicture, release } from "./pictures.js";
 
-/** @typedef {{ text: string, pictures: Picture[], detail: "low" | "high" }} Draft */
+/** @typedef {{ text: string, pictures: Picture[] }} Draft */
 
 const question = find("question", HTMLTextAreaElement);
 
@@ -15,6 +16,8 @@ const question = find("question", HTMLTextAreaElement);
 let pictures = [];
 /** Files are read one after another, so that they keep their order and a question can wait for them. */
 let reading = Promise.resolve();
+/** @type {Map<Picture, HTMLElement>} The pictures that are drawn. */
+const thumbnails = new Map();
 
 question.addEventListener("input", fitQuestion);
 
@@ -24,19 +27,34 @@ function fitQuestion() {
   question.style.height = `${question.scrollHeight}px`;
 }
 
-/** @returns {void} */
-function drawPictures() {
-  const items = pictures.map((picture) => {
-    const button = make("button", { type: "button", ariaLabel: `Remove ${picture.name}` }, "×");
-    button.addEventListener("click", () => {
-      pictures = pictures.filter((other) => other !== picture);
-      release(picture);
-      drawPictures();
-      question.focus();
-    });
-    return make("li", {}, imageOf(picture), button);
+/**
+ * @param {Picture} picture
+ * @returns {HTMLElement}
+ */
+function thumbnail(picture) {
+  const button = make("button", { type: "button", ariaLabel: `Remove ${picture.name}` }, "×");
+  button.addEventListener("click", () => {
+    pictures = pictures.filter((other) => other !== picture);
+    release(picture);
+    drawPictures();
+    showNotice("");
+    question.focus();
   });
-  find("attachments", HTMLElement).replaceChildren(...items);
+  return make("li", {}, imageOf(picture), button);
+}
+
+/**
+ * Leaves alone the thumbnails that stay, since one of their buttons may have the focus.
+ * @returns {void}
+ */
+function drawPictures() {
+  const list = find("attachments", HTMLElement);
+  for (const [picture, item] of thumbnails) {
+    if (!pictures.includes(picture) && thumbnails.delete(picture)) item.remove();
+  }
+  for (const [index, picture] of pictures.entries()) {
+    if (!thumbnails.has(picture)) thumbnails.set(picture, list.insertBefore(thumbnail(picture), list.children[index] ?? null));
+  }
 }
 
 /**
@@ -52,7 +70,8 @@ export function attach(files) {
       if (outcome.status === "fulfilled") pictures.push(outcome.value);
       else problems.push(explain(outcome.reason));
     }
-    write("chat-problem", problems.join("\n"));
+    const others = problems.length > 1 ? ` ${counted(problems.length - 1, "more file")} could not be added.` : "";
+    showNotice((problems[0] ?? "") + others);
     announce(`${counted(pictures.length, "picture")} to send.`);
     drawPictures();
   });
@@ -76,12 +95,7 @@ export async function takeDraft() {
   await reading;
   const text = question.value.trim();
   if (!text && pictures.length === 0) return undefined;
-  /** @type {Draft} */
-  const draft = {
-    text: text || "Describe this picture.",
-    pictures,
-    detail: find("detail", HTMLInputElement).checked ? "high" : "low",
-  };
+  const draft = { text: text || "Describe this picture.", pictures };
   pictures = [];
   question.value = "";
   drawPictures();

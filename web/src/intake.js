@@ -1,7 +1,8 @@
 /** Pictures from the file dialog, a drop or a paste. */
 
-import { find, write } from "./dom.js";
+import { find } from "./dom.js";
 import { attach } from "./draft.js";
+import { showNotice } from "./notice.js";
 
 /** @returns {void} */
 export function startIntake() {
@@ -34,6 +35,6 @@ export function startIntake() {
     event.preventDefault();
     const files = [...(event.dataTransfer?.files ?? [])];
     if (files.length > 0) attach(files);
-    else write("chat-problem", "That drop held no file. Save the picture, or copy and paste it.");
+    else showNotice("That drop held no file. Save the picture, or copy and paste it.");
   });
 }

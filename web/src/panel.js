@@ -3,8 +3,8 @@
 /** @import { Inspection } from "ocellus" */
 
 import { find, make, write } from "./dom.js";
-import { explain } from "./errors.js";
 import { bytes, counted, parameters } from "./format.js";
+import { aboutModel } from "./wording.js";
 
 const toggle = find("toggle-panel", HTMLButtonElement);
 const warnings = find("warnings", HTMLElement);
@@ -59,10 +59,11 @@ export function showFacts(info, first = {}) {
  * @returns {void}
  */
 export function showProblem(error) {
-  const text = explain(error);
+  const text = aboutModel(error);
   write("model-problem", text);
   if (!text) return;
   unfoldPanel(true);
+  if (text.includes("under Options")) find("options", HTMLDetailsElement).open = true;
   find("model-problem", HTMLElement).scrollIntoView({ block: "nearest" });
 }
 
@@ -71,7 +72,7 @@ export function showProblem(error) {
  * @returns {void}
  */
 export function showWarning(message) {
-  warnings.append(make("li", {}, explain(message)));
+  warnings.append(make("li", {}, aboutModel(message)));
 }
 
 /** @returns {void} */

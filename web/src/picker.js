@@ -4,13 +4,14 @@
 /** @import { Model, ModelProvider } from "./types.js" */
 
 import { backend } from "./backend.js";
-import { chosenName, chosenOptions, chosenSource, offerModels } from "./choice.js";
+import { choose, chosenName, chosenOptions, chosenSource, hasLastWeights, offerModels, rememberChoice } from "./choice.js";
 import { announce, find, ignoreSecondClick } from "./dom.js";
 import { aborted } from "./errors.js";
 import { bytes, shortName } from "./format.js";
+import { showNotice } from "./notice.js";
 import { clearPanel, showFacts, showProblem, showState, showWarning, unfoldPanel } from "./panel.js";
 import { ProgressView } from "./progress.js";
-import { showStored } from "./stored.js";
+import { connectPicker, isWhole, showStored } from "./stored.js";
 
 const form = find("picker", HTMLFormElement);
 const loadButton = find("load", HTMLButtonElement);
@@ -25,16 +26,23 @@ let loading;
 /** @type {AbortController | undefined} */
 let checking;
 
+/** @type {(name: string) => boolean} */
+const isCached = (name) => isWhole(name) && hasLastWeights(name);
+/** @type {(info: Inspection) => string} */
+const download = ({ model, downloadBytes }) => (isCached(model) ? "None, it is cached" : bytes(downloadBytes));
+
 /** @returns {void} */
 function draw() {
+  const chosen = chosenName(isCached);
   loadButton.textContent = loading ? "Cancel" : model && unchanged ? "Unload" : "Load model";
   loadButton.classList.toggle("primary", !loading && !(model && unchanged));
   checkButton.textContent = checking ? "Checking…" : "Check size";
   checkButton.hidden = Boolean(loading ?? (model && unchanged));
   find("choices", HTMLFieldSetElement).disabled = Boolean(loading);
-  if (loading) showState("loading", `Loading ${chosenName()}`, "A question that you send now waits for the model.");
-  else if (model) showState("ready", shortName(model.info.model));
-  else showState("empty", "No model loaded", `Sending a question first loads ${chosenName()}.`);
+  if (loading) showState("loading", `Loading ${chosen}`, "A question that you send now waits for the model.");
+  else if (model && unchanged) showState("ready", shortName(model.info.model));
+  else if (model) showState("ready", shortName(model.info.model), `${shortName(model.info.model)} answers until you load another.`);
+  else showState("empty", "No model loaded", `Sending a question first loads ${chosen}.`);
 }
 
 /**
@@ -43,8 +51,8 @@ function draw() {
  * @returns {string}
  */
 function verdict({ adapter, fits, memory, memoryBudget }, budgeted) {
-  if (!fits) return "No";
   if (!adapter) return "No GPU was found";
+  if (!fits) return "No";
   return budgeted ? `Yes, within ${bytes(memoryBudget)}` : `Yes, if the GPU has ${bytes(memory.total)} free`;
 }
 
@@ -63,7 +71,9 @@ async function check() {
   draw();
   try {
     const info = await backend.inspect(chosenSource(), { ...options, signal, onWarning: showWarning });
-    const facts = { Download: bytes(info.downloadBytes), Fits: verdict(info, options.memoryBudget !== undefined) };
+    await showStored();
+    signal.throwIfAborted();
+    const facts = { Download: download(info), Fits: verdict(info, options.memoryBudget !== undefined) };
     showFacts(info, facts);
     announce(`Download: ${facts.Download}. Fits: ${facts.Fits}.`);
     if (info.problem) showProblem(info.problem);
@@ -73,7 +83,6 @@ async function check() {
   if (signal.aborted) return;
   checking = undefined;
   draw();
-  await showStored();
 }
 
 /** @returns {Promise<void>} */
@@ -90,21 +99,27 @@ async function unload() {
 async function load(signal) {
   const progress = new ProgressView();
   try {
-    await unload();
     const options = { ...chosenOptions(), signal, onWarning: showWarning };
+    // A model that works is not given up for one that will not.
+    const plan = model && (await backend.inspect(chosenSource(), { ...options, onWarning: () => undefined }));
+    if (plan?.problem) throw new Error(plan.problem);
+    await unload();
     model = await backend.load(chosenSource(), { ...options, onProgress: (news) => progress.update(news) });
     unchanged = true;
-    showFacts(model.info, { Download: bytes(model.info.downloadBytes) });
+    rememberChoice(model.info.model);
+    await showStored();
+    showFacts(model.info, { Download: download(model.info) });
+    showNotice("");
     announce(`${shortName(model.info.model)} is ready.`);
     unfoldPanel(false);
   } catch (error) {
     if (signal.aborted) showWarning("The load was cancelled. The next one goes on from what is cached.");
     else showProblem(error);
+    void showStored();
   }
   progress.close();
   loading = undefined;
   draw();
-  void showStored();
 }
 
 /** @returns {boolean} whether the fields are valid; if not, the browser points at the first that is not */
@@ -113,6 +128,7 @@ function validate() {
   unfoldPanel(true);
   const options = find("options", HTMLDetailsElement);
   if (options.querySelector(":invalid")) options.open = true;
+  if (find("budget", HTMLInputElement).validity.rangeOverflow) showProblem('"GPU memory" under Options is in GB, such as 8');
   return form.reportValidity();
 }
 
@@ -160,6 +176,15 @@ export function startPicker() {
   form.addEventListener("change", ({ target }) => {
     const chosen = target instanceof HTMLSelectElement || target === find("folder", HTMLInputElement);
     if (chosen && form.checkValidity()) void check();
+  });
+  connectPicker({
+    changed: draw,
+    load(name) {
+      if (loading) return;
+      choose(name);
+      unchanged = false;
+      startLoading();
+    },
   });
   checkButton.addEventListener("click", () => validate() && void check());
   draw();

@@ -1,30 +1,32 @@
 /** "What the model sees": each picture's tiles, and the exact prompt. */
 
 /** @import { PromptReport } from "ocellus" */
+/** @import { Picture } from "./pictures.js" */
 
 import { find, make } from "./dom.js";
-import { explain } from "./errors.js";
 import { counted } from "./format.js";
+import { aboutAnswer } from "./wording.js";
 
 const dialog = find("sight", HTMLDialogElement);
 const body = find("sight-body", HTMLElement);
 
 /**
  * @param {(signal: AbortSignal) => Promise<PromptReport>} getReport
+ * @param {Picture[]} sent the pictures of its request
  * @returns {Promise<void>}
  */
-export async function showSight(getReport) {
+export async function showSight(getReport, sent) {
   const closed = new AbortController();
   dialog.addEventListener("close", () => closed.abort(), { once: true });
-  body.replaceChildren(make("p", { className: "note", role: "status" }, "Waiting for the model…"));
+  body.replaceChildren(make("p", { className: "note", role: "status" }, "Preparing…"));
   dialog.showModal();
   try {
     const { pictures, text, ids } = await getReport(closed.signal);
     const prompt = section("Prompt", counted(ids.length, "token"), make("pre", { className: "text" }, ...folded(text)));
-    body.replaceChildren(...pictures.map(pictureSection), prompt);
+    body.replaceChildren(...pictures.map((picture, index) => pictureSection(picture, sent[index]?.name ?? "")), prompt);
   } catch (error) {
     if (closed.signal.aborted) return;
-    const reason = explain(error) || "The model that gave this answer has been unloaded.";
+    const reason = aboutAnswer(error, sent) || "The model was unloaded meanwhile. Close this, and open it again.";
     body.replaceChildren(make("p", { className: "problem", role: "alert" }, reason));
   }
 }
@@ -41,17 +43,17 @@ function section(title, note, content) {
 
 /**
  * @param {PromptReport["pictures"][number]} picture
- * @param {number} index
+ * @param {string} name
  * @returns {HTMLElement}
  */
-function pictureSection({ width, height, tokens, tiles }, index) {
+function pictureSection({ width, height, tokens, tiles }, name) {
   const items = tiles.map((tile, at) => {
     const src = URL.createObjectURL(new Blob(tile.png ? [tile.png] : [], { type: "image/png" }));
     const image = make("img", { src, alt: `Tile ${at + 1}`, onload: () => URL.revokeObjectURL(src) });
     return make("li", {}, image, make("span", { className: "note" }, `${tile.width} × ${tile.height}`));
   });
   const note = `${width} × ${height} pixels became ${counted(tiles.length, "tile")} and ${counted(tokens, "token")}`;
-  return section(`Picture ${index + 1}`, note, make("ol", { className: "tiles" }, ...items));
+  return section(name, note, make("ol", { className: "tiles" }, ...items));
 }
 
 /**

@@ -12,7 +12,7 @@
  * A loaded model.
  * @typedef {object} Model
  * @property {Inspection} info
- * @property {(request: ChatRequest, signal: AbortSignal) => Promise<AsyncIterable<ChatChunk>>} chat Streams an answer.
+ * @property {(request: ChatRequest, signal: AbortSignal) => AsyncIterable<ChatChunk>} chat Streams an answer.
  * @property {(request: ChatRequest, signal: AbortSignal) => Promise<PromptReport>} prompt With each tile's `png`.
  * @property {() => Promise<void>} dispose
  */
@@ -38,7 +38,7 @@
 /**
  * Where the chat gets its model.
  * @typedef {object} ModelProvider
- * @property {(signal: AbortSignal) => Promise<Model>} get Loads one if need be. It shows a failure, then aborts.
+ * @property {(signal: AbortSignal) => Promise<Model>} get Loads one if need be. After a failure that it has shown, it aborts.
  * @property {() => void} discard Forgets a model that can answer no more.
  */
 
