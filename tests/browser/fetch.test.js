@@ -1,6 +1,7 @@
-/* global clients, question, failure, engine, openai */
+/* global clients, question, failure, engine, openai, recipe */
 
 import assert from "node:assert/strict";
+import { readFileSync } from "node:fs";
 import { test } from "node:test";
 
 import { build } from "esbuild";
@@ -13,8 +14,8 @@ const [{ request, expect }] = readCases("smolvlm-tiny");
 
 const contents = `
   export { OpenAI } from "openai";
-  export { generateText, streamText } from "ai";
-  export { createOpenAICompatible } from "@ai-sdk/openai-compatible";`;
+  export { createOpenAI } from "@ai-sdk/openai";
+  export { tryAiSdk } from "../server/ai-sdk.js";`;
 const stdin = { contents, resolveDir: import.meta.dirname };
 const { outputFiles } = await build({ stdin, bundle: true, globalName: "clients", write: false });
 await page.addScriptTag({ content: outputFiles[0].text });
@@ -56,22 +57,36 @@ test("OpenAI's client gets refusals as its own errors, and can abort", async () 
   assert.deepEqual(outcomes, [undefined, "invalid_request", "invalid_image", "not_found"].map((code) => [true, code]));
 });
 
-test("the Vercel AI SDK gets the reference's answer whole and streamed", async () => {
-  const answers = await page.evaluate(async ([{ image_url }, text]) => {
-    const baseURL = `${location.origin}/v1`;
-    const settings = { name: "ocellus", baseURL, fetch: engine.fetch, includeUsage: true };
-    const provider = clients.createOpenAICompatible(settings);
-    const file = { type: "file", mediaType: "image/png", data: await (await fetch(image_url.url)).bytes() };
-    const messages = [{ role: "user", content: [file, text] }];
-    const call = { model: provider("any"), messages, temperature: 0, maxOutputTokens: 6 };
-    const [whole, stream] = [await clients.generateText(call), clients.streamText(call)];
-    const pieces = await Array.fromAsync(stream.textStream);
+test("OpenAI's Responses client gets the reference's answer whole and streamed", async () => {
+  const answers = await page.evaluate(async ([{ image_url }, { text }]) => {
+    const content = [{ type: "input_image", image_url: image_url.url }, { type: "input_text", text }];
+    const call = { model: "any", input: [{ role: "user", content }], temperature: 0, max_output_tokens: 6 };
+    const [whole, events] = [await openai.responses.create(call), await Array.fromAsync(openai.responses.stream(call))];
     return [
-      [whole.text, whole.usage.inputTokens, whole.finishReason],
-      [pieces.join(""), (await stream.usage).inputTokens, await stream.finishReason],
+      [whole.output_text, whole.usage.input_tokens],
+      [events.map(({ delta }) => delta ?? "").join(""), events.at(-1).response.usage.input_tokens],
     ];
   }, request.messages[0].content);
-  assert.deepEqual(answers, Array(2).fill([expect.text, expect.prompt_tokens, expect.finish_reason]));
+  assert.deepEqual(answers, Array(2).fill([expect.text, expect.prompt_tokens]));
+});
+
+test("the AI SDK, with the docs' recipe as it is printed and with its default OpenAI provider", async (t) => {
+  const docs = readFileSync(`${import.meta.dirname}/../../docs/javascript.md`, "utf8");
+  const printed = docs.split("```").find((block) => block.startsWith("js\nimport { createOpenAICompatible }")).slice(3);
+  const source = { contents: `${printed}\nexport { ocellus as provider, textStream };`, resolveDir: import.meta.dirname };
+  const bundle = await build({ stdin: source, bundle: true, globalName: "recipe", write: false });
+  const page = await site.openWith("/models/smolvlm", { detail: "low", context: 600 });
+  for (const script of [outputFiles[0], bundle.outputFiles[0]]) await page.addScriptTag({ content: script.text });
+  assert.ok(await page.evaluate(async () => (await Array.fromAsync(recipe.textStream)).length > 3));
+
+  for (const way of ["the recipe", "the default provider"]) {
+    const outcomes = await page.evaluate(async (way) => {
+      const provider = way === "the recipe" ? recipe.provider : clients.createOpenAI({ apiKey: "none", fetch: engine.fetch });
+      const picture = await (await fetch("/images/cat.png")).bytes();
+      return clients.tryAiSdk(provider, (request) => engine.chat.completions.create(request), picture);
+    }, way);
+    for (const [name, [actual, expected]] of Object.entries(outcomes)) await t.test(`${way}: ${name}`, () => assert.deepEqual(actual, expected));
+  }
 });
 
 test("a stream is server-sent events, and a bad body or route gets OpenAI's error body", async () => {

@@ -8,8 +8,8 @@ import { promisify } from "node:util";
 
 import OpenAI from "openai";
 import { zodFunction, zodResponseFormat } from "openai/helpers/zod";
-import { z } from "zod";
 
+import { Finding } from "./ai-sdk.js";
 import { binary, fixtures, photo, question, startServer } from "./support.js";
 
 const { client, baseURL } = await startServer(after, "smolvlm", "--quant", "none", "--api-key", "key");
@@ -31,8 +31,6 @@ test("several streamed choices add up to the whole ones", async () => {
   const texts = ({ choices }) => choices.map(({ message, finish_reason }) => [message.content, finish_reason]);
   assert.deepEqual(texts(await client.chat.completions.stream(request).finalChatCompletion()), texts(await client.chat.completions.create(request)));
 });
-
-const Finding = z.object({ animal: z.enum(["cat", "dog"]), legs: z.number().int().min(0).max(9), seen: z.boolean() });
 
 test("a structured answer parses", async () => {
   const request = question([photo("cat", "low")], { max_tokens: 100, response_format: zodResponseFormat(Finding, "finding") });
@@ -68,8 +66,8 @@ test("errors have their classes and codes", async () => {
   assert.match((await client.models.list()).data[0].id, /smolvlm$/);
 });
 
-test("the Python client and the terminal chat pass their tests", async () => {
-  const env = { ...process.env, OPENAI_BASE_URL: baseURL, OPENAI_API_KEY: "key", OCELLUS: binary, PYTHONDONTWRITEBYTECODE: "1" };
+test("the Python clients and the terminal chat pass their tests", async () => {
+  const env = { ...process.env, OPENAI_BASE_URL: baseURL, OPENAI_API_KEY: "key", OCELLUS: binary, PYTHONDONTWRITEBYTECODE: "1", LANGSMITH_TRACING: "false" };
   const { stderr } = await promisify(execFile)(`${process.env.OCELLUS_TOOLS}/python/bin/python`, ["-m", "unittest"], { cwd: import.meta.dirname, env });
-  assert.match(stderr, /Ran 5 tests/);
+  assert.match(stderr, /Ran 9 tests/);
 });

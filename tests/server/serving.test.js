@@ -2,6 +2,9 @@
 
 import assert from "node:assert/strict";
 import { execFileSync } from "node:child_process";
+import { once } from "node:events";
+import http from "node:http";
+import { json } from "node:stream/consumers";
 import { test } from "node:test";
 
 import { listen, sendFile } from "../../scripts/static-server.js";
@@ -91,4 +94,15 @@ test("32 clients, a third of which leave midway, get the answers of a lone clien
   await Promise.all(Array.from({ length: 32 }, (_, number) => run(number % 3 === 0)));
   t.diagnostic(`${finished} finished; resident kB after 100, 200 and 300 requests: ${memory.join(", ")}`);
   assert.ok(finished > 100 && memory[2] < 1.1 * memory[0]);
+});
+
+test("a client in a container is refused until its name for the host is allowed", async (t) => {
+  const { baseURL } = await start(t, "--allow-host", "host.docker.internal");
+  const get = async (host) => {
+    const [response] = await once(http.get(`${baseURL}/models`, { headers: { host } }), "response");
+    return [response.statusCode, await json(response)];
+  };
+  const [[allowed, { data }], [refused, { error }]] = [await get("host.docker.internal:8080"), await get("other.internal:8080")];
+  assert.deepEqual([allowed, data[0].id, refused], [200, "smolvlm", 403]);
+  assert.match(error.message, /--allow-host/);
 });
