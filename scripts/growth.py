@@ -45,7 +45,9 @@ def properties(count: int) -> Json:
 
 def required_properties(count: int) -> Json:
     names = [f"f{index}" for index in range(count)]
-    return with_schema({"type": "object", "properties": {name: {"type": "string"} for name in names}, "required": names})
+    return with_schema(
+        {"type": "object", "properties": {name: {"type": "string"} for name in names}, "required": names}
+    )
 
 
 def references(count: int) -> Json:
