@@ -48,7 +48,11 @@ export class Engine {
   /** The model's family, context and memory, and the adapter that it runs on. */
   readonly info: Inspection;
   /** A `fetch` that answers OpenAI's routes from this engine, for clients that take one. It sends nothing anywhere. */
-  readonly fetch: Fetch = fetchFor(this, (request, signal) => this.#respond(request, signal));
+  readonly fetch: Fetch = fetchFor({
+    model: () => this.info.model,
+    chat: (request, signal) => this.chat.completions.create(request, { signal }),
+    respond: (request, signal) => this.#respond(request, signal),
+  });
   readonly #connection: Connection;
   readonly #packer: Packer;
   readonly #listeners: Listeners;

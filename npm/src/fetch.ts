@@ -1,12 +1,17 @@
 /** OpenAI's routes as a `fetch`, with the same answers as `ocellus serve`. */
 
-import type { Engine } from "./engine.js";
 import { describe, invalidRequest, OcellusError } from "./error.js";
-import type { ChatChunk, ChatRequest } from "./types.js";
+import type { ChatChunk, ChatCompletion, ChatRequest } from "./types.js";
 
 export type Fetch = (input: RequestInfo | URL, init?: RequestInit) => Promise<Response>;
 
-type Respond = (request: unknown, signal: AbortSignal | undefined) => Promise<string | AsyncIterable<string>>;
+/** What the routes need of an engine. */
+interface Answers {
+  model(): string;
+  chat(request: ChatRequest, signal: AbortSignal | undefined): Promise<ChatCompletion | AsyncIterable<ChatChunk>>;
+  /** The Responses API. The response and its events are JSON. */
+  respond(request: unknown, signal: AbortSignal | undefined): Promise<string | AsyncIterable<string>>;
+}
 
 interface Refusal {
   status: number;
@@ -67,10 +72,10 @@ function events<T>(stream: AsyncIterable<T>, dialect: Dialect<T>, signal: AbortS
   return new Response(new ReadableStream(source, { highWaterMark: 0 }), { headers });
 }
 
-async function route(engine: Engine, respond: Respond, request: Request, signal: AbortSignal | undefined): Promise<Response> {
+async function route(answers: Answers, request: Request, signal: AbortSignal | undefined): Promise<Response> {
   const path = new URL(request.url).pathname;
   if (request.method === "GET" && path.endsWith("/models")) {
-    const model = { id: engine.info.model, object: "model", created: 0, owned_by: "ocellus" };
+    const model = { id: answers.model(), object: "model", created: 0, owned_by: "ocellus" };
     return Response.json({ object: "list", data: [model] });
   }
   if (request.method !== "POST" || !/\/(chat\/completions|responses)$/.test(path)) {
@@ -80,16 +85,16 @@ async function route(engine: Engine, respond: Respond, request: Request, signal:
     throw invalidRequest(`the request is not valid JSON: ${describe(error)}`);
   });
   if (path.endsWith("/responses")) {
-    const answer = await respond(body, signal);
+    const answer = await answers.respond(body, signal);
     if (typeof answer !== "string") return events(answer, RESPONSES, signal);
     return new Response(answer, { headers: { "content-type": "application/json" } });
   }
-  const answer = await engine.chat.completions.create(body as ChatRequest, { signal });
+  const answer = await answers.chat(body as ChatRequest, signal);
   return Symbol.asyncIterator in answer ? events(answer, CHAT, signal) : Response.json(answer);
 }
 
 /** The host is ignored, and so is the path before a route's own end. */
-export function fetchFor(engine: Engine, respond: Respond): Fetch {
+export function fetchFor(answers: Answers): Fetch {
   return async (input, init) => {
     const given = input instanceof Request ? input : undefined;
     const request = new Request(given ?? new URL(input as string | URL, "http://localhost"), init);
@@ -97,7 +102,7 @@ export function fetchFor(engine: Engine, respond: Respond): Fetch {
     const signal = init?.signal ?? given?.signal;
     signal?.throwIfAborted();
     try {
-      return await route(engine, respond, request, signal);
+      return await route(answers, request, signal);
     } catch (error) {
       const { status, ...body } = refusal(error, signal);
       // OpenAI's client would try a 5xx again, and here it would get the same.

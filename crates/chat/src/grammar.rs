@@ -7,7 +7,7 @@ use llguidance::toktrie::{ApproximateTokEnv, TokEnv, TokRxInfo, TokTrie};
 use llguidance::{Matcher, ParserFactory};
 use serde_json::{Map, Value, json};
 
-use crate::schema::{MOST_KEYS, Schemas};
+use crate::schema::{MOST_KEYS, Schemas, unusable};
 use crate::{ChatRequest, Error, ResponseFormat, Result, Tokenizer, ToolChoice, ToolFormat};
 
 /// Makes constraints for one vocabulary.
@@ -26,14 +26,6 @@ pub struct Constraint {
     words: usize,
     /// What the schemas ask for and is not enforced.
     pub warnings: Vec<String>,
-}
-
-pub(crate) fn unusable(error: impl std::fmt::Display) -> Error {
-    let text = error.to_string();
-    let cause = text.lines().find(|line| !line.trim().is_empty()).unwrap_or_default();
-    // The rest of a parser's message quotes our own grammar.
-    let cause = cause.split_once("): ").filter(|_| cause.starts_with("at ")).map_or(cause, |(_, rest)| rest);
-    Error::Request(format!("the schema of response_format or of a tool cannot be enforced: {cause:.400}"))
 }
 
 impl Grammars {

@@ -1,8 +1,11 @@
 //! Everything between an OpenAI chat request and token ids, in both directions. No GPU.
+//!
+//! This crate is internal to Ocellus, and changes freely. Programs use the `ocellus` crate.
 
 mod answer;
 mod bounded;
 mod boxes;
+mod calls;
 mod grammar;
 mod message;
 mod python_json;
@@ -15,12 +18,13 @@ mod shield;
 mod spellings;
 mod template;
 mod tokenizer;
-mod tools;
+mod tool;
 #[cfg(test)]
 mod typescript;
 
 pub use answer::AnswerText;
 pub use boxes::{BoundingBox, parse_boxes};
+pub use calls::{ToolFormat, Turn};
 pub use grammar::{Constraint, Grammars};
 pub use message::{Detail, Image, ImageSource, Message, Part, Role};
 pub use reply::ReplyBuilder;
@@ -33,10 +37,7 @@ pub use responses::{Responder, Responses};
 pub use shield::{Shield, Strength};
 pub use template::Template;
 pub use tokenizer::Tokenizer;
-pub use tools::{
-    FunctionCall, FunctionDefinition, FunctionDelta, Tool, ToolCall, ToolCallDelta, ToolChoice, ToolFormat, ToolKind,
-    Turn,
-};
+pub use tool::{FunctionCall, FunctionDefinition, FunctionDelta, Tool, ToolCall, ToolCallDelta, ToolChoice, ToolKind};
 
 /// Why a request, a template or a tokenizer cannot be used.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

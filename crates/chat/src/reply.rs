@@ -1,6 +1,6 @@
 //! The model's message, as its tokens arrive.
 
-use crate::tools::CallParser;
+use crate::calls::CallParser;
 use crate::{AnswerText, ChatRequest, Delta, FinishReason, FunctionCall, Reply, Tokenizer, ToolCall, ToolFormat};
 
 /// Turns tokens into deltas, and keeps their sum. So a streamed answer is exactly the whole one.

@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use crate::spellings::{self, Fields};
-use crate::tools::is_name_character;
+use crate::tool::is_name_character;
 use crate::{Detail, Error, Message, Part, Result, Role, Tool, ToolChoice};
 
 /// A chat completion request. Start from [`ChatRequest::new`] or [`ChatRequest::from_json`].

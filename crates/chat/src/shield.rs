@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use serde_json::Value;
 
-use crate::tools::is_name_character;
+use crate::tool::is_name_character;
 
 /// Breaks up control tokens in a user's text with a marker character.
 ///

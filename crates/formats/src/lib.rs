@@ -1,4 +1,6 @@
 //! Checkpoint formats and quantizers. Bytes in, data out: no GPU and no I/O.
+//!
+//! This crate is internal to Ocellus, and changes freely. Programs use the `ocellus` crate.
 
 mod block;
 mod dtype;

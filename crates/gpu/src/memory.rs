@@ -2,7 +2,7 @@
 
 use std::ops::Index;
 
-use crate::{Buffer, BufferId, Error, Gpu, Plan, Result, Role};
+use crate::{Buffer, BufferId, Error, Gpu, Plan, Result, Role, Segment};
 
 /// The buffers of a [`Plan`]. Dropping it frees them.
 pub struct Memory(Vec<Buffer>);
@@ -33,5 +33,18 @@ impl Index<BufferId> for Memory {
 
     fn index(&self, id: BufferId) -> &Buffer {
         &self.0[id.index]
+    }
+}
+
+impl Segment {
+    /// Uploads whole quads, from the segment's row `row` on. `packed` holds their packets, then their side records.
+    pub fn write(&self, gpu: &Gpu, memory: &Memory, row: u32, packed: &[u8]) {
+        let (packets, scales) = self.format.row_bytes(self.width);
+        let rows = packed.len() as u64 / (packets + scales);
+        let (first, second) = packed.split_at((rows * packets) as usize);
+        gpu.write(&memory[self.buffer], u64::from(row) * packets, first);
+        if scales > 0 {
+            gpu.write(&memory[self.buffer], self.scales_offset() + u64::from(row) * scales, second);
+        }
     }
 }

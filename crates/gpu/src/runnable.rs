@@ -2,9 +2,9 @@
 
 use std::collections::VecDeque;
 
-use crate::pace::Pace;
-use crate::pipeline::Kernel;
-use crate::program::{Count, Work};
+use crate::device::pace::Pace;
+use crate::device::pipeline::Kernel;
+use crate::ops::program::{Count, Work};
 use crate::{Commands, Gpu, Memory, Program, Span};
 
 /// A [`Program`] with its pipelines and bind groups.

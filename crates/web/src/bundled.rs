@@ -84,7 +84,7 @@ impl Source for Bundled {
     }
 
     fn base(&self, name: &str, revision: Option<&str>) -> Result<Rc<dyn Source>> {
-        network::source(&Remote::base_id(name, revision)?, &self.hub)
+        network::remote(&Remote::base_id(name, revision)?, &self.hub)
     }
 
     async fn info(&self, file: &str) -> Result<Option<FileInfo>> {

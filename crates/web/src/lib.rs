@@ -13,7 +13,7 @@ use std::rc::Rc;
 use js_sys::{Function, Reflect};
 use ocellus_engine::chat::{ChatChunk, Detail, Responses};
 use ocellus_engine::{
-    Cancel, Error, ErrorCode, Event, Limits, LoadOptions, ModelOptions, Platform, Remote, Source, Store,
+    Cancel, Error, ErrorCode, Event, Hub, Limits, LoadOptions, ModelOptions, Platform, Remote, Source, Store,
 };
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -75,6 +75,14 @@ fn read_options<T: DeserializeOwned>(options: JsValue) -> Result<T, Error> {
         .map_err(|error| ErrorCode::InvalidRequest.with(format!("the options cannot be read: {error}")))
 }
 
+/// The files under a hub id or a URL of any scheme.
+fn source_of(name: &str, hub: &Hub) -> Result<Rc<dyn Source>, Error> {
+    match name.split_once("://") {
+        None | Some(("http" | "https", _)) => network::remote(name, hub),
+        Some(_) => Ok(Rc::new(bundled::Bundled::new(name, hub.clone()))),
+    }
+}
+
 /// A model, and how to load it.
 #[wasm_bindgen]
 pub struct Order {
@@ -98,7 +106,7 @@ impl Order {
         let (mut options, hub) = given.resolve()?;
         options.cancel = cancellation.0.clone();
         let source: Rc<dyn Source> = match model.as_string() {
-            Some(name) => network::source(&name, &hub)?,
+            Some(name) => source_of(&name, &hub)?,
             None => Rc::new(Picked::new(model.unchecked_ref(), hub.clone())),
         };
         let warn =
@@ -106,7 +114,7 @@ impl Order {
         let store = IndexedStore::open().await.inspect_err(warn).ok().map(|store| Rc::new(store) as Rc<dyn Store>);
         let mut platform = Platform { source, store, clock: Rc::new(WorkerClock::new()) };
         if let Some(file) = mmproj {
-            let elsewhere = file.contains(':').then(|| network::source(&file, &hub)).transpose()?;
+            let elsewhere = file.contains(':').then(|| source_of(&file, &hub)).transpose()?;
             platform = platform.with_projector(&file, elsewhere)?;
         }
         Ok(Self { platform, options, detail, listener })

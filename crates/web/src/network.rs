@@ -17,8 +17,6 @@ use web_sys::{
     WorkerGlobalScope,
 };
 
-use crate::bundled::Bundled;
-
 /// A browser does not tell these apart.
 const CAUSES: &str = "the server is unreachable, sends no CORS headers, or is not in the connect-src of the page's \
     Content-Security-Policy";
@@ -26,10 +24,7 @@ const CAUSES: &str = "the server is unreachable, sends no CORS headers, or is no
 const PATIENCE: [u32; 2] = [120_000, 30_000];
 
 /// The files under a URL or a hub id.
-pub fn source(model: &str, hub: &Hub) -> ocellus_engine::Result<Rc<dyn Source>> {
-    if model.split_once("://").is_some_and(|(scheme, _)| scheme != "http" && scheme != "https") {
-        return Ok(Rc::new(Bundled::new(model, hub.clone())));
-    }
+pub fn remote(model: &str, hub: &Hub) -> ocellus_engine::Result<Rc<dyn Source>> {
     Ok(Rc::new(Remote::new(model, hub.clone(), Rc::new(Fetch), Rc::new(WorkerClock::new()))?))
 }
 

@@ -51,7 +51,7 @@ impl Source for Picked {
     }
 
     fn base(&self, name: &str, revision: Option<&str>) -> Result<Rc<dyn Source>> {
-        network::source(&Remote::base_id(name, revision)?, &self.hub)
+        network::remote(&Remote::base_id(name, revision)?, &self.hub)
     }
 
     async fn list(&self) -> Result<Vec<String>> {

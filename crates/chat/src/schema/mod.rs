@@ -13,8 +13,7 @@ mod relax;
 
 use serde_json::{Map, Value};
 
-use crate::Result;
-use crate::grammar::unusable;
+use crate::{Error, Result};
 pub(crate) use cost::MOST_KEYS;
 use cost::Meter;
 use relax::Relaxer;
@@ -65,4 +64,13 @@ impl Schemas {
 fn nesting(value: &Value) -> usize {
     let inside = value.as_object().into_iter().flat_map(Map::values).chain(value.as_array().into_iter().flatten());
     inside.map(|value| 1 + nesting(value)).max().unwrap_or(0)
+}
+
+/// The refusal of a schema, for a reason of ours or of the grammar engine.
+pub(crate) fn unusable(error: impl std::fmt::Display) -> Error {
+    let text = error.to_string();
+    let cause = text.lines().find(|line| !line.trim().is_empty()).unwrap_or_default();
+    // The rest of a parser's message quotes our own grammar.
+    let cause = cause.split_once("): ").filter(|_| cause.starts_with("at ")).map_or(cause, |(_, rest)| rest);
+    Error::Request(format!("the schema of response_format or of a tool cannot be enforced: {cause:.400}"))
 }

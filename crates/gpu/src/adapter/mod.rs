@@ -5,6 +5,7 @@ mod architecture;
 mod browser;
 #[cfg(not(target_arch = "wasm32"))]
 mod native;
+mod variants;
 
 pub use architecture::{Architecture, Vendor};
 #[cfg(target_arch = "wasm32")]
@@ -12,7 +13,9 @@ use browser::find;
 #[cfg(not(target_arch = "wasm32"))]
 use native::find;
 
-use crate::{Error, Result, Variants};
+pub use variants::Variants;
+
+use crate::{Error, Result};
 
 /// The adapter in use.
 #[derive(Clone, Debug)]

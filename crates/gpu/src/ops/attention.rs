@@ -3,7 +3,8 @@
 use ocellus_shaders::Variant;
 
 use super::Op;
-use crate::program::{Binding, Count, Work};
+use super::program::{Count, Work};
+use crate::plan::Binding;
 use crate::{BufferId, Plan, Program, Role, Tuning};
 
 /// The shape of an attention layer.

@@ -3,7 +3,7 @@
 use ocellus_shaders::Variant;
 
 use super::Op;
-use crate::program::{Count, Dispatch};
+use super::program::{Count, Dispatch};
 use crate::{BufferId, Matrix, Program};
 
 #[derive(Clone, Debug)]

@@ -2,7 +2,7 @@
 
 use ocellus_shaders::Variant;
 
-use crate::program::{Count, Work};
+use super::program::{Count, Work};
 use crate::{Attention, BufferId, Program, Tuning};
 
 /// The most threads that WebGPU promises a workgroup.

@@ -2,8 +2,9 @@
 
 use ocellus_shaders::Variant;
 
+use super::program::Work;
 use super::{Op, Operands};
-use crate::program::{Binding, Work};
+use crate::plan::Binding;
 use crate::{Attention, BufferId, Heads, KvCache, Matrix, Norm, Program};
 
 /// A weight matrix and its bias.

@@ -2,7 +2,7 @@
 
 use ocellus_shaders::Variant;
 
-use crate::program::Count;
+use super::program::Count;
 use crate::{BufferId, Format, Program, Segment, Tuning, Variants};
 
 /// What a matmul multiplies in. Sums are `f32` in all.

@@ -2,7 +2,7 @@
 
 use ocellus_shaders::Variant;
 
-use crate::program::Count;
+use super::program::Count;
 use crate::{Norm, Program, Segment};
 
 impl Program {

@@ -7,6 +7,7 @@ mod linear;
 mod matmul;
 mod matvec;
 mod norm;
+pub(crate) mod program;
 mod sample;
 
 pub(crate) use attention::Attend;
@@ -17,10 +18,9 @@ pub use linear::{Activation, Linear, Store};
 pub(crate) use matmul::Operands;
 pub use norm::Norm;
 pub(crate) use norm::Normalize;
+pub use program::Program;
 pub(crate) use sample::Sample;
 pub use sample::{Draw, History, Sampler, Sampling};
-
-use crate::Program;
 
 /// An operation as it was recorded. The self-test records it again, on buffers of its own.
 #[derive(Clone, Debug)]

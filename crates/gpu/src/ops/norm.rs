@@ -3,7 +3,7 @@
 use ocellus_shaders::Variant;
 
 use super::Op;
-use crate::program::Count;
+use super::program::Count;
 use crate::{BufferId, Heads, KvCache, Program};
 
 /// The parameters of a norm.

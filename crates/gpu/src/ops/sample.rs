@@ -3,7 +3,7 @@
 use ocellus_shaders::Variant;
 
 use super::Op;
-use crate::program::{Count, Dispatch};
+use super::program::{Count, Dispatch};
 use crate::{BufferId, Plan, Program, Tuning};
 
 /// How a token is picked. The contents of [`Sampler::settings`].

@@ -17,8 +17,8 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use ocellus_shaders::Variant;
 pub use weights::RandomQuad;
 
+use crate::device::pipeline::summary;
 use crate::ops::Op;
-use crate::pipeline::summary;
 use crate::{Error, Gpu, Program, Result, Tuning};
 use probe::Probe;
 

@@ -8,7 +8,7 @@ use half::f16;
 use super::weights::Weights;
 use super::{Finding, RandomQuad};
 use crate::ops::Op;
-use crate::program::Count;
+use crate::ops::program::Count;
 use crate::{BufferId, Commands, Gpu, Matrix, Memory, Plan, Program, Result, Role, Runnable, Span};
 
 /// Results are about 1. Rounding to f16 moves them by a tenth of this, and a fault by far more.

@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use ocellus_shaders::Variant;
 
-use crate::program::Binding;
-use crate::{BufferId, Format, Gpu, Memory, Plan, Role};
+use super::{Binding, BufferId, Plan, Role};
+use crate::Format;
 
 /// Consecutive rows of a matrix in one buffer: their packets, then their side records.
 #[derive(Clone, Copy, Debug)]
@@ -68,17 +68,6 @@ impl Segment {
 
     pub(crate) fn scales_offset(&self) -> u64 {
         4 * u64::from(self.quads()) * self.format.row_bytes(self.width).0
-    }
-
-    /// Uploads whole quads, from the segment's row `row` on. `packed` holds their packets, then their side records.
-    pub fn write(&self, gpu: &Gpu, memory: &Memory, row: u32, packed: &[u8]) {
-        let (packets, scales) = self.format.row_bytes(self.width);
-        let rows = packed.len() as u64 / (packets + scales);
-        let (first, second) = packed.split_at((rows * packets) as usize);
-        gpu.write(&memory[self.buffer], u64::from(row) * packets, first);
-        if scales > 0 {
-            gpu.write(&memory[self.buffer], self.scales_offset() + u64::from(row) * scales, second);
-        }
     }
 
     /// A variant of `kernel` that reads this segment.

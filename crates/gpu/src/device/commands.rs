@@ -2,9 +2,9 @@
 
 use futures_channel::oneshot;
 
-use crate::pace::Pace;
-use crate::pipeline::Kernel;
-use crate::profile::Stamps;
+use super::pace::Pace;
+use super::pipeline::Kernel;
+use super::profile::Stamps;
 use crate::{Buffer, Gpu, Result};
 
 /// Commands that will go to the GPU as one submission.

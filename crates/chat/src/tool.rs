@@ -1,15 +1,7 @@
 //! Functions that the model may call.
 
-mod format;
-mod parser;
-mod turns;
-
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
-
-pub use format::ToolFormat;
-pub(crate) use parser::CallParser;
-pub use turns::Turn;
 
 /// The only kind of tool.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -1,5 +1,10 @@
 //! The device: its buffers, and the errors that it reports.
 
+mod commands;
+pub(crate) mod pace;
+pub(crate) mod pipeline;
+mod profile;
+
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 use std::rc::Rc;
@@ -7,10 +12,12 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use ocellus_shaders::Variant;
 
-use crate::pace::Pace;
-use crate::pipeline::Pipeline;
-use crate::profile::Stamps;
 use crate::{Adapter, Error, Result, Tuning, adapter};
+pub use commands::{Commands, Reading, Submission};
+use pace::Pace;
+use pipeline::Pipeline;
+pub use profile::KernelTime;
+use profile::Stamps;
 
 /// What has been asked of the device since it was opened.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -4,9 +4,9 @@ use std::borrow::Cow;
 
 use serde_json::{Map, Value, json};
 
-use super::{Tool, ToolCall, ToolFormat};
+use super::ToolFormat;
 use crate::python_json::{Style, python_json};
-use crate::{ChatRequest, Part, Role, Shield};
+use crate::{ChatRequest, Part, Role, Shield, Tool, ToolCall};
 
 /// A message without its pictures' contents.
 #[derive(Clone, Debug)]

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::rc::Rc;
 
-use crate::pipeline::{Kernel, Pipeline};
+use super::pipeline::{Kernel, Pipeline};
 use crate::{Commands, Gpu, Result};
 
 /// Two for each dispatch. Metal has few query sets, so each is as large as WebGPU allows.

@@ -1,6 +1,13 @@
 //! The list of buffers that a model needs.
 
-use crate::{Program, Span};
+mod matrix;
+mod span;
+
+pub use matrix::{Matrix, Segment};
+pub use span::Span;
+
+/// A buffer under the name that a kernel gives it.
+pub(crate) type Binding = (&'static str, BufferId);
 
 /// A buffer of a [`Plan`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -53,7 +60,7 @@ pub struct Plan {
     binding_limit: u64,
     /// The most bytes in a segment of a matrix. It starts as the binding limit.
     pub segment_limit: u64,
-    buffers: Vec<PlannedBuffer>,
+    pub(crate) buffers: Vec<PlannedBuffer>,
 }
 
 impl Plan {
@@ -62,15 +69,6 @@ impl Plan {
         let mut plan = Self { binding_limit, segment_limit: binding_limit, buffers: Vec::new() };
         plan.buffer("narrowed operands", Role::Scratch, 0);
         plan
-    }
-
-    /// Adds the scratch space that a finished program's kernel variants need.
-    pub fn provide_for(&mut self, program: &Program) {
-        for &(input, width, row_words) in &program.narrowed {
-            let rows = self.buffers[input.index].bytes / 4 / u64::from(width);
-            let bytes = &mut self.buffers[BufferId::OPERANDS.index].bytes;
-            *bytes = (4 * rows * u64::from(row_words)).max(*bytes);
-        }
     }
 
     /// The most bytes that one buffer may have.

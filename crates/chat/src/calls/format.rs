@@ -2,8 +2,9 @@
 
 use serde_json::json;
 
-use super::{FunctionCall, FunctionDefinition, Tool, ToolCall, ToolKind, Turn, is_name_character};
-use crate::{Result, Role};
+use super::Turn;
+use crate::tool::is_name_character;
+use crate::{FunctionCall, FunctionDefinition, Result, Role, Tool, ToolCall, ToolKind};
 
 /// Calls are `open NAME middle ARGUMENTS`, then `joint NAME middle ARGUMENTS` for each further one, then `close`.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -1,32 +1,12 @@
-//! A recorded list of dispatches. The operations that add to it are in `ops`.
+//! A recorded list of dispatches. The files beside this one have the operations that add to it.
 
 use ocellus_shaders::Variant;
 
-use crate::ops::Op;
-use crate::{BufferId, Heads, Mask, Tuning, Variants};
-
-/// The rows that a run works on. Kernels read it from a buffer, so one program serves every length.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, bytemuck::Pod, bytemuck::Zeroable)]
-#[repr(C)]
-pub struct Span {
-    /// How many rows there are.
-    pub rows: u32,
-    /// The cache slot of the first.
-    pub position: u32,
-    /// The number of keys, for the masks that take one.
-    pub keys: u32,
-}
+use super::Op;
+use crate::plan::Binding;
+use crate::{BufferId, Heads, Mask, Plan, Span, Tuning, Variants};
 
 impl Span {
-    /// Where `first_group` is in a span's buffer. See `shaders/common/span.wgsl`.
-    pub(crate) const FIRST_GROUP_OFFSET: u64 = 16;
-    pub(crate) const BUFFER_BYTES: u64 = 32;
-
-    /// `rows` rows from slot `position` on.
-    pub fn new(rows: u32, position: u32) -> Self {
-        Self { rows, position, keys: 0 }
-    }
-
     /// How many keys the one row of a decode step sees.
     fn visible(self, mask: Mask) -> u32 {
         match mask {
@@ -105,9 +85,6 @@ impl Work {
     }
 }
 
-/// A buffer under the name that a kernel gives it.
-pub(crate) type Binding = (&'static str, BufferId);
-
 #[derive(Clone, Debug)]
 pub(crate) struct Dispatch {
     pub variant: Variant,
@@ -173,5 +150,16 @@ impl Program {
         let variant = variant.flag("SUBGROUPS", subgroups).flag("UNCHECKED", unchecked);
         let bindings = vec![("span", self.span)];
         self.dispatches.push_mut(Dispatch { variant, bindings, grid, work: Work::default(), op: self.ops.len() })
+    }
+}
+
+impl Plan {
+    /// Adds the scratch space that a finished program's kernel variants need.
+    pub fn provide_for(&mut self, program: &Program) {
+        for &(input, width, row_words) in &program.narrowed {
+            let rows = self.buffers[input.index].bytes / 4 / u64::from(width);
+            let bytes = &mut self.buffers[BufferId::OPERANDS.index].bytes;
+            *bytes = (4 * rows * u64::from(row_words)).max(*bytes);
+        }
     }
 }

@@ -1,7 +1,7 @@
 //! Parts an answer's text from its calls, as it arrives. The grammar has made sure of the calls' form.
 
-use super::{FunctionDelta, Tool, ToolCallDelta, ToolFormat, ToolKind};
-use crate::Delta;
+use super::ToolFormat;
+use crate::{Delta, FunctionDelta, Tool, ToolCallDelta, ToolKind};
 
 pub(crate) struct CallParser<'a> {
     format: &'a ToolFormat,
