@@ -3,9 +3,10 @@
 /* global ocellus, question, about, failure, engine, spy */
 
 import assert from "node:assert/strict";
+import { readFileSync } from "node:fs";
 import { test } from "node:test";
 
-import { startSite } from "./support.js";
+import { fixtures, startSite } from "./support.js";
 import { watchWorkers } from "./worker-spy.js";
 
 const site = await startSite();
@@ -103,17 +104,28 @@ test("20 loads and disposals leave no buffer, device or worker", async () => {
   assert.deepEqual(page.workers(), []);
 });
 
-test("a decoder's panic fails its own request, and those that wait or come later are answered", async () => {
-  const page = await site.openWith("/models/smolvlm");
-  for (let round = 0; round < 2; round++) {
-    const [panic, waiting] = await page.evaluate(async () => {
-      const files = await Promise.all(["tiled-planar.tiff", "sign.png"].map(async (name) => (await fetch(`/images/${name}`)).blob()));
-      const [first, second] = files.map((file) => engine.chat.completions.create(about(file)));
-      return [await failure(first), (await second).choices];
-    });
-    assert.deepEqual([panic.code, panic.status, waiting], ["invalid_image", 400, usual]);
-    assert.match(panic.message, /picture 1 .*its decoder fails/);
-    assert.deepEqual(await answer(page), usual);
-  }
-  assert.equal(page.workers().length, 1);
-});
+/** A fax that claims more pixels than WebAssembly can address. Its decoder panics, if the limit lets it start. */
+function enormousFax() {
+  const file = readFileSync(`${fixtures}/pictures/group3.tiff`);
+  const directory = file.readUInt32LE(4);
+  // The first two entries are the width and the height.
+  for (const entry of [0, 1]) file.writeUInt16LE(50_000, directory + 2 + 12 * entry + 8);
+  return [...file];
+}
+
+for (const worker of [true, false]) {
+  test(`${worker ? "in a worker" : "in place"}, a decoder's panic fails its own request, and the others are answered`, async () => {
+    const page = await site.openWith("/models/smolvlm", { worker, limits: { picturePixels: 3e9 } });
+    for (let round = 0; round < 2; round++) {
+      const [panic, waiting] = await page.evaluate(async (fax) => {
+        const files = [new Uint8Array(fax), await (await fetch("/images/sign.png")).blob()];
+        const [first, second] = files.map((file) => engine.chat.completions.create(about(file)));
+        return [await failure(first), (await second).choices];
+      }, enormousFax());
+      assert.deepEqual([panic.code, panic.status, waiting], ["invalid_image", 400, usual]);
+      assert.match(panic.message, /picture 1 .*its decoder fails/);
+      assert.deepEqual(await answer(page), usual);
+    }
+    assert.equal(page.workers().length, worker ? 1 : 0);
+  });
+}

@@ -1,41 +1,38 @@
 //! Loads a checkpoint as it was published and answers chat requests about text and pictures.
 //!
+//! This crate is internal to Ocellus, and changes freely. Programs use the `ocellus` crate.
+//!
 //! The engine is async without a runtime and without `Send` bounds, so the same code runs natively
-//! and in a browser. A [`Platform`] supplies what differs. The `ocellus` crate has the native one.
+//! and in a browser. A [`Platform`] supplies what differs. docs/architecture.md has the order of the modules.
 
 mod answer;
-mod bench;
-mod compare;
+mod api;
+mod base;
+mod checkpoint;
 mod device;
-mod engine;
-mod error;
 mod families;
-mod inspect;
+#[cfg(all(test, not(target_arch = "wasm32")))]
+mod fixtures;
 mod load;
 mod model;
-mod options;
-mod pack;
-mod panics;
 mod picture;
-mod platform;
 mod prompt;
-mod runner;
+mod run;
 mod storage;
 #[cfg(test)]
 mod typescript;
 
-pub use bench::{BenchOptions, BenchReport, Ceilings, KernelReport, PictureSpeed, TextSpeed, bench};
-pub use compare::{Comparison, compare};
-pub use device::{KernelCheck, SelfTestReport, self_test};
-pub use engine::Engine;
-pub use error::{Error, ErrorCode, Result};
-pub use inspect::{AdapterReport, Inspection, MemoryReport, inspect};
+pub use api::{
+    BenchOptions, BenchReport, Ceilings, Comparison, Engine, KernelCheck, KernelReport, PictureReport, PictureSpeed,
+    PromptReport, SelfTestReport, TextSpeed, TileReport, bench, compare, inspect, pack, preview, self_test,
+};
+pub use base::panics::error_for_panic;
+pub use base::{
+    Cancel, Choice, Clock, Error, ErrorCode, Event, FileInfo, Http, HttpRequest, HttpResponse, Hub, Limits,
+    LoadOptions, ModelOptions, Platform, Progress, Quant, Result, Source, Stage, Store, Visit, parse_size,
+};
+pub use load::{AdapterReport, Inspection, MemoryReport};
 pub use ocellus_chat as chat;
 pub use ocellus_gpu::{Counters, Tuning, Variants};
-pub use options::{Event, Limits, LoadOptions, ModelOptions, Progress, Quant, Stage, parse_size};
-pub use pack::pack;
-pub use panics::error_for_panic;
 pub use picture::check_picture;
-pub use platform::{Cancel, Choice, Clock, FileInfo, Http, HttpRequest, HttpResponse, Platform, Source, Store};
-pub use prompt::{PictureReport, PromptReport, TileReport, preview};
-pub use storage::{CachedModel, Hub, Remote, Visit, cached_models, remove_cached_model};
+pub use storage::{CachedModel, Remote, cached_models, remove_cached_model};

@@ -1,7 +1,7 @@
 //! The tokens that a checkpoint's generation config, or a request's `min_tokens`, rules out at each step.
 
-use super::GenerationConfig;
-use crate::runner::Masking;
+use crate::prompt::GenerationConfig;
+use crate::run::Masking;
 
 /// Follows one answer.
 #[derive(Clone)]

@@ -4,10 +4,9 @@ use ocellus_chat::{ChatRequest, Choice, ChunkChoice, Constraint, Delta, Logprobs
 use ocellus_gpu::{History, Sampling, Span};
 
 use super::bans::Bans;
-use super::{Order, logprobs};
-use crate::engine::Loaded;
-use crate::panics::contain;
-use crate::runner::{Choosing, Masking};
+use super::{Answerer, Order, logprobs};
+use crate::base::panics::contain;
+use crate::run::{Choosing, Masking};
 use crate::{Cancel, ErrorCode, Result};
 
 /// The most log probabilities in a completion, rivals included. Each takes over a hundred bytes.
@@ -15,7 +14,7 @@ const MOST_KEPT_LOGPROBS: usize = 1 << 21;
 
 /// What a request's answers have in common.
 pub(super) struct Chooser<'a> {
-    loaded: &'a Loaded,
+    answerer: &'a Answerer,
     request: &'a ChatRequest,
     sampling: Sampling,
     /// Empty without biases and penalties.
@@ -39,8 +38,8 @@ fn with_grammar<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
 
 impl<'a> Chooser<'a> {
     /// Does all that may refuse the request.
-    pub fn new(loaded: &'a Loaded, request: &'a ChatRequest, prompt: &[u32], order: &Order) -> Result<Self> {
-        let (vocabulary, defaults) = (loaded.runner.plan.vocabulary, &loaded.defaults);
+    pub fn new(answerer: &'a Answerer, request: &'a ChatRequest, prompt: &[u32], order: &Order) -> Result<Self> {
+        let (vocabulary, defaults) = (answerer.runner.plan.vocabulary, &answerer.defaults);
         let sampling = defaults.sampling(request, order.unique);
         let penalties = [sampling.presence_penalty, sampling.frequency_penalty, sampling.repetition_penalty];
         let mut history = Vec::new();
@@ -53,9 +52,9 @@ impl<'a> Chooser<'a> {
             let entry = key.parse().ok().and_then(|id: usize| history.get_mut(id));
             entry.ok_or_else(|| ErrorCode::InvalidRequest.with(unknown()))?.bias = *bias;
         }
-        let compile = || with_grammar(|| loaded.prompter.constraint(request, vocabulary, defaults));
+        let compile = || with_grammar(|| answerer.prompter.constraint(request, vocabulary, defaults));
         Ok(Self {
-            loaded,
+            answerer,
             request,
             sampling,
             history,
@@ -86,7 +85,7 @@ impl<'a> Chooser<'a> {
         cancel: &Cancel,
         send: &mut dyn FnMut(ChunkChoice),
     ) -> Result<(Choice, u32)> {
-        let (Loaded { runner, prompter, .. }, request) = (self.loaded, self.request);
+        let (Answerer { runner, prompter, .. }, request) = (self.answerer, self.request);
         let (mut constraint, mut bans) = (self.constraint.clone(), self.bans.clone());
         let mut all_logprobs = self.kept_logprobs.map(|_| Logprobs::default());
         let masking = if constraint.is_some() { Masking::EachStep } else { bans.masking() };

@@ -2,83 +2,34 @@
 
 mod bans;
 mod choice;
-mod defaults;
-mod generation_config;
 mod logprobs;
 
 use ocellus_chat::{ChatChunk, ChatCompletion, ChatRequest, PromptTokensDetails, Timings, Usage};
 
-use crate::engine::Loaded;
-use crate::panics::contain_future;
-use crate::storage::Stamp;
-use crate::{Cancel, Clock, Engine, ErrorCode, Result};
+use crate::prompt::{Defaults, Prompter};
+use crate::run::Runner;
+use crate::{Cancel, Clock, Result};
 use choice::Chooser;
-pub(crate) use defaults::Defaults;
-pub(crate) use generation_config::GenerationConfig;
+
+/// A model on its device, with all that turns a request into its answer.
+pub(crate) struct Answerer {
+    pub runner: Runner,
+    pub prompter: Prompter,
+    pub defaults: Defaults,
+}
 
 /// What is settled about an answer before any work on it.
-struct Order {
+pub(crate) struct Order {
     /// Its chunk without content.
-    blank: ChatChunk,
+    pub blank: ChatChunk,
     /// A number that no other answer has.
-    unique: u64,
+    pub unique: u64,
     /// Whether the completion has the log probabilities too, beside the chunks.
-    keeps_logprobs: bool,
+    pub keeps_logprobs: bool,
 }
 
-impl Engine {
-    /// Answers a request. `on_chunk` gets the answer piece by piece, and none before the first token,
-    /// so a refusal comes before any chunk. After an error the engine takes further requests.
-    pub async fn chat(
-        &mut self,
-        request: &ChatRequest,
-        cancel: &Cancel,
-        mut on_chunk: impl FnMut(ChatChunk),
-    ) -> Result<ChatCompletion> {
-        self.answer(request, true, cancel, &mut on_chunk).await
-    }
-
-    /// The same as [`Engine::chat`], for a caller that only wants the chunks. Their log probabilities are not kept.
-    pub async fn stream(
-        &mut self,
-        request: &ChatRequest,
-        cancel: &Cancel,
-        mut on_chunk: impl FnMut(ChatChunk),
-    ) -> Result<()> {
-        self.answer(request, false, cancel, &mut on_chunk).await.map(drop)
-    }
-
-    async fn answer(
-        &mut self,
-        request: &ChatRequest,
-        keeps_logprobs: bool,
-        cancel: &Cancel,
-        on_chunk: &mut dyn FnMut(ChatChunk),
-    ) -> Result<ChatCompletion> {
-        request.validate()?;
-        cancel.check()?;
-        self.answers += 1;
-        let (clock, model) = (self.platform.clock.clone(), self.info().model.clone());
-        let unique = Stamp::default().with_numbers([clock.now().to_bits(), self.answers]).value();
-        let (id, created) = (format!("chatcmpl-{unique:016x}"), (clock.now() / 1000.0) as u64);
-        let blank =
-            ChatChunk { id, created, model, choices: Vec::new(), usage: None, timings: None, warnings: Vec::new() };
-
-        let loaded = self.ready(cancel).await?;
-        let order = Order { blank, unique, keeps_logprobs };
-        let outcome = contain_future(loaded.answer(request, order, &*clock, cancel, on_chunk)).await;
-        let spoils_caches = |code| matches!(code, ErrorCode::GpuFailure | ErrorCode::OutOfMemory | ErrorCode::Internal);
-        if outcome.as_ref().is_err_and(|error| spoils_caches(error.code)) {
-            loaded.runner.forget();
-            // Commands that were queued behind the failure fail too, and must not be blamed on the next request.
-            _ = loaded.runner.gpu.flush().await;
-        }
-        outcome
-    }
-}
-
-impl Loaded {
-    async fn answer(
+impl Answerer {
+    pub async fn answer(
         &self,
         request: &ChatRequest,
         order: Order,

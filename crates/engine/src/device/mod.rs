@@ -9,9 +9,10 @@ mod trials;
 
 use ocellus_gpu::{Gpu, HlslCompiler, Tuning};
 
-use crate::{ErrorCode, Event, LoadOptions, Platform, Result};
+use crate::checkpoint::Checkpoint;
+use crate::load::Blueprint;
+use crate::{ErrorCode, Event, Inspection, LoadOptions, Platform, Result};
 use notes::Notes;
-pub use self_test::{KernelCheck, SelfTestReport, self_test};
 pub(crate) use trials::Trials;
 
 pub(crate) struct Device {
@@ -60,6 +61,14 @@ impl Device {
             trials = Some(resumed).filter(|trials| !trials.are_over());
         }
         Ok(Self { gpu, tuning, notes, trials })
+    }
+
+    /// Plans a load of the model of this name with the present tuning, whether or not it fits.
+    pub fn plan(&self, model: &str, checkpoint: &Checkpoint, options: &LoadOptions) -> Result<(Blueprint, Inspection)> {
+        let adapter = self.gpu.adapter();
+        let blueprint = Blueprint::new(checkpoint, options, self.tuning, adapter.binding_limit)?;
+        let inspection = blueprint.inspection(model, Some(adapter));
+        Ok((blueprint, inspection))
     }
 
     /// Opens the GPU for a load, and warns of what makes it slow.

@@ -1,13 +1,11 @@
 //! Testing every kernel that a model will use, before it does.
 
-use std::fmt;
-
 use ocellus_gpu::{Subject, Tuning, Verdict};
-use serde::Serialize;
 
 use super::Device;
-use crate::load::{Blueprint, Checkpoint};
-use crate::{AdapterReport, ErrorCode, Event, Inspection, LoadOptions, Platform, Result, inspect};
+use crate::checkpoint::Checkpoint;
+use crate::load::Blueprint;
+use crate::{ErrorCode, Event, Inspection, LoadOptions, Result};
 
 /// The note with the fingerprints of the kernels that have passed, the latest last.
 const PASSED: &str = "kernels that passed";
@@ -30,7 +28,7 @@ impl Device {
     ) -> Result<(Blueprint, Inspection)> {
         let mut passed: Vec<u64> = self.notes.read(PASSED).await.unwrap_or_default();
         loop {
-            let (blueprint, info) = inspect::plan(model, checkpoint, options, Some(self))?;
+            let (blueprint, info) = self.plan(model, checkpoint, options)?;
             blueprint.check_fit()?;
             let failure = self.first_failure(&blueprint, &mut passed, options).await;
             match failure.map_err(|error| blueprint.explain(error))? {
@@ -67,7 +65,7 @@ impl Device {
     }
 
     /// Natively, that uses all cores. A browser would report a kernel's errors outside its test.
-    async fn compile_for_tests(&self, subjects: &[Subject]) {
+    pub async fn compile_for_tests(&self, subjects: &[Subject]) {
         if cfg!(not(target_arch = "wasm32")) {
             self.gpu.compile_ahead(subjects.iter().flat_map(Subject::kernels)).await;
         }
@@ -112,76 +110,4 @@ fn fallbacks(tuning: Tuning, usual: Tuning) -> Vec<Fallback> {
     let baselines = [tuning.baseline(), usual.baseline()]
         .map(|baseline| Fallback { tuning: baseline, dropped: format!("the tuning \"{tuning}\"") });
     tuning.variants.names().into_iter().filter_map(without).chain(baselines).collect()
-}
-
-/// The self-test of a model's kernels.
-#[derive(Clone, Debug, Serialize)]
-#[cfg_attr(test, derive(ts_rs::TS))]
-#[non_exhaustive]
-pub struct SelfTestReport {
-    /// The adapter that was tested.
-    pub adapter: AdapterReport,
-    /// The kernel parameters and variants, as the `tuning` option takes them.
-    pub tuning: String,
-    /// One for each operation that has kernels of its own.
-    pub checks: Vec<KernelCheck>,
-}
-
-/// The test of one operation.
-#[derive(Clone, Debug, Serialize)]
-#[cfg_attr(test, derive(ts_rs::TS))]
-#[non_exhaustive]
-pub struct KernelCheck {
-    /// The files of its kernels, with their weight formats and sizes.
-    pub kernel: String,
-    /// What is wrong, if anything.
-    pub fault: Option<String>,
-}
-
-/// Tests every kernel that a model would use, whether or not it has passed before, and drops none that fails. No weight
-/// is fetched. With `synthetic`, only `config.json` is read.
-pub async fn self_test(
-    platform: &Platform,
-    options: &LoadOptions,
-    synthetic: bool,
-    notify: &dyn Fn(Event),
-) -> Result<SelfTestReport> {
-    let checkpoint = Checkpoint::look_at(platform, options, synthetic, notify).await?;
-    let device = Device::open(platform, options, notify).await?;
-    let (blueprint, info) = inspect::plan(platform.source.title(), &checkpoint, options, Some(&device))?;
-    blueprint.check_fit()?;
-    let subjects = blueprint.subjects();
-    device.compile_for_tests(&subjects).await;
-    let mut checks = Vec::new();
-    for subject in subjects {
-        options.cancel.check()?;
-        let fault = match device.gpu.test(&subject).await? {
-            Verdict::Passed => None,
-            Verdict::Failed(fault) => Some(fault),
-        };
-        checks.push(KernelCheck { kernel: subject.name(), fault });
-    }
-    Ok(SelfTestReport { adapter: AdapterReport::of(device.gpu.adapter()), tuning: info.tuning, checks })
-}
-
-impl SelfTestReport {
-    /// How many checks have a fault.
-    pub fn failures(&self) -> usize {
-        self.checks.iter().filter(|check| check.fault.is_some()).count()
-    }
-}
-
-impl fmt::Display for SelfTestReport {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        writeln!(out, "adapter    {}", self.adapter)?;
-        writeln!(out, "driver     {}", self.adapter.driver)?;
-        writeln!(out, "kernels    {}", self.tuning)?;
-        for KernelCheck { kernel, fault } in &self.checks {
-            match fault {
-                Some(fault) => writeln!(out, "FAILED     {kernel}: {fault}")?,
-                None => writeln!(out, "passed     {kernel}")?,
-            }
-        }
-        write!(out, "{} of {} checks passed", self.checks.len() - self.failures(), self.checks.len())
-    }
 }

@@ -2,10 +2,22 @@
 
 use serde_json::json;
 
+use super::Family;
 use crate::Result;
-use crate::load::Builder;
-use crate::model::{Biases, BlockNames, Decoder, DecoderKind, Model, OutputGains, Qkv};
-use crate::prompt::Style;
+use crate::checkpoint::gguf::DecoderForm;
+use crate::model::{Biases, BlockNames, Builder, Decoder, DecoderKind, Model, OutputGains, Qkv, Style};
+
+pub(super) const FAMILY: Family = Family {
+    name: "InternLM2",
+    model_types: &["internlm2"],
+    classes: &["InternLM2ForCausalLM", "InternLM2Model"],
+    sees: false,
+    build,
+    decoder: Some(&INTERNLM2),
+    // The converter gives it the layout of Llama.
+    gguf_decoder: Some(DecoderForm { architecture: "internlm2", model_type: "llama", pairs_are_adjacent: true }),
+    gguf_projector: None,
+};
 
 pub(super) const INTERNLM2: DecoderKind = DecoderKind {
     embedding: "tok_embeddings",
@@ -27,7 +39,7 @@ pub(super) const INTERNLM2: DecoderKind = DecoderKind {
     defaults: || json!({"vocab_size": 103168}),
 };
 
-pub(super) fn build(builder: &mut Builder<'_>) -> Result<Model> {
+fn build(builder: &mut Builder<'_>) -> Result<Model> {
     let decoder = Decoder::load(builder, &builder.checkpoint.config, &INTERNLM2)?;
     Ok(Model { decoder, vision: None, style: Style { stops: &["<|im_end|>"], ..Style::text() } })
 }

@@ -5,14 +5,26 @@ use ocellus_gpu::{Activation, BufferId, Size};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{decoder_kind, require, require_type, unsupported};
+use super::{Family, decoder_kind, require, require_type, unsupported};
 use crate::Result;
-use crate::load::{Builder, Origin, overlay};
+use crate::base::overlay;
+use crate::checkpoint::Origin;
+use crate::checkpoint::gguf::{self, Projector, ProjectorForm};
 use crate::model::{
-    Block, BlockNames, Decoder, Layout, Model, OutputGains, PictureOptions, PixelConfig, Qkv, Tower, TowerConfig,
-    Vision,
+    Block, BlockNames, Builder, Content, Decoder, Layout, Model, OutputGains, PictureOptions, PixelConfig, Qkv, Style,
+    Tower, TowerConfig, Vision,
 };
-use crate::prompt::{Content, Style};
+
+pub(super) const FAMILY: Family = Family {
+    name: "InternVL2",
+    model_types: &["internvl_chat"],
+    classes: &["InternVLChatModel"],
+    sees: true,
+    build,
+    decoder: None,
+    gguf_decoder: None,
+    gguf_projector: Some(ProjectorForm { kind: "internvl", adopt: adopt_projector }),
+};
 
 const SLOT: &str = "<IMG_CONTEXT>";
 const LAYERS: &str = "vision_model.encoder.layers.";
@@ -53,7 +65,7 @@ struct InternVl {
     positions: BufferId,
 }
 
-pub(super) fn build(builder: &mut Builder<'_>) -> Result<Model> {
+fn build(builder: &mut Builder<'_>) -> Result<Model> {
     let root = &builder.checkpoint.config;
     let defaults = json!({
         "hidden_size": 3200, "intermediate_size": 12800, "num_hidden_layers": 48, "num_attention_heads": 25,
@@ -173,4 +185,30 @@ fn closest_grid(source: Size, tile: Size, least: u32, most: u32) -> Size {
         if distance(grid) < distance(best) || (distance(grid) == distance(best) && fills) { grid } else { best }
     });
     closest.unwrap_or(Size::square(1))
+}
+
+/// Reads an mmproj file as the checkpoint that it was converted from.
+fn adopt_projector(projector: &mut Projector<'_>) -> Result<Value> {
+    let file = &mut projector.file;
+    let name = file.metadata["general.name"].as_str().unwrap_or_default();
+    let name = name.to_ascii_lowercase().replace([' ', '_', '.'], "");
+    let is_later = ["internvl25", "internvl3"].iter().any(|later| name.contains(later));
+    if is_later || file.tensors.contains_key("v.blk.0.attn_q_norm.weight") {
+        return Err(gguf::unsupported("a later InternVL than 2, or InternViT-6B"));
+    }
+    // In the checkpoint, the layers' gains and the positions are bare parameters, with no `.weight`.
+    for (name, stored) in std::mem::take(&mut file.tensors) {
+        let is_bare = name.contains(".ls") || name.contains("position");
+        file.tensors.insert(if is_bare { name.replace(".weight", "") } else { name }, stored);
+    }
+    projector.stack_layers()?;
+    projector.rename(&[("v.", "vision_model."), ("mm.model.mlp.", "mlp1.")], &gguf::stacked_parts());
+
+    let usual = json!({"dynamic_image_size": true, "use_thumbnail": true, "max_dynamic_patch": 12});
+    let own = json!({
+        "model_type": "internvl_chat", "llm_config": projector.text_config, "vision_config": projector.vision_config,
+        "min_dynamic_patch": projector.setting("preproc_min_tiles"),
+        "max_dynamic_patch": projector.setting("preproc_max_tiles"),
+    });
+    Ok(overlay(usual, own.as_object()))
 }

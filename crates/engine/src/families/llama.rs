@@ -2,10 +2,21 @@
 
 use serde_json::json;
 
+use super::Family;
 use crate::Result;
-use crate::load::Builder;
-use crate::model::{Biases, BlockNames, Decoder, DecoderKind, Model, OutputGains, Qkv};
-use crate::prompt::Style;
+use crate::checkpoint::gguf::DecoderForm;
+use crate::model::{Biases, BlockNames, Builder, Decoder, DecoderKind, Model, OutputGains, Qkv, Style};
+
+pub(super) const FAMILY: Family = Family {
+    name: "Llama",
+    model_types: &["llama"],
+    classes: &["LlamaForCausalLM", "LlamaModel"],
+    sees: false,
+    build,
+    decoder: Some(&LLAMA),
+    gguf_decoder: Some(DecoderForm { architecture: "llama", model_type: "llama", pairs_are_adjacent: true }),
+    gguf_projector: None,
+};
 
 pub(super) const LLAMA: DecoderKind = DecoderKind {
     embedding: "embed_tokens",
@@ -27,7 +38,7 @@ pub(super) const LLAMA: DecoderKind = DecoderKind {
     defaults: || json!({}),
 };
 
-pub(super) fn build(builder: &mut Builder<'_>) -> Result<Model> {
+fn build(builder: &mut Builder<'_>) -> Result<Model> {
     Ok(Model {
         decoder: Decoder::load(builder, &builder.checkpoint.config, &LLAMA)?,
         vision: None,

@@ -2,13 +2,25 @@
 
 use ocellus_gpu::{BufferId, Size, Window};
 use serde::Deserialize;
-use serde_json::json;
+use serde_json::{Value, json};
 
-use super::{decoder_kind, require, require_type, unsupported};
+use super::{Family, decoder_kind, require, require_type, unsupported};
 use crate::Result;
-use crate::load::Builder;
-use crate::model::{BlockSpec, Decoder, Layout, Model, PictureOptions, PixelConfig, Tower, TowerConfig, Vision};
-use crate::prompt::{Content, Style};
+use crate::checkpoint::gguf::{self, Projector, ProjectorForm};
+use crate::model::{
+    BlockSpec, Builder, Content, Decoder, Layout, Model, PictureOptions, PixelConfig, Style, Tower, TowerConfig, Vision,
+};
+
+pub(super) const FAMILY: Family = Family {
+    name: "LLaVA",
+    model_types: &["llava"],
+    classes: &["LlavaForConditionalGeneration"],
+    sees: true,
+    build,
+    decoder: None,
+    gguf_decoder: None,
+    gguf_projector: Some(ProjectorForm { kind: "mlp", adopt: adopt_projector }),
+};
 
 const IMAGE: &str = "<image>";
 /// For the revisions that were published without a template.
@@ -41,7 +53,7 @@ struct Llava {
     positions: BufferId,
 }
 
-pub(super) fn build(builder: &mut Builder<'_>) -> Result<Model> {
+fn build(builder: &mut Builder<'_>) -> Result<Model> {
     let root = &builder.checkpoint.config;
     require(root, &json!({"vision_feature_select_strategy": "default"}))?;
     require_type(root, "vision_config", &["clip_vision_model"])?;
@@ -127,4 +139,29 @@ impl Vision for Llava {
         layout.text = IMAGE.repeat(tokens as usize);
         Ok(layout)
     }
+}
+
+/// Reads an mmproj file as the checkpoint that it was converted from.
+fn adopt_projector(projector: &mut Projector<'_>) -> Result<Value> {
+    if !projector.setting("image_grid_pinpoints").is_null() {
+        return Err(gguf::unsupported("LLaVA-1.6's tiling"));
+    }
+    let starts = [
+        ("v.", "vision_model."),
+        ("mm.0.", "multi_modal_projector.linear_1."),
+        ("mm.2.", "multi_modal_projector.linear_2."),
+    ];
+    projector.rename(&starts, gguf::CLIP_PARTS);
+    let uses_gelu = projector.file.metadata["clip.use_gelu"] == true;
+    projector.vision_config["hidden_act"] = json!(if uses_gelu { "gelu" } else { "quick_gelu" });
+    // Files of the makers' own checkpoints have Vicuna's template, which knows no pictures.
+    let template = &mut projector.text_metadata["tokenizer.chat_template"];
+    if !template.as_str().is_some_and(|template| template.contains("<image>")) {
+        *template = Value::Null;
+    }
+    // The converter leaves out the layers past the one that LLaVA reads.
+    Ok(json!({
+        "model_type": "llava", "text_config": projector.text_config, "vision_config": projector.vision_config,
+        "vision_feature_layer": -1,
+    }))
 }

@@ -5,15 +5,27 @@ use std::fmt::Write;
 use ocellus_chat::Detail;
 use ocellus_gpu::{Activation, Attention, BufferId, Heads, Linear, Mask, Role, Size, Store};
 use serde::Deserialize;
-use serde_json::json;
+use serde_json::{Value, json};
 
-use super::{qwen2, require_type, unsupported};
+use super::{Family, qwen2, require_type, unsupported};
 use crate::Result;
-use crate::load::{Builder, Precision};
+use crate::base::overlay;
+use crate::checkpoint::gguf::{self, Projector, ProjectorForm};
 use crate::model::{
-    Decoder, Layout, Model, PictureOptions, PixelConfig, Rope, Slot, Tower, TowerConfig, Vision, rotation,
+    Builder, Content, Decoder, Layout, Model, PictureOptions, PixelConfig, Precision, Rope, Slot, Style, Tower,
+    TowerConfig, Vision, rotation,
 };
-use crate::prompt::{Content, Style};
+
+pub(super) const FAMILY: Family = Family {
+    name: "MiniCPM-V 2.6",
+    model_types: &["minicpmv"],
+    classes: &["MiniCPMV"],
+    sees: true,
+    build,
+    decoder: None,
+    gguf_decoder: None,
+    gguf_projector: Some(ProjectorForm { kind: "resampler", adopt: adopt_projector }),
+};
 
 const SLOT: &str = "<unk>";
 const MAX_SLICES: u32 = 64;
@@ -56,7 +68,7 @@ struct MiniCpmV {
     output: BufferId,
 }
 
-pub(super) fn build(builder: &mut Builder<'_>) -> Result<Model> {
+fn build(builder: &mut Builder<'_>) -> Result<Model> {
     let root = &builder.checkpoint.config;
     if root["version"] != 2.6 && root["version"] != "2.6" {
         return Err(unsupported(&format!("MiniCPM-V's version {}, rather than 2.6,", root["version"])));
@@ -242,4 +254,28 @@ fn waves(grid: Size, width: u32) -> Vec<u32> {
     };
     let table: Vec<Vec<u32>> = (0..grid.width.max(grid.height)).map(wave).collect();
     Layout::origins(grid, Size::square(1)).flatten().flat_map(|place| &table[place as usize]).copied().collect()
+}
+
+/// Reads an mmproj file as the checkpoint that it was converted from.
+fn adopt_projector(projector: &mut Projector<'_>) -> Result<Value> {
+    // The config's size is that of the table of positions, and the file's is that of a slice.
+    let patch = projector.setting("patch_size").as_u64().unwrap_or(14);
+    let file = &mut projector.file;
+    projector.vision_config["image_size"] = json!(file.rows_of("v.position_embd.weight").isqrt().saturating_mul(patch));
+    let queries = file.rows_of("resampler.query");
+    file.tensors.remove("resampler.pos_embed_k");
+    for kind in ["weight", "bias"] {
+        file.stack(&format!("resampler.attn.*.{kind}"), &format!("resampler.attn.in_proj_{kind}"))?;
+    }
+    // llama.cpp numbers the versions in its own way.
+    let number = &file.metadata["clip.minicpmv_version"];
+    let version = if number == 3 { json!(2.6) } else { json!(format!("number {number}")) };
+
+    let parts = [&[("out", "out_proj"), ("kv", "kv_proj")], gguf::CLIP_PARTS].concat();
+    projector.rename(&[("v.", "vpm."), ("resampler.", "resampler.")], &parts);
+    let own = json!({
+        "model_type": "minicpmv", "version": version, "vision_config": projector.vision_config,
+        "drop_vision_last_layer": false, "image_size": projector.setting("image_size"), "query_num": queries,
+    });
+    Ok(overlay(projector.text_config.clone(), own.as_object()))
 }

@@ -9,14 +9,24 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::llama::LLAMA;
-use super::{require_type, unsupported};
+use super::{Family, require_type, unsupported};
 use crate::Result;
-use crate::load::{Builder, Precision, overlay, read_config};
+use crate::base::{overlay, read_config};
 use crate::model::{
-    Biases, BlockNames, BlockSpec, Decoder, DecoderKind, Layout, Model, OutputGains, PictureOptions, PixelConfig, Step,
-    Tower, TowerConfig, Vision,
+    Biases, BlockNames, BlockSpec, Builder, Decoder, DecoderKind, Layout, Model, OutputGains, PictureOptions,
+    PixelConfig, Precision, Step, Style, Tower, TowerConfig, Vision,
 };
-use crate::prompt::Style;
+
+pub(super) const FAMILY: Family = Family {
+    name: "Llama-3.2-Vision",
+    model_types: &["mllama"],
+    classes: &["MllamaForConditionalGeneration"],
+    sees: true,
+    build,
+    decoder: None,
+    gguf_decoder: None,
+    gguf_projector: None,
+};
 
 const IMAGE: &str = "<|image|>";
 /// For the first published template, which refuses a system message beside a picture.
@@ -75,7 +85,7 @@ struct Mllama {
     output: BufferId,
 }
 
-pub(super) fn build(builder: &mut Builder<'_>) -> Result<Model> {
+fn build(builder: &mut Builder<'_>) -> Result<Model> {
     let root = &builder.checkpoint.config;
     require_type(root, "text_config", &["mllama_text_model"])?;
     require_type(root, "vision_config", &["mllama_vision_model"])?;

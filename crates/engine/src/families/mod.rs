@@ -15,8 +15,8 @@ mod smolvlm;
 
 use serde_json::Value;
 
-use crate::load::Builder;
-use crate::model::{DecoderKind, Model};
+use crate::checkpoint::gguf::{DecoderForm, Forms, ProjectorForm};
+use crate::model::{Builder, DecoderKind, Model};
 use crate::{ErrorCode, Result};
 
 pub(crate) struct Family {
@@ -28,73 +28,31 @@ pub(crate) struct Family {
     /// Whether it takes pictures.
     pub sees: bool,
     pub build: fn(&mut Builder<'_>) -> Result<Model>,
+    /// Its decoder, if the text config of a vision model may name it.
+    decoder: Option<&'static DecoderKind>,
+    gguf_decoder: Option<DecoderForm>,
+    gguf_projector: Option<ProjectorForm>,
 }
 
 const FAMILIES: &[Family] = &[
-    Family {
-        name: "Llama",
-        model_types: &["llama"],
-        classes: &["LlamaForCausalLM", "LlamaModel"],
-        sees: false,
-        build: llama::build,
-    },
-    Family {
-        name: "Qwen2",
-        model_types: &["qwen2"],
-        classes: &["Qwen2ForCausalLM", "Qwen2Model"],
-        sees: false,
-        build: qwen2::build,
-    },
-    Family {
-        name: "InternLM2",
-        model_types: &["internlm2"],
-        classes: &["InternLM2ForCausalLM", "InternLM2Model"],
-        sees: false,
-        build: internlm2::build,
-    },
-    Family {
-        name: "LLaVA",
-        model_types: &["llava"],
-        classes: &["LlavaForConditionalGeneration"],
-        sees: true,
-        build: llava::build,
-    },
-    Family {
-        name: "InternVL2",
-        model_types: &["internvl_chat"],
-        classes: &["InternVLChatModel"],
-        sees: true,
-        build: internvl::build,
-    },
-    Family {
-        name: "Llama-3.2-Vision",
-        model_types: &["mllama"],
-        classes: &["MllamaForConditionalGeneration"],
-        sees: true,
-        build: mllama::build,
-    },
-    Family {
-        name: "MiniCPM-V 2.6",
-        model_types: &["minicpmv"],
-        classes: &["MiniCPMV"],
-        sees: true,
-        build: minicpmv::build,
-    },
-    Family {
-        name: "Qwen2-VL",
-        model_types: &["qwen2_vl"],
-        classes: &["Qwen2VLForConditionalGeneration"],
-        sees: true,
-        build: qwen2vl::build,
-    },
-    Family {
-        name: "SmolVLM",
-        model_types: &["idefics3", "smolvlm"],
-        classes: &["Idefics3ForConditionalGeneration", "SmolVLMForConditionalGeneration"],
-        sees: true,
-        build: smolvlm::build,
-    },
+    llama::FAMILY,
+    qwen2::FAMILY,
+    internlm2::FAMILY,
+    llava::FAMILY,
+    internvl::FAMILY,
+    mllama::FAMILY,
+    minicpmv::FAMILY,
+    qwen2vl::FAMILY,
+    smolvlm::FAMILY,
 ];
+
+/// How the families are written as GGUF.
+pub(crate) fn gguf_forms() -> Forms {
+    Forms {
+        decoders: FAMILIES.iter().filter_map(|family| family.gguf_decoder.as_ref()).collect(),
+        projectors: FAMILIES.iter().filter_map(|family| family.gguf_projector.as_ref()).collect(),
+    }
+}
 
 /// The family that a config describes, with nothing added to it.
 pub(crate) fn find(config: &Value) -> Result<&'static Family> {
@@ -114,9 +72,8 @@ fn of_type(model_type: &str) -> Result<&'static Family> {
 
 /// The decoder that a vision model's text config names. Without a name it is Llama.
 fn decoder_kind(text_config: &Value) -> Result<&'static DecoderKind> {
-    let kinds = [("llama", &llama::LLAMA), ("qwen2", &qwen2::QWEN2), ("internlm2", &internlm2::INTERNLM2)];
     let name = text_config["model_type"].as_str().unwrap_or("llama");
-    let kind = kinds.iter().find(|(known, _)| *known == name).map(|(_, kind)| *kind);
+    let kind = of_type(name).ok().and_then(|family| family.decoder);
     kind.ok_or_else(|| unsupported(&format!("a decoder of the type {name:?},")))
 }
 

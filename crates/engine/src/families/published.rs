@@ -3,7 +3,8 @@
 use ocellus_gpu::{Size, Span, Tuning};
 use serde_json::{Value, json};
 
-use crate::load::{Blueprint, Checkpoint};
+use crate::checkpoint::Checkpoint;
+use crate::load::Blueprint;
 use crate::model::{PictureOptions, Step};
 use crate::{LoadOptions, MemoryReport, Quant};
 
@@ -17,7 +18,7 @@ fn decoder(model_type: &str, [width, mlp, layers, heads, kv_heads, vocabulary]: 
 }
 
 fn with(base: Value, more: Value) -> Value {
-    crate::load::overlay(base, more.as_object())
+    crate::base::overlay(base, more.as_object())
 }
 
 /// Each model's name, billions of parameters, and config. Keys that have their default are left out.
@@ -48,7 +49,7 @@ pub(crate) fn configs() -> Vec<(&'static str, f64, Value)> {
 
 pub(crate) fn blueprint(config: &Value, quant: Quant, tuning: Tuning) -> Blueprint {
     let options = LoadOptions { quant, ..LoadOptions::default() };
-    Blueprint::new(&Checkpoint::synthetic(config.clone()).unwrap(), &options, tuning, BINDING_LIMIT).unwrap()
+    Blueprint::new(&Checkpoint::synthetic(config.clone()), &options, tuning, BINDING_LIMIT).unwrap()
 }
 
 /// No buffer above 128 MiB also means no score matrix: one head of Mllama's 6,432 rows would take 165 MB.
@@ -103,7 +104,7 @@ fn full_size_plans_fit_the_default_limits_of_webgpu() {
 
 #[test]
 fn llama_2_7b_gets_a_context_within_5_gb_and_is_refused_under_2() {
-    let checkpoint = Checkpoint::synthetic(configs().remove(0).2).unwrap();
+    let checkpoint = Checkpoint::synthetic(configs().remove(0).2);
     let plan = |budget| {
         let options = LoadOptions { quant: Quant::Q4, memory_budget: Some(budget), ..LoadOptions::default() };
         Blueprint::new(&checkpoint, &options, Tuning::HARDWARE, BINDING_LIMIT).unwrap()

@@ -2,11 +2,22 @@
 
 use serde_json::json;
 
+use super::Family;
 use super::llama::LLAMA;
 use crate::Result;
-use crate::load::Builder;
-use crate::model::{Biases, Decoder, DecoderKind, Model};
-use crate::prompt::Style;
+use crate::checkpoint::gguf::DecoderForm;
+use crate::model::{Biases, Builder, Decoder, DecoderKind, Model, Style};
+
+pub(super) const FAMILY: Family = Family {
+    name: "Qwen2",
+    model_types: &["qwen2"],
+    classes: &["Qwen2ForCausalLM", "Qwen2Model"],
+    sees: false,
+    build,
+    decoder: Some(&QWEN2),
+    gguf_decoder: Some(DecoderForm { architecture: "qwen2", model_type: "qwen2", pairs_are_adjacent: false }),
+    gguf_projector: None,
+};
 
 pub(super) const QWEN2: DecoderKind = DecoderKind {
     biases: |_| Biases { qkv: true, ..Biases::default() },
@@ -15,7 +26,7 @@ pub(super) const QWEN2: DecoderKind = DecoderKind {
 };
 pub(super) const STOPS: &[&str] = &["<|im_end|>", "<|endoftext|>"];
 
-pub(super) fn build(builder: &mut Builder<'_>) -> Result<Model> {
+fn build(builder: &mut Builder<'_>) -> Result<Model> {
     let decoder = Decoder::load(builder, &builder.checkpoint.config, &QWEN2)?;
     Ok(Model { decoder, vision: None, style: Style { stops: STOPS, ..Style::text() } })
 }

@@ -5,14 +5,27 @@ use ocellus_gpu::{Activation, BufferId, Patches, Size, Span, Window};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{qwen2, require_type, unsupported};
-use crate::Result;
-use crate::load::{Builder, overlay, read_config};
+use super::{Family, qwen2, require_type, unsupported};
+use crate::base::{overlay, read_config};
+use crate::checkpoint::Rows;
+use crate::checkpoint::gguf::{self, DecoderForm, Projector, ProjectorForm};
+use crate::checkpoint::tensors::Stored;
 use crate::model::{
-    BlockNames, BlockSpec, Decoder, DecoderKind, Layout, Model, PictureOptions, Pieces, PixelConfig, Qkv, Rope, Slot,
-    Stages, Step, Tile, Tower, TowerConfig, Vision, rotation,
+    BlockNames, BlockSpec, Builder, Decoder, DecoderKind, Layout, Model, PictureOptions, Pieces, PixelConfig, Qkv,
+    Rope, Slot, Stages, Step, Style, Tile, Tower, TowerConfig, Vision, rotation,
 };
-use crate::prompt::Style;
+use crate::{Error, Result};
+
+pub(super) const FAMILY: Family = Family {
+    name: "Qwen2-VL",
+    model_types: &["qwen2_vl"],
+    classes: &["Qwen2VLForConditionalGeneration"],
+    sees: true,
+    build,
+    decoder: None,
+    gguf_decoder: Some(DecoderForm { architecture: "qwen2vl", model_type: "qwen2", pairs_are_adjacent: false }),
+    gguf_projector: Some(ProjectorForm { kind: "qwen2vl_merger", adopt: adopt_projector }),
+};
 
 const SLOT: &str = "<|image_pad|>";
 /// What `detail: "low"` gives, since there are no tiles: 448x448 pixels in the published models.
@@ -104,7 +117,7 @@ impl Ceiling {
     }
 }
 
-pub(super) fn build(builder: &mut Builder<'_>) -> Result<Model> {
+fn build(builder: &mut Builder<'_>) -> Result<Model> {
     let root = &builder.checkpoint.config;
     require_type(root, "text_config", &["qwen2_vl_text", "qwen2_vl"])?;
     require_type(root, "vision_config", &["qwen2_vl", "qwen2_vl_vision"])?;
@@ -291,4 +304,36 @@ fn within(grid: Size, source: Size, unit: u32, room: u32) -> Size {
     } else {
         Size { width: short, height: long }
     }
+}
+
+/// Reads an mmproj file as the checkpoint that it was converted from.
+fn adopt_projector(projector: &mut Projector<'_>) -> Result<Value> {
+    /// The `max_pixels` of the published checkpoints, which converters leave out.
+    const PUBLISHED_PIXELS: u64 = 12_845_056;
+
+    // The convolution is stored as one for each frame.
+    let file = &mut projector.file;
+    let mut shape = file.tensors.get("v.patch_embd.weight").map(|first| first.shape.clone()).unwrap_or_default();
+    shape.insert(shape.len().min(2), 2);
+    let frames = [file.take("v.patch_embd.weight")?, file.take("v.patch_embd.weight.1")?];
+    let joined = Rows::interleave(frames, 3).ok_or_else(|| Error::in_file(&file.file, "has a broken v.patch_embd"))?;
+    projector.tensors.insert("visual.patch_embed.proj.weight".to_owned(), Stored { shape, ..Stored::of(joined) });
+
+    projector.stack_layers()?;
+    let parts = [vec![("blk", "blocks"), ("post_ln", "merger.ln_q")], gguf::stacked_parts()].concat();
+    projector.rename(&[("v.", "visual."), ("mm.", "visual.merger.mlp.")], &parts);
+    projector.preprocessor["min_pixels"] = projector.setting("image_min_pixels");
+    projector.preprocessor["max_pixels"] =
+        json!(projector.setting("image_max_pixels").as_u64().unwrap_or(PUBLISHED_PIXELS));
+
+    let tower = &projector.vision_config;
+    let widths = tower["intermediate_size"].as_f64().zip(tower["hidden_size"].as_f64());
+    // The half keeps the inner width from being rounded down when it is worked out again.
+    let mlp_ratio = widths.map(|(inner, width)| (inner + 0.5) / width);
+    let vision_config = json!({
+        "depth": projector.layers, "embed_dim": tower["hidden_size"], "mlp_ratio": mlp_ratio,
+        "num_heads": tower["num_attention_heads"], "patch_size": tower["patch_size"],
+    });
+    let own = json!({"model_type": "qwen2_vl", "vision_config": vision_config});
+    Ok(overlay(projector.text_config.clone(), own.as_object()))
 }

@@ -5,13 +5,25 @@ use std::fmt::Write;
 use ocellus_chat::Detail;
 use ocellus_gpu::{Activation, BufferId, Patches, Size, Store};
 use serde::Deserialize;
-use serde_json::json;
+use serde_json::{Value, json};
 
-use super::{decoder_kind, require_type};
-use crate::load::{Builder, Precision};
-use crate::model::{Decoder, Layout, Model, PictureOptions, PixelConfig, Tower, TowerConfig, Vision};
-use crate::prompt::{Content, Style};
+use super::{Family, decoder_kind, require_type};
+use crate::checkpoint::gguf::{self, Projector, ProjectorForm};
+use crate::model::{
+    Builder, Content, Decoder, Layout, Model, PictureOptions, PixelConfig, Precision, Style, Tower, TowerConfig, Vision,
+};
 use crate::{Error, Result};
+
+pub(super) const FAMILY: Family = Family {
+    name: "SmolVLM",
+    model_types: &["idefics3", "smolvlm"],
+    classes: &["Idefics3ForConditionalGeneration", "SmolVLMForConditionalGeneration"],
+    sees: true,
+    build,
+    decoder: None,
+    gguf_decoder: None,
+    gguf_projector: Some(ProjectorForm { kind: "idefics3", adopt: adopt_projector }),
+};
 
 const IMAGE: &str = "<image>";
 const AROUND: &str = "<fake_token_around_image>";
@@ -42,7 +54,7 @@ struct SmolVlm {
     positions: BufferId,
 }
 
-pub(super) fn build(builder: &mut Builder<'_>) -> Result<Model> {
+fn build(builder: &mut Builder<'_>) -> Result<Model> {
     let root = &builder.checkpoint.config;
     require_type(root, "vision_config", &["idefics3", "idefics3_vision", "smolvlm", "smolvlm_vision"])?;
     let decoder = Decoder::load(builder, &root["text_config"], decoder_kind(&root["text_config"])?)?;
@@ -148,4 +160,17 @@ fn with_long_side(size: Size, long: u32, adjust: impl Fn(u32) -> u32) -> Size {
     } else {
         Size { width: adjust((f64::from(long) * ratio) as u32), height: long }
     }
+}
+
+/// Reads an mmproj file as the checkpoint that it was converted from.
+fn adopt_projector(projector: &mut Projector<'_>) -> Result<Value> {
+    let starts = [("v.", "model.vision_model."), ("mm.model.fc.", "model.connector.modality_projection.proj.")];
+    projector.rename(&starts, gguf::CLIP_PARTS);
+    if let Some(edge) = projector.setting("preproc_image_size").as_u64() {
+        projector.preprocessor["size"] = json!({"longest_edge": edge});
+    }
+    Ok(json!({
+        "model_type": "idefics3", "text_config": projector.text_config, "vision_config": projector.vision_config,
+        "scale_factor": projector.setting("projector.scale_factor"),
+    }))
 }

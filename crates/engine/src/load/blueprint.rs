@@ -1,14 +1,15 @@
 //! Every buffer and program of a model, worked out from configs and headers alone.
 
-use ocellus_gpu::{Gpu, Memory, Plan, Program, Role, Size, Subject, Tuning};
+use ocellus_gpu::{Adapter, Gpu, Memory, Plan, Program, Role, Size, Subject, Tuning};
 
-use super::chunk::Chunk;
-use super::tensors::unused;
-use super::{Builder, Checkpoint, Origin};
-use crate::answer::GenerationConfig;
-use crate::model::{DecoderPlan, Model, PictureOptions};
-use crate::options::{show_size, show_size_at_least};
-use crate::{Error, ErrorCode, LoadOptions, MemoryReport, Quant, Result};
+use super::{AdapterReport, Inspection, MemoryReport};
+use crate::base::{show_size, show_size_at_least};
+use crate::checkpoint::tensors::unused;
+use crate::checkpoint::{Checkpoint, Chunk, Origin};
+use crate::families::{self, Family};
+use crate::model::{Builder, DecoderPlan, Model, PictureOptions};
+use crate::prompt::GenerationConfig;
+use crate::{Error, ErrorCode, LoadOptions, Quant, Result};
 
 const DEFAULT_CONTEXT: u32 = 8192;
 /// A context is not shrunk below this to meet the budget, since little could be asked in it.
@@ -30,8 +31,8 @@ struct Draft<'a> {
 }
 
 impl<'a> Draft<'a> {
-    fn new(mut builder: Builder<'a>) -> Result<Self> {
-        let model = (builder.checkpoint.family.build)(&mut builder)?;
+    fn new(family: &Family, mut builder: Builder<'a>) -> Result<Self> {
+        let model = (family.build)(&mut builder)?;
         let context = builder.context.clamp(1, model.decoder.longest_context);
         let decoder = model.decoder.plan(&mut builder.plan, builder.tuning, context);
         model.vision_programs().chain(decoder.programs()).for_each(|program| builder.plan.provide_for(program));
@@ -54,6 +55,9 @@ impl<'a> Draft<'a> {
 }
 
 pub(crate) struct Blueprint {
+    family: &'static Family,
+    /// What was asked for. Where memory is short, the plan has no batches of tiles whatever this says.
+    tuning: Tuning,
     pub model: Model,
     pub decoder: DecoderPlan,
     pub generation: GenerationConfig,
@@ -78,15 +82,16 @@ impl Blueprint {
         }
         // Where memory is short, context is worth more than batches of tiles.
         tuning.tile_batch = 1;
-        Self::with_tuning(checkpoint, options, tuning, binding_limit)
+        Ok(Self { tuning: batched.tuning, ..Self::with_tuning(checkpoint, options, tuning, binding_limit)? })
     }
 
     fn with_tuning(checkpoint: &Checkpoint, options: &LoadOptions, tuning: Tuning, binding_limit: u64) -> Result<Self> {
+        let family = families::find(&checkpoint.config)?;
         let generation = GenerationConfig::read(checkpoint)?;
         let draft_as = |quant, context| {
             let mut plan = Plan::new(binding_limit);
             plan.segment_limit = options.binding_limit.unwrap_or(u64::MAX);
-            Draft::new(Builder::new(checkpoint, plan, tuning, quant, options.limits, context))
+            Draft::new(family, Builder::new(checkpoint, plan, tuning, quant, options.limits, context))
         };
         let parameters = if checkpoint.is_synthetic() {
             draft_as(Quant::None, LEAST_CONTEXT)?.builder.plan.bytes(Role::Weights) / 2
@@ -149,6 +154,8 @@ impl Blueprint {
         let Draft { model, decoder, builder, .. } = chosen;
         let (chunks, Builder { plan, warnings, .. }) = (builder.chunks(), builder);
         Ok(Self {
+            family,
+            tuning,
             model,
             decoder,
             generation,
@@ -162,6 +169,26 @@ impl Blueprint {
             has_wanted_context,
             fits_at_q4,
         })
+    }
+
+    /// The report on this plan, for a model of this name. `adapter` is the one that it was made for, if any.
+    pub fn inspection(&self, model: &str, adapter: Option<&Adapter>) -> Inspection {
+        let problem = self.check_fit().err().map(|error| error.message);
+        Inspection {
+            model: model.to_owned(),
+            family: self.family.name,
+            vision: self.family.sees,
+            parameters: self.parameters,
+            download_bytes: self.chunks.iter().map(|chunk| chunk.source_bytes()).sum(),
+            quant: self.quant,
+            context: self.decoder.context,
+            memory: MemoryReport::of(&self.plan),
+            memory_budget: self.budget,
+            fits: problem.is_none(),
+            problem,
+            tuning: self.tuning.to_string(),
+            adapter: adapter.map(AdapterReport::of),
+        }
     }
 
     pub fn programs(&self) -> impl Iterator<Item = &Program> {

@@ -6,9 +6,9 @@ use bytes::Bytes;
 use futures_util::future::join_all;
 use futures_util::{StreamExt, stream};
 
-use super::chunk::{Chunk, Extent, join, locate};
 use super::schedule::{Job, Piece, Schedule, request_bytes};
-use super::shard::Shard;
+use crate::checkpoint::Shard;
+use crate::checkpoint::chunk::{Chunk, Extent, join, locate};
 use crate::storage::{Audit, Files, Stamp, mismatch, print};
 use crate::{Event, Progress, Result, Stage};
 

@@ -1,29 +1,19 @@
-//! From a checkpoint's files to weights on the GPU.
+//! From a model's files to weights on the GPU.
 //!
-//! [`Checkpoint`] reads configs and headers. A family describes its model to a [`Builder`], which
-//! makes a [`Blueprint`]: every buffer and program, with no weight fetched yet. [`upload`] then
-//! streams the weights in.
+//! [`open_checkpoint`] reads configs and headers. Its family then describes the model, which gives a [`Blueprint`]:
+//! every buffer and program, with no weight fetched yet. [`upload`] streams the weights in.
 
-mod adapter;
 mod blueprint;
-mod builder;
-mod checkpoint;
-mod chunk;
+#[cfg(all(test, not(target_arch = "wasm32")))]
+mod cache_keys;
 mod fetch;
-mod gguf;
-mod rows;
+mod inspection;
+mod open;
 mod schedule;
-mod shard;
-pub(crate) mod tensors;
-mod text;
-mod update;
 mod upload;
 
 pub(crate) use blueprint::Blueprint;
-pub(crate) use builder::{Builder, Precision};
-pub(crate) use checkpoint::{Checkpoint, Origin, overlay, read_config};
-pub(crate) use chunk::{Chunk, randomize};
 pub(crate) use fetch::{Arrival, fetch};
-pub(crate) use rows::Rows;
-pub(crate) use text::TextFiles;
-pub(crate) use upload::{STAGING_BYTES, upload};
+pub use inspection::{AdapterReport, Inspection, MemoryReport};
+pub(crate) use open::{is_bare_config, look_at, open_checkpoint, open_config};
+pub(crate) use upload::upload;

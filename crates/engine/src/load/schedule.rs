@@ -2,8 +2,8 @@
 
 use std::collections::HashSet;
 
-use super::chunk::{Chunk, Extent};
-use super::shard::Shard;
+use crate::checkpoint::Shard;
+use crate::checkpoint::chunk::{Chunk, Extent};
 use crate::storage::{Audit, Cuts};
 
 /// A chunk of a fused layer reads from several tensors. What it reads ahead of the hash waits in memory if it is

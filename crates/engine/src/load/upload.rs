@@ -2,9 +2,9 @@
 
 use ocellus_gpu::{Commands, Gpu, Memory};
 
-use super::chunk::{Chunk, LARGEST_BYTES};
 use super::fetch::{Arrival, fetch};
-use super::shard::Shard;
+use crate::checkpoint::Shard;
+use crate::checkpoint::chunk::{Chunk, LARGEST_BYTES};
 use crate::storage::Files;
 use crate::{Progress, Result};
 

@@ -2,8 +2,7 @@
 
 use ocellus_gpu::{BufferId, Mask, Patches};
 
-use super::{BlockSpec, Layout, Step, Tower, TowerConfig};
-use crate::load::Builder;
+use super::{BlockSpec, Builder, Layout, Step, Tower, TowerConfig};
 
 /// The room that a tile takes in a batch. Consecutive tiles with equal slots run together.
 #[derive(Clone, Copy, PartialEq)]

@@ -3,7 +3,8 @@
 use ocellus_formats::Dtype;
 use ocellus_gpu::{Activation, Attention, BufferId, Heads, KvCache, Linear, Mask, Norm, Plan, Program, Store};
 
-use crate::load::{Builder, Precision, Rows};
+use super::{Builder, Precision};
+use crate::checkpoint::Rows;
 use crate::{ErrorCode, Result};
 
 /// The names of a layer's parts, after the layer's own prefix.

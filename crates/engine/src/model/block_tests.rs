@@ -10,10 +10,11 @@ use ocellus_formats::safetensors::Tensor;
 use ocellus_gpu::{Activation, Commands, Gpu, Mask, Memory, Plan, Program, Role, Span};
 use serde_json::json;
 
-use super::{Block, BlockSpec, OutputGains, Qkv, Rope, Scratch, rotation};
+use super::{Block, BlockSpec, Builder, OutputGains, Qkv, Rope, Scratch, rotation};
+use crate::checkpoint::tensors::{Stored, Tensors};
+use crate::checkpoint::{Checkpoint, Origin};
 use crate::families::published;
-use crate::load::tensors::{Stored, Tensors};
-use crate::load::{Builder, Checkpoint, Origin, upload};
+use crate::load::upload;
 use crate::storage::Files;
 use crate::{Clock, FileInfo, Limits, Platform, Quant, Result, Source};
 
@@ -192,7 +193,7 @@ async fn check(gpu: &Gpu, name: &str, spec: BlockSpec) {
         .block(&spec, &table, input.chunks(width).map(|row| row.iter().map(|&x| x.into()).collect()).collect())
         .concat();
 
-    let mut checkpoint = Checkpoint::synthetic(json!({"model_type": "llama"})).unwrap();
+    let mut checkpoint = Checkpoint::synthetic(json!({"model_type": "llama"}));
     (checkpoint.tensors, checkpoint.origin) = (weights.tensors, Origin::Safetensors);
     checkpoint.shards = vec![Default::default()];
     let mut builder = Builder::new(&checkpoint, Plan::new(128 << 20), tuning, Quant::None, Limits::default(), 8);

@@ -3,9 +3,8 @@
 use ocellus_gpu::{Activation, Attention, BufferId, KvCache, Linear, Mask, Norm, Program, Store};
 
 use super::block::{Mlp, onto};
-use super::{BlockNames, BlockSpec, OutputGains, Scratch};
+use super::{BlockNames, BlockSpec, Builder, OutputGains, Scratch};
 use crate::Result;
-use crate::load::Builder;
 
 pub(super) struct CrossBlock {
     spec: BlockSpec,

@@ -6,8 +6,8 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::cross::CrossBlock;
-use super::{Block, BlockNames, BlockSpec, Qkv, Rope};
-use crate::load::{Builder, Precision, overlay, read_config};
+use super::{Block, BlockNames, BlockSpec, Builder, Precision, Qkv, Rope};
+use crate::base::{overlay, read_config};
 use crate::{Error, ErrorCode, Result};
 
 /// An error in the head goes straight into the logits.
@@ -95,11 +95,11 @@ pub(crate) struct Decoder {
 impl Decoder {
     pub fn load(builder: &mut Builder<'_>, text_config: &Value, kind: &DecoderKind) -> Result<Self> {
         // Published configs rely on the defaults of transformers' classes.
-        let llama = json!({
+        let usual = json!({
             "hidden_size": 4096, "intermediate_size": 11008, "num_hidden_layers": 32, "num_attention_heads": 32,
             "hidden_act": "silu", "max_position_embeddings": 2048, "rms_norm_eps": 1e-6, "vocab_size": 32000,
         });
-        let whole = overlay(llama, [&(kind.defaults)(), text_config].into_iter().filter_map(Value::as_object));
+        let whole = overlay(usual, [&(kind.defaults)(), text_config].into_iter().filter_map(Value::as_object));
         let config: Config = read_config("config.json", &whole)?;
         let (width, query) = (config.hidden_size, config.num_attention_heads);
         let size = config.head_dim.or(width.checked_div(query)).unwrap_or(0);

@@ -7,8 +7,7 @@ use std::ops::Range;
 
 use ocellus_gpu::{Activation, BufferId, Linear, Mask, Norm, Patches, Size, Span, Store};
 
-use super::{Block, Layout, Scratch, Step, Tower};
-use crate::load::Builder;
+use super::{Block, Builder, Layout, Scratch, Step, Tower};
 
 /// The weights of a tower that is a convolution, layers and a norm.
 pub(crate) struct Stages {

@@ -71,7 +71,7 @@ impl Rope {
         }
         let scale = |frequency: f32| match self.scaling {
             Scaling::Linear => frequency / factor,
-            Scaling::Llama3 { low, high, trained } => {
+            Scaling::Banded { low, high, trained } => {
                 let kept = ((trained * frequency / TAU - low) / (high - low)).clamp(0.0, 1.0);
                 (1.0 - kept) * frequency / factor + kept * frequency
             }

@@ -3,7 +3,7 @@
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use crate::load::read_config;
+use crate::base::read_config;
 use crate::{Error, ErrorCode, Result};
 
 /// The keys of `rope_scaling`, or of its newer spelling `rope_parameters`.
@@ -29,7 +29,7 @@ pub(super) enum Scaling {
     Dynamic,
     /// Waves that fit `trained` positions more than `high` times stay, those that fit less than `low` times
     /// are slowed, and the rest blend.
-    Llama3 {
+    Banded {
         low: f32,
         high: f32,
         trained: f32,
@@ -67,7 +67,7 @@ impl Settings {
                 let low = needed(parameters.low_freq_factor, keys[0])?;
                 let high = needed(parameters.high_freq_factor, keys[1])?;
                 let trained = needed(parameters.original_max_position_embeddings, keys[2])?;
-                (Scaling::Llama3 { low, high, trained }, keys)
+                (Scaling::Banded { low, high, trained }, keys)
             }
             _ => return Err(unsupported(&format!("RoPE scaling of the type {kind:.100?}"))),
         };

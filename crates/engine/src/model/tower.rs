@@ -4,8 +4,8 @@ use ocellus_gpu::{Activation, BufferId, Heads, KvCache, Linear, Mask, Matrix, No
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Block, BlockNames, BlockSpec, OutputGains, Qkv, Scratch, Slot};
-use crate::load::{Builder, Precision, overlay, read_config};
+use super::{Block, BlockNames, BlockSpec, Builder, OutputGains, Precision, Qkv, Scratch, Slot};
+use crate::base::{overlay, read_config};
 use crate::{Error, Result};
 
 /// A `vision_config`.

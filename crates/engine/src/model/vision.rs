@@ -9,7 +9,7 @@ use serde_json::{Map, Value};
 
 use super::pieces::Start;
 use super::{Slot, Tower};
-use crate::load::overlay;
+use crate::base::overlay;
 use crate::{ErrorCode, Result};
 
 pub(crate) trait Vision {

@@ -9,8 +9,8 @@ use ocellus_chat::{Image, ImageSource};
 use ocellus_gpu::{Picture, Size};
 use sha2::{Digest, Sha256};
 
-use crate::options::show_size;
-use crate::panics::contain;
+use crate::base::panics::contain;
+use crate::base::show_size;
 use crate::{Error, ErrorCode, Limits, Result};
 
 /// A picture whose size is known.
@@ -86,6 +86,10 @@ impl<'a> PictureFile<'a> {
             return Ok(decode::over_white(self.bytes.to_vec()));
         }
         let invalid = |fault: String| refusal(ErrorCode::InvalidImage, self.number, &fault);
-        contain(decoder_failure(self.number), || decode::upright_rgb(&self.bytes).map_err(invalid))
+        contain(decoder_failure(self.number), || {
+            #[cfg(test)]
+            assert!(!self.bytes.ends_with(b"planted panic"), "as planted");
+            decode::upright_rgb(&self.bytes).map_err(invalid)
+        })
     }
 }

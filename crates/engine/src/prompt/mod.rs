@@ -1,24 +1,25 @@
 //! From a request's messages to token ids and picture layouts. No GPU work and no decoded pixel.
 
+mod defaults;
+mod generation_config;
 mod pictures;
 mod render;
-mod report;
-mod style;
+mod text;
 
 use std::cell::OnceCell;
 
 use ocellus_chat::{ChatRequest, Constraint, Grammars, Shield, Template, Tokenizer, ToolFormat, Turn};
 use serde_json::{Value, json};
 
-use crate::answer::Defaults;
-use crate::load::{Checkpoint, TextFiles};
-use crate::model::Model;
+use crate::checkpoint::Checkpoint;
+use crate::model::{Model, Style};
 use crate::{Error, ErrorCode, Limits, Result};
+pub(crate) use defaults::Defaults;
+pub(crate) use generation_config::GenerationConfig;
 use pictures::Arranger;
 pub(crate) use pictures::{PictureKey, PromptPicture};
 use render::{Chat, Ending, Rendered, end_of_turn};
-pub use report::{PictureReport, PromptReport, TileReport, preview};
-pub(crate) use style::{Content, Style};
+pub(crate) use text::TextFiles;
 
 /// Tokenizing takes a hundred times a text's size in memory. So text is refused uncounted beyond this many bytes,
 /// and this many more for each token of context, which is four times what prose takes.
@@ -83,7 +84,7 @@ impl Prompter {
     }
 
     /// The prompt for a model with this `context`, if it has fewer than `limit` tokens.
-    fn prompt_within<'a>(
+    pub fn prompt_within<'a>(
         &self,
         model: &Model,
         request: &'a ChatRequest,

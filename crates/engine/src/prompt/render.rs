@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use ocellus_chat::{Role, Shield, Strength, Template, Tokenizer, Tool, Turn};
 use serde_json::{Map, Value, json};
 
-use super::{Content, Style};
+use crate::model::{Content, Style};
 use crate::{ErrorCode, Result};
 
 /// A chat as its template gets it.

@@ -9,9 +9,9 @@ use futures_channel::mpsc;
 use futures_util::StreamExt;
 use futures_util::future::{Either, select};
 
+use super::Files;
 use super::records::Records;
-use super::{Files, Visit};
-use crate::{Error, ErrorCode, Event, LoadOptions, Platform, Result, Source};
+use crate::{Error, ErrorCode, Event, LoadOptions, Platform, Result, Source, Visit};
 
 struct Attempts<'a> {
     platform: &'a Platform,

@@ -9,15 +9,6 @@ use crate::{FileInfo, HttpResponse, Result};
 
 const LONGEST_ANSWER: u64 = 16 << 20;
 
-/// Where hub ids are looked up.
-#[derive(Clone, Default)]
-pub struct Hub {
-    /// Its address, if it is not `https://huggingface.co`.
-    pub url: Option<String>,
-    /// An access token. It is sent to the hub alone.
-    pub token: Option<String>,
-}
-
 /// The commit that a load reads all of its files from.
 #[derive(Default)]
 pub(super) struct Pin {

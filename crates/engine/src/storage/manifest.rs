@@ -12,7 +12,7 @@ use serde_json::Value;
 
 use super::hashes::check_whole;
 use super::is_plain_name;
-use crate::load::read_config;
+use crate::base::read_config;
 use crate::{Error, ErrorCode, FileInfo, Quant, Result, Source};
 
 pub(crate) const MANIFEST: &str = "manifest.json";

@@ -15,15 +15,12 @@ mod records;
 mod remote;
 mod signed;
 mod transfer;
-mod visit;
 
 pub(crate) use attempts::{with_files, with_source};
 pub(crate) use audit::{Audit, Cuts, print};
 pub(crate) use cache::Stamp;
 pub(crate) use files::Files;
 pub(crate) use hashes::{mismatch, sha256};
-pub use hub::Hub;
 pub use listing::{CachedModel, cached_models, remove_cached_model};
 pub use remote::Remote;
 pub(crate) use remote::{changed, is_plain_name};
-pub use visit::Visit;

@@ -9,10 +9,10 @@ use std::time::SystemTime;
 use async_trait::async_trait;
 
 use super::address::{Address, without_secrets};
-use super::hub::{self, Hub, Pin};
+use super::hub::{self, Pin};
 use super::signed::{Route, Routes};
 use super::transfer::{Transfer, failed};
-use crate::{Choice, Clock, Error, ErrorCode, FileInfo, Http, HttpResponse, Result, Source, Visit};
+use crate::{Choice, Clock, Error, ErrorCode, FileInfo, Http, HttpResponse, Hub, Result, Source, Visit};
 
 const HTML: &str = "the server answers with an HTML page; check the address, and whether the network wants a login";
 

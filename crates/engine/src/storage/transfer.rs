@@ -7,9 +7,8 @@ use std::time::SystemTime;
 
 use futures_util::future::{Either, select};
 
-use super::Visit;
 use super::address::{Address, without_secrets};
-use crate::{Clock, Error, ErrorCode, Http, HttpRequest, HttpResponse, Result};
+use crate::{Clock, Error, ErrorCode, Http, HttpRequest, HttpResponse, Result, Visit};
 
 /// Milliseconds to wait before each further try.
 const READ_DELAYS: &[u32] = &[250, 1000, 3000, 8000];

@@ -12,15 +12,14 @@ use ocellus_formats::json;
 use serde_json::Value;
 
 use self::early::EarlyRead;
-use super::Visit;
 use super::audit::print;
 use super::cache::Stamp;
 use super::hashes::check_whole;
 use super::layered::Layered;
 use super::manifest::{MANIFEST, Manifest, Packed};
 use super::records::{Records, info_entry};
-use crate::options::show_size;
-use crate::{Choice, Error, Event, FileInfo, Result, Source};
+use crate::base::show_size;
+use crate::{Choice, Error, Event, FileInfo, Result, Source, Visit};
 
 pub(crate) struct Files<'a> {
     own: Rc<dyn Source>,

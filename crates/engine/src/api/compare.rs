@@ -1,0 +1,90 @@
+//! How far quantizing moves a model's predictions.
+
+use ocellus_chat::Shield;
+use ocellus_gpu::Sampling;
+use serde::Serialize;
+
+use super::engine::Loaded;
+use crate::run::{Choosing, Masking, Runner};
+use crate::{Cancel, ErrorCode, Event, LoadOptions, Platform, Quant, Result};
+
+/// The text is cut into passages of this many tokens, and the second half of each is scored, as llama.cpp does.
+const PASSAGE: usize = 512;
+
+/// One model's predictions against another's.
+#[derive(Clone, Copy, Debug, Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Comparison {
+    /// The positions that were scored.
+    pub tokens: u32,
+    /// The mean KL divergence from the reference, in nats.
+    pub kl_divergence: f64,
+    /// The share of positions at which both rank the same token first.
+    pub same_top_token: f64,
+    /// The compared model's weights on the GPU.
+    pub weight_bytes: u64,
+}
+
+/// The logits after each of the tokens from `first` on.
+async fn predict(runner: &Runner, ids: &[u32], first: usize, cancel: &Cancel) -> Result<Vec<Vec<f32>>> {
+    let (mut all, step) = (Vec::new(), runner.plan.prefill_rows as usize);
+    runner.forget();
+    runner.prefill(&ids[..first], &[], &[], 1, cancel).await?;
+    for start in (first..ids.len()).step_by(step) {
+        let span = runner.prefill(&ids[..ids.len().min(start + step)], &[], &[], 1, cancel).await?;
+        for row in 0..span.rows {
+            runner.choose_after(row);
+            let choosing =
+                Choosing { sampling: Sampling::GREEDY, history: &[], masking: Masking::Never, with_logits: true };
+            all.extend(runner.generate(span, 1, choosing).next().await?.map(|(_, logits)| logits));
+        }
+    }
+    Ok(all)
+}
+
+/// The best token, and each token's log probability.
+fn distribution(logits: &[f32]) -> (usize, Vec<f64>) {
+    let best = (0..logits.len()).max_by(|&a, &b| logits[a].total_cmp(&logits[b])).unwrap_or(0);
+    let shifted = logits.iter().map(|&logit| f64::from(logit - logits[best]));
+    let total = shifted.clone().map(f64::exp).sum::<f64>().ln();
+    (best, shifted.map(|logit| logit - total).collect())
+}
+
+/// Compares a model, loaded with `options`, with the unquantized `reference` on up to `passages` passages of `text`.
+/// Both are on the GPU at once.
+pub async fn compare(
+    [model, reference]: [&Platform; 2],
+    options: &LoadOptions,
+    text: &str,
+    passages: usize,
+    notify: &dyn Fn(Event),
+) -> Result<Comparison> {
+    let options = LoadOptions { context: Some(PASSAGE as u32), ..options.clone() };
+    let unquantized = LoadOptions { quant: Quant::None, ..options.clone() };
+    let (Loaded { answerer: exact, .. }, _) = Loaded::new(reference, &unquantized, notify).await?;
+    let (Loaded { answerer: rounded, .. }, info) = Loaded::new(model, &options, notify).await?;
+    let ids = exact.prompter.tokenizer.encode(text, &Shield::default())?;
+    if ids.len() < PASSAGE || passages == 0 {
+        let needs = format!("a comparison needs a passage of {PASSAGE} tokens, and the text has {}", ids.len());
+        return Err(ErrorCode::InvalidRequest.with(needs));
+    }
+    if exact.runner.plan.vocabulary != rounded.runner.plan.vocabulary {
+        return Err(ErrorCode::InvalidRequest.with("the two models have different vocabularies"));
+    }
+    let (mut tokens, mut divergence, mut agreed) = (0, 0.0, 0);
+    for passage in ids.as_chunks::<PASSAGE>().0.iter().take(passages) {
+        let predict = |runner| predict(runner, &passage[..PASSAGE - 1], PASSAGE / 2, &options.cancel);
+        for (exact, rounded) in predict(&exact.runner).await?.iter().zip(&predict(&rounded.runner).await?) {
+            let [(best, exact), (chosen, rounded)] = [exact, rounded].map(|logits| distribution(logits));
+            divergence += exact.iter().zip(rounded).map(|(p, q)| p.exp() * (p - q)).sum::<f64>();
+            (tokens, agreed) = (tokens + 1, agreed + u32::from(best == chosen));
+        }
+    }
+    Ok(Comparison {
+        tokens,
+        kl_divergence: divergence / f64::from(tokens),
+        same_top_token: f64::from(agreed) / f64::from(tokens),
+        weight_bytes: info.memory.weights,
+    })
+}

@@ -1,0 +1,132 @@
+//! What a model needs, as it is reported before its weights are fetched.
+
+use std::fmt;
+
+use ocellus_gpu::{Adapter, Plan, Role};
+use serde::Serialize;
+
+use super::upload::STAGING_BYTES;
+use crate::Quant;
+use crate::base::show_size;
+
+/// A model's family, size and memory plan.
+#[derive(Clone, Debug, Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Inspection {
+    /// The model's name.
+    pub model: String,
+    /// Its architecture.
+    pub family: &'static str,
+    /// Whether it takes pictures.
+    pub vision: bool,
+    /// How many values its checkpoint holds.
+    pub parameters: u64,
+    /// The bytes of weights that a load with an empty cache reads.
+    pub download_bytes: u64,
+    /// How its weights are stored on the GPU. Never `Auto`.
+    pub quant: Quant,
+    /// Tokens of prompt and answer together.
+    pub context: u32,
+    /// The GPU memory that it takes.
+    pub memory: MemoryReport,
+    /// The GPU memory that it may take.
+    pub memory_budget: u64,
+    /// Whether there is an adapter, and the model is within its limits and the budget.
+    pub fits: bool,
+    /// If it does not fit: why, and what would.
+    pub problem: Option<String>,
+    /// The kernel parameters and variants, as the `tuning` option takes them.
+    pub tuning: String,
+    /// The adapter that this was planned for. Without one, the plan is for WebGPU's default limits.
+    pub adapter: Option<AdapterReport>,
+}
+
+/// GPU bytes. A request's pictures and their embeddings come on top while it runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
+#[non_exhaustive]
+pub struct MemoryReport {
+    /// The model's parameters.
+    pub weights: u64,
+    /// What grows with the context.
+    pub cache: u64,
+    /// Activations and readback buffers.
+    pub scratch: u64,
+    /// Their sum.
+    pub total: u64,
+    /// What uploads take besides while the model loads, at most. It is host memory where the GPU has its own.
+    pub staging: u64,
+}
+
+/// A GPU adapter.
+#[derive(Clone, Debug, Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
+#[non_exhaustive]
+pub struct AdapterReport {
+    /// Its name, as far as the platform tells.
+    pub name: String,
+    /// `vulkan`, `metal`, `dx12` or `webgpu`.
+    pub backend: &'static str,
+    /// Whether it runs on the CPU.
+    pub software: bool,
+    /// Its driver's name and version. A browser hides those, so there it is the browser's.
+    pub driver: String,
+    /// On DX12, what compiles the kernels: `DXC` or `FXC`.
+    pub compiler: Option<&'static str>,
+    /// The kernel variants that it can run.
+    pub variants: Vec<&'static str>,
+    /// Whether it can time kernels, which a profile and the trials of other kernels need.
+    pub timestamps: bool,
+}
+
+impl AdapterReport {
+    pub(crate) fn of(adapter: &Adapter) -> Self {
+        Self {
+            name: adapter.name.clone(),
+            backend: adapter.backend,
+            software: adapter.software,
+            driver: adapter.driver.clone(),
+            compiler: adapter.compiler.map(|compiler| compiler.name()),
+            variants: adapter.variants.names(),
+            timestamps: adapter.timestamps,
+        }
+    }
+}
+
+impl MemoryReport {
+    pub(crate) fn of(plan: &Plan) -> Self {
+        let [weights, cache, scratch, readback] =
+            [Role::Weights, Role::Cache, Role::Scratch, Role::Readback].map(|role| plan.bytes(role));
+        let (total, staging) = (weights + cache + scratch + readback, STAGING_BYTES.min(weights));
+        Self { weights, cache, scratch: scratch + readback, total, staging }
+    }
+}
+
+impl fmt::Display for AdapterReport {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "{} on {}", self.name, self.backend)?;
+        if let Some(compiler) = self.compiler {
+            write!(out, " with {compiler}")?;
+        }
+        out.write_str(if self.software { ", a software adapter" } else { "" })
+    }
+}
+
+impl fmt::Display for Inspection {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let MemoryReport { weights, cache, scratch, total, staging } = self.memory;
+        let input = if self.vision { "text and pictures" } else { "text" };
+        writeln!(out, "model      {}", self.model)?;
+        writeln!(out, "family     {} ({input}), {:.1} M parameters", self.family, self.parameters as f64 / 1e6)?;
+        writeln!(out, "download   {}", show_size(self.download_bytes))?;
+        writeln!(out, "adapter    {}", self.adapter.as_ref().map_or("none found".to_owned(), ToString::to_string))?;
+        writeln!(out, "weights    {} at quant {}", show_size(weights), self.quant.name())?;
+        writeln!(out, "cache      {} for a context of {}", show_size(cache), self.context)?;
+        writeln!(out, "scratch    {}", show_size(scratch))?;
+        writeln!(out, "total      {} of a budget of {}", show_size(total), show_size(self.memory_budget))?;
+        writeln!(out, "staging    {} more while it loads", show_size(staging))?;
+        write!(out, "fits       {}", self.problem.as_ref().map_or("yes".to_owned(), |problem| format!("no: {problem}")))
+    }
+}
