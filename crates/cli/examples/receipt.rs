@@ -15,7 +15,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
 
     pollster::block_on(async {
         let platform = ocellus::platform("HuggingFaceTB/SmolVLM-256M-Instruct")?;
-        let mut engine = Engine::load(&platform, &LoadOptions::default(), &|_| {}).await?;
+        let engine = Engine::load(&platform, &LoadOptions::default(), &|_| {}).await?;
 
         let properties = json!({"shop": {"type": "string", "maxLength": 40}, "total": {"type": "number"}});
         let schema = json!({"type": "object", "properties": properties, "required": ["shop", "total"], "additionalProperties": false});

@@ -1,6 +1,6 @@
 //! Runs vision-language and text models on your own GPU, straight from the published checkpoint.
 //!
-//! This crate is the engine with its native platform: folders, HTTP and a disk cache.
+//! The calls are `async`, and work with any executor. Diagnostics go to the `log` crate.
 //!
 //! ```no_run
 //! use ocellus::chat::{ChatRequest, Detail, Image, ImageSource, Message, Part, Role};
@@ -8,7 +8,7 @@
 //!
 //! # pollster::block_on(async {
 //! let platform = ocellus::platform("HuggingFaceTB/SmolVLM-256M-Instruct")?;
-//! let mut engine = Engine::load(&platform, &LoadOptions::default(), &|_| {}).await?;
+//! let engine = Engine::load(&platform, &LoadOptions::default(), &|_| {}).await?;
 //! let image = Image { source: ImageSource::Bytes(std::fs::read("cat.png")?), detail: Detail::Low };
 //! let question = Message::new(Role::User, [Part::Image(image), Part::Text("What is this?".into())]);
 //! let answer = engine.chat(&ChatRequest::new(vec![question]), &Cancel::default(), |_| {}).await?;
@@ -16,36 +16,23 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(()) });
 //! ```
 
-mod clock;
-mod disk;
-mod folder;
-mod http;
-mod hub_cache;
-mod snapshot;
+mod call;
+mod engine;
+mod platform;
 
-use std::path::Path;
-use std::rc::Rc;
+pub use engine::{Engine, inspect};
+pub use ocellus_engine::{
+    AdapterReport, Cancel, Error, ErrorCode, Event, Inspection, Limits, LoadOptions, MemoryReport, PictureReport,
+    Progress, PromptReport, Quant, Result, Stage, TileReport,
+};
+pub use platform::{Platform, platform};
 
-pub use disk::DiskStore;
-pub use ocellus_engine::*;
-
-/// The platform for `model`: a folder or GGUF file, the URL of one, or a Hugging Face id (`owner/name[@revision][:TYPE]`).
-///
-/// `HF_ENDPOINT`, `HF_TOKEN` and the Hugging Face cache apply to ids. The cache is [`DiskStore::for_user`].
-pub fn platform(model: &str) -> Result<Platform> {
-    let source =
-        if Path::new(model).exists() { Rc::new(folder::Folder::open(Path::new(model))?) } else { remote(model)? };
-    Ok(Platform { source, store: Some(Rc::new(DiskStore::for_user())), clock: Rc::new(clock::SystemClock::new()) })
-}
-
-fn remote(model: &str) -> Result<Rc<dyn Source>> {
-    let (http, clock) = (Rc::new(http::Client::new()), Rc::new(clock::SystemClock::new()));
-    Ok(Rc::new(hub_cache::WithHubCache::new(Remote::new(model, hub_cache::hub(), http, clock)?)))
-}
-
-/// The platform for a GGUF `model` with its vision projector: a path, a URL, `owner/name:FILE`, or a file beside the model.
-pub fn platform_with_projector(model: &str, mmproj: &str) -> Result<Platform> {
-    let elsewhere = Path::new(mmproj).exists() || mmproj.contains(':');
-    platform(model)?
-        .with_projector(mmproj, elsewhere.then(|| platform(mmproj)).transpose()?.map(|platform| platform.source))
+/// Requests and answers, in the shapes of OpenAI's chat API.
+pub mod chat {
+    pub use ocellus_engine::chat::{
+        BoundingBox, ChatChunk, ChatCompletion, ChatRequest, Choice, ChunkChoice, Delta, Detail, FinishReason,
+        FunctionCall, FunctionDefinition, FunctionDelta, Image, ImageSource, JsonSchema, Logprob, Logprobs, Message,
+        Part, PromptTokensDetails, Reply, ResponseFormat, Role, StreamOptions, Timings, TokenLogprob, Tool, ToolCall,
+        ToolCallDelta, ToolChoice, ToolKind, Usage, parse_boxes,
+    };
 }

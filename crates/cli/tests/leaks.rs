@@ -3,8 +3,8 @@
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::sync::atomic::{AtomicIsize, Ordering};
 
-use ocellus::chat::{ChatRequest, Detail, Image, ImageSource, Message, Part, Role};
-use ocellus::{Cancel, Engine, LoadOptions, Platform};
+use ocellus_engine::chat::{ChatRequest, Detail, Image, ImageSource, Message, Part, Role};
+use ocellus_engine::{Cancel, Engine, LoadOptions, Platform};
 use pollster::block_on;
 
 struct Counting;
@@ -32,7 +32,7 @@ static ALLOCATOR: Counting = Counting;
 /// A device that was not freed would keep wgpu's state of it, which is hundreds of kilobytes.
 #[test]
 fn twenty_loads_leak_nothing() {
-    let platform = Platform { store: None, ..ocellus::platform("../../tests/fixtures/models/smolvlm").unwrap() };
+    let platform = Platform { store: None, ..ocellus_native::platform("../../tests/fixtures/models/smolvlm").unwrap() };
     let source = ImageSource::Bytes(std::fs::read("../../tests/fixtures/images/sign.png").unwrap());
     let mut request =
         ChatRequest::new(vec![Message::new(Role::User, [Part::Image(Image { source, detail: Detail::Low })])]);

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use ocellus::Quant;
+use ocellus_engine::Quant;
 use serde_json::json;
 
 use crate::conformance::{cases, check};

@@ -1,8 +1,8 @@
 //! Streaming, sampling, stopping, and requests that are refused.
 
 use image::{ImageFormat, Rgba, RgbaImage};
-use ocellus::chat::FinishReason;
-use ocellus::{Cancel, Quant};
+use ocellus_engine::chat::FinishReason;
+use ocellus_engine::{Cancel, Quant};
 use pollster::block_on;
 use serde_json::{Value, json};
 
@@ -100,7 +100,12 @@ fn requests_that_would_take_gigabytes_to_read_are_refused_first() {
     let turns = json!({"messages": vec![json!({"role": "user", "content": ""}); 100_000]});
     assert_refused(ask(&mut engine, &turns), "context_length_exceeded", "100000 messages");
     let values = format!("{{\"messages\": [{}]}}", "[],".repeat(1 << 20));
-    assert!(ocellus::chat::ChatRequest::from_json(values.as_bytes()).unwrap_err().to_string().contains("JSON values"));
+    assert!(
+        ocellus_engine::chat::ChatRequest::from_json(values.as_bytes())
+            .unwrap_err()
+            .to_string()
+            .contains("JSON values")
+    );
     let cache = tempfile::tempdir().unwrap();
     let words = ["prompt", "models/llama2", "--request", "request.json", "--max-request-bytes", "100"];
     assert!(crate::command::fails(&mut crate::command::ocellus(cache.path(), &words)).contains("too_large"));

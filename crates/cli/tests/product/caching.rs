@@ -6,7 +6,8 @@ use std::path::Path;
 use std::rc::Rc;
 use std::time::{Duration, SystemTime};
 
-use ocellus::{DiskStore, Engine, Event, Quant};
+use ocellus_engine::{Engine, Event, Quant};
+use ocellus_native::DiskStore;
 use serde_json::json;
 
 use crate::command::{fails, ocellus, succeeds};
@@ -153,7 +154,7 @@ fn a_cache_under_a_name_with_a_query_is_listed_without_it_and_taken_over() {
 fn a_model_that_is_removed_while_it_loads_leaves_nothing() {
     let (cache, is_removed) = (tempfile::tempdir().unwrap(), Cell::new(false));
     let (host, mut platform) = (Host::start(&fixture("models/llama2")), platform("models/llama2"));
-    platform.source = ocellus::platform(&host.url).unwrap().source;
+    platform.source = ocellus_native::platform(&host.url).unwrap().source;
     platform.store = Some(Rc::new(DiskStore::new(cache.path())));
     let remove_midway = |event| {
         if matches!(event, Event::Progress(progress) if progress.loaded > progress.total / 2)

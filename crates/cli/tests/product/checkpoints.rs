@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::path::Path;
 
-use ocellus::{Event, Quant, Result};
+use ocellus_engine::{Event, Quant, Result};
 use serde_json::json;
 
 use crate::families::{VISION_MODELS, report};
@@ -14,7 +14,7 @@ use crate::tensors::edit_tensors;
 fn plan(model: impl AsRef<Path>) -> Result<Vec<String>> {
     let warnings = RefCell::new(Vec::new());
     let notify = |event| warnings.borrow_mut().extend(if let Event::Warning(text) = event { Some(text) } else { None });
-    pollster::block_on(ocellus::inspect(&platform(model), &options(Quant::Q8), &notify))?;
+    pollster::block_on(ocellus_engine::inspect(&platform(model), &options(Quant::Q8), &notify))?;
     Ok(warnings.take())
 }
 

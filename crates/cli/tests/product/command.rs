@@ -145,7 +145,7 @@ fn without_an_adapter_it_says_how_to_get_one() {
 #[test]
 fn the_docs_list_every_error_code() {
     let docs = std::fs::read_to_string("../../docs/errors.md").unwrap();
-    for code in ocellus::ErrorCode::ALL {
+    for code in ocellus_engine::ErrorCode::ALL {
         assert!(docs.contains(&format!("| `{}` | {} |", code.name(), code.status())), "{code:?}");
     }
 }

@@ -1,6 +1,6 @@
 //! The reference implementations' answers, from `tests/fixtures/cases`.
 
-use ocellus::{Engine, Quant, Variants};
+use ocellus_engine::{Engine, Quant, Variants};
 use serde_json::{Value, json};
 
 use crate::families::check_prompts;
@@ -87,7 +87,7 @@ macro_rules! suites {
                 for vendor in ["amd", "apple", "intel", "nvidia"] {
                     super::check_tuning($suite, vendor);
                 }
-                ocellus::Variants::NAMES.into_iter().for_each(|variant| super::check_variant($suite, variant));
+                ocellus_engine::Variants::NAMES.into_iter().for_each(|variant| super::check_variant($suite, variant));
             })*
         }
     };

@@ -5,7 +5,8 @@ use std::path::Path;
 use std::rc::Rc;
 
 use async_trait::async_trait;
-use ocellus::{Cancel, Clock, DiskStore, Engine, Event, Platform, Quant};
+use ocellus_engine::{Cancel, Clock, Engine, Event, Platform, Quant};
+use ocellus_native::DiskStore;
 use pollster::block_on;
 use serde_json::{Value, json};
 

@@ -4,8 +4,8 @@ use std::fs;
 use std::path::Path;
 
 use image::{ImageFormat, RgbImage};
-use ocellus::chat::{BoundingBox, parse_boxes};
-use ocellus::{PromptReport, Quant};
+use ocellus_engine::chat::{BoundingBox, parse_boxes};
+use ocellus_engine::{PromptReport, Quant};
 use pollster::block_on;
 use serde_json::{Value, json};
 use tempfile::TempDir;
@@ -18,7 +18,7 @@ pub const VISION_MODELS: [&str; 7] =
     ["smolvlm", "llava15", "internvl2", "internvl2-internlm2", "mllama", "minicpmv26", "qwen2vl"];
 
 pub fn report(model: impl AsRef<Path>, request: &Value) -> PromptReport {
-    block_on(ocellus::preview(&platform(model), &options(Quant::None), &parse(request), false, &|_| {})).unwrap()
+    block_on(ocellus_engine::preview(&platform(model), &options(Quant::None), &parse(request), false, &|_| {})).unwrap()
 }
 
 pub fn check_prompts(model: impl AsRef<Path>, suite: &str) {

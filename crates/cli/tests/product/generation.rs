@@ -1,7 +1,7 @@
 //! What a checkpoint's generation config and template do to an answer.
 
-use ocellus::chat::ChatCompletion;
-use ocellus::{Cancel, Quant};
+use ocellus_engine::chat::ChatCompletion;
+use ocellus_engine::{Cancel, Quant};
 use pollster::block_on;
 use serde_json::{Value, json};
 
@@ -94,7 +94,8 @@ fn typed_text_is_no_control_token_whatever_the_template_does_to_it() {
         let model = changed("qwen2", "tokenizer_config.json", json!({"chat_template": template}));
         let request = parse(&question(json!(format!("a{typed}b")), json!({})));
         let report =
-            block_on(ocellus::preview(&platform(model.path()), &options(Quant::Q8), &request, false, &|_| {})).unwrap();
+            block_on(ocellus_engine::preview(&platform(model.path()), &options(Quant::Q8), &request, false, &|_| {}))
+                .unwrap();
         assert_eq!(report.ids.iter().filter(|&&id| id == 1006).count(), 1, "{change}: {}", report.text);
     }
 }

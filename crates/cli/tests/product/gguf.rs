@@ -2,8 +2,9 @@
 
 use std::fs;
 
-use ocellus::{Engine, Platform, Quant};
+use ocellus_engine::{Engine, Platform, Quant};
 use ocellus_formats::gguf::parse_header;
+use ocellus_native::Settings;
 use pollster::block_on;
 use serde_json::json;
 
@@ -31,9 +32,13 @@ fn each_type_decodes_to_the_values_of_the_gguf_package() {
     assert_eq!(tensors["Q2_K"].dtype, Err("Q2_K".to_owned()));
 }
 
+fn with_projector(model: &str, projector: &str) -> Platform {
+    Settings { projector: Some(projector.to_owned()), ..Settings::new(model) }.open().unwrap()
+}
+
 fn check_family(name: &str) {
     let [model, mmproj] = ["", "mmproj-"].map(|prefix| format!("../../tests/fixtures/gguf/{prefix}{name}.gguf"));
-    let platform = Platform { store: None, ..ocellus::platform_with_projector(&model, &mmproj).unwrap() };
+    let platform = Platform { store: None, ..with_projector(&model, &mmproj) };
     let mut engine = block_on(Engine::load(&platform, &options(Quant::None), &without_fallback)).unwrap();
     for mut case in cases(name) {
         // GGUF does not keep this setting of the tiny checkpoint.

@@ -1,6 +1,6 @@
-//! Pictures past what a tower takes at once, what the context holds, or what a decoder can read.
+//! Pictures past what a tower takes at once, or what the context holds.
 
-use ocellus::{Cancel, Quant};
+use ocellus_engine::{Cancel, Quant};
 use serde_json::json;
 
 use crate::conformance::{cases, check};
@@ -53,13 +53,4 @@ fn a_tight_budget_keeps_room_for_a_pictures_embeddings() {
     };
     // Encoding a picture makes buffers.
     assert_eq!(buffers_after("Be brief."), buffers_after("Be thorough."));
-}
-
-#[test]
-fn a_decoders_panic_is_its_requests_error() {
-    let mut engine = load("models/qwen2vl", &options(Quant::Q8)).unwrap();
-    let before = fingerprint(&mut engine, json!([photo("sign")]));
-    let tiff = picture(&std::fs::read(fixture("images/tiled-planar.tiff")).unwrap());
-    assert_refused(ask(&mut engine, &question(json!([tiff]), json!({}))), "invalid_image", "its decoder fails");
-    assert_eq!(fingerprint(&mut engine, json!([photo("sign")])), before);
 }

@@ -5,7 +5,8 @@ use std::fs;
 use std::path::Path;
 use std::rc::Rc;
 
-use ocellus::{DiskStore, Engine, Event, Platform, Progress, Quant, Result, Stage};
+use ocellus_engine::{Engine, Event, Platform, Progress, Quant, Result, Stage};
+use ocellus_native::DiskStore;
 use pollster::block_on;
 use serde_json::json;
 
@@ -21,7 +22,7 @@ struct Loaded {
 }
 
 fn load_from(host: &Host, cache: &Path) -> Result<Loaded> {
-    let platform = Platform { store: Some(Rc::new(DiskStore::new(cache))), ..ocellus::platform(&host.url)? };
+    let platform = Platform { store: Some(Rc::new(DiskStore::new(cache))), ..ocellus_native::platform(&host.url)? };
     let (progress, warnings) = (RefCell::new(Vec::new()), RefCell::new(String::new()));
     let mut engine = block_on(Engine::load(&platform, &options(Quant::Q8), &|event| match event {
         Event::Progress(news) => progress.borrow_mut().push(news),
@@ -94,7 +95,7 @@ fn a_damaged_entry_or_a_changed_file_is_fetched_again() {
 #[test]
 fn a_load_stops_when_it_is_cancelled_while_it_waits() {
     let (host, options) = (Host::start(&fixture("models/llama2")), options(Quant::Q8));
-    let platform = Platform { store: None, ..ocellus::platform(&host.url).unwrap() };
+    let platform = Platform { store: None, ..ocellus_native::platform(&host.url).unwrap() };
     let notify = |event| {
         if matches!(event, Event::Progress(Progress { loaded: 1.., .. }))
             && host.behaviour().status.replace(503).is_none()
@@ -124,7 +125,7 @@ fn a_host_that_misbehaves_is_named() {
         host.behaviour().status = Some(status);
         assert_refused(load_from(&host, cache.path()), code, mention);
     }
-    assert_eq!(block_on(ocellus::cached_models(&DiskStore::new(cache.path()))).unwrap(), []);
+    assert_eq!(block_on(ocellus_engine::cached_models(&DiskStore::new(cache.path()))).unwrap(), []);
     host.behaviour().status = None;
     host.behaviour().ignores_ranges = true;
     assert_refused(load_from(&host, cache.path()), "download_failed", "ignores Range");
@@ -226,14 +227,14 @@ fn each_advice_for_a_budget_that_is_too_small_works() {
     let problem = |model: &str, quant, budget| {
         let mut options = options(quant);
         options.memory_budget = Some(budget);
-        pollster::block_on(ocellus::inspect(&platform(model), &options, &|_| {})).unwrap().problem
+        pollster::block_on(ocellus_engine::inspect(&platform(model), &options, &|_| {})).unwrap().problem
     };
     let mut advises_q4 = Vec::new();
     for model in ["models/llama2", "models/qwen2vl"] {
         for budget in [500_000, 1_500_000, 2_000_000, 2_500_000, 3_000_000, 20_000_000] {
             let Some(advice) = problem(model, Quant::None, budget) else { continue };
             let enough = advice.split_once("Raise the budget to ").unwrap().1.split_once(',').unwrap().0;
-            assert_eq!(problem(model, Quant::None, ocellus::parse_size(enough).unwrap()), None, "{advice}");
+            assert_eq!(problem(model, Quant::None, ocellus_engine::parse_size(enough).unwrap()), None, "{advice}");
             assert_eq!(advice.contains("quant to q4"), problem(model, Quant::Q4, budget).is_none(), "{advice}");
             advises_q4.push(advice.contains("quant to q4"));
         }

@@ -14,6 +14,7 @@ mod host;
 mod hub;
 mod hub_host;
 mod large_pictures;
+mod library;
 mod loading;
 mod memory;
 mod packs;

@@ -1,6 +1,6 @@
 //! The memory plan against what is allocated, and a device that is lost.
 
-use ocellus::{Cancel, Quant};
+use ocellus_engine::{Cancel, Quant};
 use pollster::block_on;
 use serde_json::json;
 
@@ -13,7 +13,8 @@ fn each_family_allocates_exactly_what_inspect_predicts() {
         for (quant, tuning) in [(Quant::Q4, ""), (Quant::None, "hardware,f16=1")] {
             let mut options = options(quant);
             options.tuning = tuning.to_owned();
-            let predicted = block_on(ocellus::inspect(&platform(&model), &options, &|_| {})).unwrap().memory.total;
+            let predicted =
+                block_on(ocellus_engine::inspect(&platform(&model), &options, &|_| {})).unwrap().memory.total;
             assert_eq!(load(&model, &options).unwrap().counters().bytes_held, predicted, "{model}");
         }
     }

@@ -6,7 +6,8 @@ use std::path::Path;
 use std::process::Command;
 use std::rc::Rc;
 
-use ocellus::{DiskStore, Engine, ErrorCode, FileInfo, Platform, Quant, Result, Source};
+use ocellus_engine::{Engine, ErrorCode, FileInfo, Platform, Quant, Result, Source};
+use ocellus_native::DiskStore;
 use pollster::block_on;
 use serde_json::{Value, json};
 use tempfile::TempDir;
@@ -75,7 +76,7 @@ fn a_later_format_and_a_folder_in_use_are_refused() {
 #[test]
 fn the_divergence_is_zero_unquantized_and_grows_with_fewer_bits() {
     let (model, text) = (platform("models/llama2"), fs::read_to_string("../../LICENSE-APACHE").unwrap());
-    let compare = |quant, text| block_on(ocellus::compare([&model; 2], &options(quant), text, 1, &|_| {}));
+    let compare = |quant, text| block_on(ocellus_engine::compare([&model; 2], &options(quant), text, 1, &|_| {}));
     let [none, q8, q4] = [Quant::None, Quant::Q8, Quant::Q4].map(|quant| compare(quant, &text).unwrap());
     assert_eq!((none.tokens, none.kl_divergence, none.same_top_token), (255, 0.0, 1.0));
     assert!(0.0 < q8.kl_divergence && q8.kl_divergence < q4.kl_divergence && q4.weight_bytes < q8.weight_bytes);

@@ -3,7 +3,7 @@
 use std::fs;
 
 use fastrand::Rng;
-use ocellus::Quant;
+use ocellus_engine::Quant;
 use pollster::block_on;
 use serde_json::json;
 
@@ -82,8 +82,13 @@ fn whole_gguf_models() {
                 let bytes = if round % 2 == index { damaged(&mut random, file, reach) } else { file.clone() };
                 fs::write(folder.path().join(name), bytes).unwrap();
             }
-            let outcome =
-                block_on(ocellus::preview(&platform(folder.path()), &options(Quant::Q8), &request, false, &|_| {}));
+            let outcome = block_on(ocellus_engine::preview(
+                &platform(folder.path()),
+                &options(Quant::Q8),
+                &request,
+                false,
+                &|_| {},
+            ));
             refused += usize::from(outcome.is_err());
         }
     }

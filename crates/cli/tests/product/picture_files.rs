@@ -3,7 +3,7 @@
 use std::fs;
 
 use image::RgbImage;
-use ocellus::{Engine, Quant, Result};
+use ocellus_engine::{Engine, Quant, Result};
 use serde_json::json;
 
 use crate::support::*;

@@ -1,6 +1,6 @@
 //! Published checkpoints, from the hub. The first run downloads them into the user's cache.
 
-use ocellus::{Engine, LoadOptions, Quant};
+use ocellus_engine::{Engine, LoadOptions, Quant};
 use serde_json::{Value, json};
 
 use crate::conformance::{cases, check};

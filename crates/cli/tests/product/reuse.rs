@@ -1,8 +1,8 @@
 //! Follow-up questions, and pictures that were seen before.
 
 use image::ImageFormat;
-use ocellus::chat::ChatCompletion;
-use ocellus::{Engine, Quant};
+use ocellus_engine::chat::ChatCompletion;
+use ocellus_engine::{Engine, Quant};
 use serde_json::{Value, json};
 
 use crate::families::{VISION_MODELS, report};

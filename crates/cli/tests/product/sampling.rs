@@ -1,7 +1,7 @@
 //! Several answers, biases, penalties, and how often each token is drawn.
 
-use ocellus::Quant;
-use ocellus::chat::ChatCompletion;
+use ocellus_engine::Quant;
+use ocellus_engine::chat::ChatCompletion;
 use serde_json::{Value, json};
 
 use crate::support::*;

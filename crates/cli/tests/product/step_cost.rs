@@ -1,6 +1,6 @@
 //! What a decode step asks of the GPU.
 
-use ocellus::{Counters, Engine, Quant, Tuning};
+use ocellus_engine::{Counters, Engine, Quant, Tuning};
 use serde_json::json;
 
 use crate::support::*;

@@ -3,8 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use base64::prelude::{BASE64_STANDARD, Engine as _};
-use ocellus::chat::{ChatCompletion, ChatRequest};
-use ocellus::{Cancel, Engine, Event, LoadOptions, Platform, Quant, Result};
+use ocellus_engine::chat::{ChatCompletion, ChatRequest};
+use ocellus_engine::{Cancel, Engine, Event, LoadOptions, Platform, Quant, Result};
 use pollster::block_on;
 use serde_json::{Value, json};
 use tempfile::TempDir;
@@ -23,9 +23,9 @@ pub fn options(quant: Quant) -> LoadOptions {
 pub fn platform(model: impl AsRef<Path>) -> Platform {
     let folder = fixture("").join(&model);
     if folder.exists() {
-        Platform { store: None, ..ocellus::platform(folder.to_str().unwrap()).unwrap() }
+        Platform { store: None, ..ocellus_native::platform(folder.to_str().unwrap()).unwrap() }
     } else {
-        ocellus::platform(model.as_ref().to_str().unwrap()).unwrap()
+        ocellus_native::platform(model.as_ref().to_str().unwrap()).unwrap()
     }
 }
 

@@ -1,6 +1,6 @@
 //! Chat templates as they are published, and the fields of a request that reach them.
 
-use ocellus::{PromptReport, Quant};
+use ocellus_engine::{PromptReport, Quant};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -18,7 +18,7 @@ fn with_template(template: impl Into<Value>) -> TempDir {
 
 fn preview(model: &TempDir, fields: Value) -> PromptReport {
     let (platform, request) = (platform(model), parse(&question(json!("Hi"), fields)));
-    pollster::block_on(ocellus::preview(&platform, &options(Quant::None), &request, false, &|_| {})).unwrap()
+    pollster::block_on(ocellus_engine::preview(&platform, &options(Quant::None), &request, false, &|_| {})).unwrap()
 }
 
 #[test]

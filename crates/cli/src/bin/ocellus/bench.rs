@@ -1,6 +1,6 @@
 //! `ocellus bench`.
 
-use ocellus::{BenchOptions, Result};
+use ocellus_engine::{BenchOptions, Result};
 use serde_json::json;
 
 use crate::{model, terminal};

@@ -1,7 +1,8 @@
 //! `ocellus cache`.
 
 use indicatif::DecimalBytes;
-use ocellus::{DiskStore, ErrorCode, Remote, Result, cached_models, remove_cached_model};
+use ocellus_engine::{ErrorCode, Remote, Result, cached_models, remove_cached_model};
+use ocellus_native::DiskStore;
 
 use crate::terminal;
 
@@ -25,7 +26,7 @@ pub async fn execute(command: Command) -> Result<()> {
         }),
         Command::Remove { model } => {
             // A folder that is gone can still be removed by the name that the list shows.
-            let name = ocellus::platform(&model)
+            let name = ocellus_native::platform(&model)
                 .map_or_else(|_| Remote::cache_name(&model), |platform| platform.source.name().to_owned());
             if remove_cached_model(&store, &name).await? {
                 Ok(())

@@ -3,12 +3,12 @@
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 
-use ocellus::chat::{ChatRequest, Message, Part, Role};
-use ocellus::{Cancel, Engine, Error, ErrorCode, Result};
+use ocellus_engine::chat::{ChatRequest, Message, Part, Role};
+use ocellus_engine::{Cancel, Engine, Error, ErrorCode, Result};
 use rustyline::DefaultEditor;
 use rustyline::error::ReadlineError;
 
-use crate::run::answer;
+use crate::answer::answer;
 use crate::terminal;
 
 const HELP: &str = "\
@@ -50,7 +50,7 @@ async fn tune_until_line(engine: &mut Engine, editor: &Arc<Mutex<DefaultEditor>>
 /// A path as it is typed, or as a terminal writes a file that is dropped on it.
 fn path_in(text: &str) -> PathBuf {
     let text = text.trim().trim_matches(['"', '\'']).replace("\\ ", " ");
-    let in_home = text.strip_prefix("~/").and_then(|rest| Some(dirs::home_dir()?.join(rest)));
+    let in_home = text.strip_prefix("~/").and_then(|rest| Some(std::env::home_dir()?.join(rest)));
     in_home.unwrap_or_else(|| text.into())
 }
 

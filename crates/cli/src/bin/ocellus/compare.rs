@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use ocellus::{Comparison, ErrorCode, Result};
+use ocellus_engine::{Comparison, ErrorCode, Result};
 
 use crate::{model, terminal};
 
@@ -24,7 +24,7 @@ pub struct Arguments {
 pub async fn compare(Arguments { model, text, reference, passages }: Arguments) -> Result<()> {
     let unreadable = |error| ErrorCode::Io.with(format!("{} cannot be read: {error}", text.display()));
     let text = std::fs::read_to_string(&text).map_err(unreadable)?;
-    let reference = reference.map_or_else(|| model.platform(), |name| ocellus::platform(&name))?;
+    let reference = reference.map_or_else(|| model.platform(), |name| ocellus_native::platform(&name))?;
     let Comparison { tokens, kl_divergence, same_top_token, weight_bytes, .. } =
         model.compare(&reference, &text, passages).await?;
     let (share, megabytes) = (100.0 * same_top_token, weight_bytes as f64 / 1e6);

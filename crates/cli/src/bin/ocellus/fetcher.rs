@@ -4,11 +4,10 @@ use std::io::Read;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::time::{Duration, Instant};
 
-use ocellus::chat::{Image, ImageSource};
-use ocellus::{ErrorCode, Limits, Result};
+use ocellus_engine::chat::{Image, ImageSource};
+use ocellus_engine::{ErrorCode, Limits, Result};
 use ureq::config::{Config, ConfigBuilder};
 use ureq::http::Uri;
-use ureq::tls::{RootCerts, TlsConfig};
 use ureq::typestate::AgentScope;
 use ureq::unversioned::resolver::{DefaultResolver, ResolvedSocketAddrs, Resolver};
 use ureq::unversioned::transport::{DefaultConnector, NextTimeout};
@@ -90,7 +89,7 @@ pub struct Fetcher {
 fn settings() -> ConfigBuilder<AgentScope> {
     Config::builder()
         .user_agent(concat!("ocellus/", env!("CARGO_PKG_VERSION")))
-        .tls_config(TlsConfig::builder().root_certs(RootCerts::PlatformVerifier).build())
+        .tls_config(ocellus_native::tls_config())
         .max_redirects(5)
 }
 

@@ -6,7 +6,7 @@ use std::path::Path;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
-use ocellus::{ErrorCode, Result};
+use ocellus_engine::{ErrorCode, Result};
 
 use crate::terminal;
 

@@ -1,5 +1,6 @@
 //! The `ocellus` command.
 
+mod answer;
 mod bench;
 mod cache;
 mod chat;
@@ -19,7 +20,7 @@ mod tune;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
-use ocellus::Result;
+use ocellus_engine::Result;
 
 /// Runs vision-language and text models on your own GPU, straight from the published checkpoint.
 #[derive(Parser)]

@@ -3,11 +3,12 @@
 use std::cell::Cell;
 
 use indicatif::{DecimalBytes, ProgressBar, ProgressStyle};
-use ocellus::chat::ChatRequest;
-use ocellus::{
+use ocellus_engine::chat::ChatRequest;
+use ocellus_engine::{
     BenchOptions, BenchReport, Comparison, Engine, Event, Inspection, Limits, LoadOptions, Platform, Progress,
     PromptReport, Quant, Result, SelfTestReport, Stage, parse_size,
 };
+use ocellus_native::Settings;
 
 use crate::terminal;
 
@@ -68,15 +69,14 @@ impl Arguments {
     }
 
     pub fn platform(&self) -> Result<Platform> {
-        self.mmproj.as_ref().map_or_else(
-            || ocellus::platform(&self.model),
-            |mmproj| ocellus::platform_with_projector(&self.model, mmproj),
-        )
+        Settings { projector: self.mmproj.clone(), ..Settings::new(&self.model) }.open()
     }
 
     pub async fn preview(&self, request: &ChatRequest, with_pngs: bool) -> Result<PromptReport> {
-        ocellus::preview(&self.platform()?, &self.options(), request, with_pngs, &|event| Display::new().show(event))
-            .await
+        ocellus_engine::preview(&self.platform()?, &self.options(), request, with_pngs, &|event| {
+            Display::new().show(event)
+        })
+        .await
     }
 
     /// The same model with a context that is settled.
@@ -85,26 +85,28 @@ impl Arguments {
     }
 
     pub async fn inspect(&self) -> Result<Inspection> {
-        ocellus::inspect(&self.platform()?, &self.options(), &|event| Display::new().show(event)).await
+        ocellus_engine::inspect(&self.platform()?, &self.options(), &|event| Display::new().show(event)).await
     }
 
     pub async fn bench(&self, options: &BenchOptions) -> Result<BenchReport> {
         let display = Display::new();
-        ocellus::bench(&self.platform()?, &self.options(), options, &|event| display.show(event)).await
+        ocellus_engine::bench(&self.platform()?, &self.options(), options, &|event| display.show(event)).await
     }
 
     pub async fn self_test(&self, synthetic: bool) -> Result<SelfTestReport> {
-        ocellus::self_test(&self.platform()?, &self.options(), synthetic, &|event| Display::new().show(event)).await
+        ocellus_engine::self_test(&self.platform()?, &self.options(), synthetic, &|event| Display::new().show(event))
+            .await
     }
 
     pub async fn pack(&self, write: &mut dyn FnMut(&str, &[u8]) -> Result<()>) -> Result<()> {
         let display = Display::new();
-        ocellus::pack(&self.platform()?, &self.options(), write, &|event| display.show(event)).await
+        ocellus_engine::pack(&self.platform()?, &self.options(), write, &|event| display.show(event)).await
     }
 
     pub async fn compare(&self, reference: &Platform, text: &str, passages: usize) -> Result<Comparison> {
         let (display, model) = (Display::new(), self.platform()?);
-        ocellus::compare([&model, reference], &self.options(), text, passages, &|event| display.show(event)).await
+        ocellus_engine::compare([&model, reference], &self.options(), text, passages, &|event| display.show(event))
+            .await
     }
 
     pub async fn load(&self) -> Result<Engine> {

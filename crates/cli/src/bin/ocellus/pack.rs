@@ -5,7 +5,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use indicatif::DecimalBytes;
-use ocellus::{ErrorCode, Result};
+use ocellus_engine::{ErrorCode, Result};
 
 use crate::{model, terminal};
 

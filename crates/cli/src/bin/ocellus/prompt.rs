@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use ocellus::{Error, ErrorCode, PromptReport, Result};
+use ocellus_engine::{Error, ErrorCode, PromptReport, Result};
 
 use crate::question::Question;
 use crate::{model, terminal};

@@ -2,8 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use ocellus::chat::{ChatRequest, Detail, Image, ImageSource, Message, Part, Role};
-use ocellus::{Error, ErrorCode, Limits, Result, check_picture};
+use ocellus_engine::chat::{ChatRequest, Detail, Image, ImageSource, Message, Part, Role};
+use ocellus_engine::{Error, ErrorCode, Limits, Result, check_picture};
 use serde_json::{Value, json};
 
 use crate::fetcher::{Fetcher, is_web_url};

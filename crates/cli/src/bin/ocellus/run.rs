@@ -2,10 +2,10 @@
 
 use std::io::{self, IsTerminal};
 
-use ocellus::chat::{ChatCompletion, ChatRequest, FinishReason};
-use ocellus::{Cancel, Engine, Result};
-use serde_json::json;
+use ocellus_engine::chat::ChatRequest;
+use ocellus_engine::{Cancel, Result};
 
+use crate::answer::{answer, warn_if_cut};
 use crate::chat::chat;
 use crate::question::Question;
 use crate::{model, terminal};
@@ -64,71 +64,4 @@ pub async fn run(arguments: Arguments) -> Result<()> {
     terminal::print_line(&serde_json::to_string(&completion).unwrap_or_default())?;
     warn_if_cut(&completion, &request, engine.info().context);
     Ok(())
-}
-
-/// Streams an answer to stdout and to `said`, without the space that many models start with.
-/// Further answers, and tool calls as JSON, each start a line.
-pub async fn answer(engine: &mut Engine, request: &ChatRequest, cancel: &Cancel, said: &mut String) -> Result<()> {
-    let (mut printed, mut index) = (Ok(()), 0);
-    let completion = engine.chat(request, cancel, |chunk| {
-        chunk.warnings.iter().for_each(|text| terminal::warn(text));
-        for choice in chunk.choices {
-            let line_break = if choice.index == index { "" } else { "\n" };
-            if std::mem::replace(&mut index, choice.index) != choice.index {
-                said.clear();
-            }
-            let text = choice.delta.content.as_deref().unwrap_or_default();
-            let text = if said.is_empty() && !request.continues() { text.trim_start_matches(' ') } else { text };
-            said.push_str(text);
-            if let Err(error) = terminal::print(&format!("{line_break}{text}")) {
-                printed = Err(error);
-                cancel.cancel();
-            }
-        }
-    });
-    let completion = completion.await;
-    printed?;
-    let completion = completion?;
-    let calls: Vec<_> =
-        completion.choices.iter().flat_map(|choice| choice.message.tool_calls.iter().flatten()).collect();
-    if calls.is_empty() || !said.is_empty() {
-        terminal::print("\n")?;
-    }
-    calls.iter().try_for_each(|call| terminal::print_line(&json!(call.function).to_string()))?;
-    warn_if_cut(&completion, request, engine.info().context);
-    terminal::note(&statistics(&completion));
-    Ok(())
-}
-
-fn warn_if_cut(ChatCompletion { choices, usage, .. }: &ChatCompletion, request: &ChatRequest, context: u32) {
-    if choices.iter().any(|choice| choice.finish_reason == FinishReason::Length) {
-        let room = context.saturating_sub(usage.prompt_tokens);
-        terminal::warn(&match request.token_limit() {
-            Some(limit) if limit <= room => format!("the answer was cut at {limit} tokens; raise --max-tokens"),
-            None if usage.completion_tokens < room => {
-                "the answer was cut at the length that the checkpoint sets; give --max-tokens".to_owned()
-            }
-            _ => format!("the answer was cut, since the context of {context} tokens is full; raise --context"),
-        });
-    }
-}
-
-fn statistics(ChatCompletion { usage, timings, .. }: &ChatCompletion) -> String {
-    let speed = |tokens: u32, milliseconds: f64| format!("{:.1} tokens/s", 1e3 * f64::from(tokens) / milliseconds);
-    let mut phases = Vec::new();
-    if timings.picture_ms >= 1.0 {
-        phases.push(format!("pictures {:.2} s", timings.picture_ms / 1e3));
-    }
-    let cached = usage.prompt_tokens_details.cached_tokens;
-    let (fresh, reuse) =
-        (usage.prompt_tokens - cached, if cached > 0 { format!(" after {cached} cached") } else { String::new() });
-    phases.push(format!("prefill {fresh} tokens at {}{reuse}", speed(fresh, timings.prefill_ms)));
-    if usage.completion_tokens > 1 {
-        phases.push(format!(
-            "decode {} tokens at {}",
-            usage.completion_tokens,
-            speed(usage.completion_tokens - 1, timings.decode_ms)
-        ));
-    }
-    format!("({})", phases.join(", "))
 }

@@ -1,6 +1,6 @@
 //! `ocellus self-test`.
 
-use ocellus::{ErrorCode, Result};
+use ocellus_engine::{ErrorCode, Result};
 use serde_json::json;
 
 use crate::{model, terminal};

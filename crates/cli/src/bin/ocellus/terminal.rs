@@ -3,7 +3,7 @@
 use std::io::{self, IsTerminal, Write};
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use ocellus::{Error, ErrorCode, Result};
+use ocellus_engine::{Error, ErrorCode, Result};
 
 static HAS_PRINTED: AtomicBool = AtomicBool::new(false);
 static READER_HAS_LEFT: AtomicBool = AtomicBool::new(false);

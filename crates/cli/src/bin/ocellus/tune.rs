@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use ocellus::{BenchOptions, ErrorCode, LoadOptions, Quant, Result, Tuning};
+use ocellus_engine::{BenchOptions, ErrorCode, LoadOptions, Quant, Result, Tuning};
 
 use crate::{bench, terminal};
 
@@ -47,7 +47,7 @@ impl Trial {
         let (mut load, mut speeds, mut used) = (LoadOptions::default(), [const { Vec::new() }; 3], String::new());
         (load.quant, load.tuning) = (Quant::Q4, tuning.to_owned());
         for model in models {
-            let report = ocellus::bench(&ocellus::platform(model)?, &load, options, &|_| {}).await?;
+            let report = ocellus_engine::bench(&ocellus_native::platform(model)?, &load, options, &|_| {}).await?;
             speeds[0].extend(report.picture.map(|picture| 1e3 / picture.tile_ms));
             speeds[1].extend(report.text.iter().map(|text| text.prefill_tokens_per_second));
             speeds[2].extend(report.text.iter().map(|text| text.decode_tokens_per_second));

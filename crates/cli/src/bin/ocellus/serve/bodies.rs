@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use axum::body::{Body, HttpBody};
 use futures_util::StreamExt;
-use ocellus::chat::{ChatRequest, Message, Responder};
-use ocellus::{ErrorCode, Result};
+use ocellus_engine::chat::{ChatRequest, Message, Responder};
+use ocellus_engine::{ErrorCode, Result};
 use tokio::time::{Instant, timeout_at};
 
 use super::Server;

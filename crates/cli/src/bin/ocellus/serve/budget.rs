@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use axum::body::Bytes;
 use indicatif::BinaryBytes;
-use ocellus::{ErrorCode, Result};
+use ocellus_engine::{ErrorCode, Result};
 
 /// A claim larger than this leaves an eighth of the budget alone, so that uploads cannot keep plain requests out.
 const LARGE_CLAIM: usize = 1 << 20;

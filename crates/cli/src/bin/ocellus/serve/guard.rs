@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use axum::http::uri::Authority;
 use axum::http::{HeaderMap, HeaderValue, header};
-use ocellus::{ErrorCode, Result};
+use ocellus_engine::{ErrorCode, Result};
 use subtle::ConstantTimeEq;
 
 pub struct Guard {

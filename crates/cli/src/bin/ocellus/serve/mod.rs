@@ -13,8 +13,8 @@ use std::net::{SocketAddr, TcpListener};
 use std::sync::Arc;
 use std::time::Duration;
 
-use ocellus::chat::{Detail, Responses};
-use ocellus::{ErrorCode, Inspection, Result, parse_size};
+use ocellus_engine::chat::{Detail, Responses};
+use ocellus_engine::{ErrorCode, Inspection, Result, parse_size};
 use tokio::sync::{Mutex, SetOnce};
 
 use crate::fetcher::{Fetcher, is_public};

@@ -3,8 +3,8 @@
 use std::sync::{Arc, Mutex, PoisonError};
 
 use futures_util::future::{Either, select};
-use ocellus::chat::ChatRequest;
-use ocellus::{Cancel, Engine, Error, ErrorCode, PromptReport, Result};
+use ocellus_engine::chat::ChatRequest;
+use ocellus_engine::{Cancel, Engine, Error, ErrorCode, PromptReport, Result};
 use tokio::sync::{OwnedMutexGuard, OwnedSemaphorePermit, Semaphore, SetOnce, mpsc, oneshot};
 
 use super::answers::Reply;

@@ -8,7 +8,7 @@ use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Json, Router};
-use ocellus::{Error, ErrorCode};
+use ocellus_engine::{Error, ErrorCode};
 use serde_json::{Value, json};
 
 use super::answers::answer;

@@ -8,6 +8,7 @@ use async_trait::async_trait;
 use ocellus_engine::Store;
 
 /// A [`Store`] in a folder. Several processes may share it, since a file appears whole, by renaming.
+#[derive(Clone, Debug)]
 pub struct DiskStore {
     root: PathBuf,
 }

@@ -7,11 +7,14 @@ use std::rc::Rc;
 use async_trait::async_trait;
 use ocellus_engine::{Choice, ErrorCode, FileInfo, Hub, Remote, Result, Source, Visit};
 
-use crate::folder;
-use crate::snapshot::Snapshot;
+use crate::clock::SystemClock;
+use crate::files;
+use crate::http::Client;
+use crate::snapshot::{OpenId, Snapshot};
 
 pub(crate) struct WithHubCache {
     remote: Remote,
+    hub: Hub,
     root: Option<PathBuf>,
 }
 
@@ -37,9 +40,11 @@ pub(crate) fn hub() -> Hub {
 }
 
 impl WithHubCache {
-    pub fn new(remote: Remote) -> Self {
+    /// `model` is a hub id or a URL.
+    pub fn open(model: &str, hub: &Hub) -> Result<Self> {
+        let remote = Remote::new(model, hub.clone(), Rc::new(Client::new()), Rc::new(SystemClock::new()))?;
         let root = variable("HF_HUB_CACHE").or_else(|| variable("HUGGINGFACE_HUB_CACHE")).map(PathBuf::from);
-        Self { remote, root: root.or_else(|| Some(home()?.join("hub"))) }
+        Ok(Self { remote, hub: hub.clone(), root: root.or_else(|| Some(home()?.join("hub"))) })
     }
 
     /// The model's files, unless the environment forbids asking the hub for them.
@@ -90,11 +95,13 @@ impl Source for WithHubCache {
 
     fn spare(&self) -> Option<Rc<dyn Source>> {
         let (id, revision) = self.remote.revision()?;
-        Some(Rc::new(Snapshot::find(&self.repository(id)?, &revision, self)?))
+        let hub = self.hub.clone();
+        let open_id: OpenId = Box::new(move |id| Ok(Rc::new(Self::open(id, &hub)?)));
+        Some(Rc::new(Snapshot::find(&self.repository(id)?, &revision, self, open_id)?))
     }
 
     fn base(&self, name: &str, revision: Option<&str>) -> Result<Rc<dyn Source>> {
-        crate::remote(&Remote::base_id(name, revision)?)
+        Ok(Rc::new(Self::open(&Remote::base_id(name, revision)?, &self.hub)?))
     }
 
     async fn list(&self) -> Result<Vec<String>> {
@@ -107,14 +114,14 @@ impl Source for WithHubCache {
 
     async fn read_range(&self, file: &str, range: Range<u64>) -> Result<Vec<u8>> {
         match self.copy_of(file) {
-            Some(path) => folder::read_range(path, range).await,
+            Some(path) => files::read_range(path, range).await,
             None => self.remote.read_range(file, range).await,
         }
     }
 
     async fn read(&self, file: &str, limit: u64) -> Result<Vec<u8>> {
         if let Some((path, info)) = self.copy_of(file).zip(self.remote.known(file)) {
-            let bytes = folder::read_range(path, 0..limit.saturating_add(1)).await?;
+            let bytes = files::read_range(path, 0..limit.saturating_add(1)).await?;
             // People edit the files in that cache.
             if info.agrees_with(&bytes) {
                 return Ok(bytes);

@@ -1,48 +1,27 @@
 //! A model in a local folder.
 
-use std::fs::{File, Metadata};
-use std::io::{self, Read, Seek, SeekFrom};
+use std::io;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
-use std::time::SystemTime;
 
 use async_trait::async_trait;
-use ocellus_engine::{Choice, Error, ErrorCode, FileInfo, Remote, Result, Source};
+use ocellus_engine::{Choice, ErrorCode, FileInfo, Hub, Remote, Result, Source};
+
+use crate::files::{describe, read_range, unreadable};
+use crate::hub_cache::WithHubCache;
 
 pub(crate) struct Folder {
     /// The folder, or the config or GGUF file in it.
     path: PathBuf,
     name: String,
     title: String,
-}
-
-fn unreadable(path: &Path, error: &io::Error) -> Error {
-    ErrorCode::Io.with(format!("{} cannot be read: {error}", path.display()))
-}
-
-pub(crate) fn describe(metadata: &Metadata) -> FileInfo {
-    let modified = metadata.modified().ok().and_then(|time| time.duration_since(SystemTime::UNIX_EPOCH).ok());
-    let version = modified.filter(|&date| FileInfo::is_real_date(date)).map(|date| date.as_nanos().to_string());
-    let mut info = FileInfo::new(Some(metadata.len()), version);
-    info.touched = Some(touched(metadata));
-    info
-}
-
-#[cfg(unix)]
-fn touched(metadata: &Metadata) -> String {
-    use std::os::unix::fs::MetadataExt;
-    format!("{}.{}", metadata.ctime(), metadata.ctime_nsec())
-}
-
-/// A file that replaces another is mostly a new one.
-#[cfg(not(unix))]
-fn touched(metadata: &Metadata) -> String {
-    format!("{:?}", metadata.created().ok())
+    /// Where an adapter's base model is looked up.
+    hub: Hub,
 }
 
 impl Folder {
-    pub fn open(path: &Path) -> Result<Self> {
+    pub fn open(path: &Path, hub: &Hub) -> Result<Self> {
         if !path.is_dir() && path.extension().is_none_or(|extension| extension != "json" && extension != "gguf") {
             let message = format!(
                 "{} is a file; name a GGUF file, or the folder that holds config.json and the weights",
@@ -58,7 +37,12 @@ impl Folder {
         let whole = whole.map_err(|error| unreadable(path, &error))?;
         let last_names = [path.file_name(), whole.file_name(), whole.parent().and_then(Path::file_name)];
         let title = last_names.into_iter().flatten().find(|&name| name != "config.json").unwrap_or(whole.as_os_str());
-        Ok(Self { name: whole.display().to_string(), title: title.display().to_string(), path: whole })
+        Ok(Self {
+            name: whole.display().to_string(),
+            title: title.display().to_string(),
+            path: whole,
+            hub: hub.clone(),
+        })
     }
 
     fn locate(&self, file: &str) -> PathBuf {
@@ -96,8 +80,8 @@ impl Source for Folder {
     fn base(&self, name: &str, revision: Option<&str>) -> Result<Rc<dyn Source>> {
         // PEFT takes a relative path from the working directory, which is seldom that of the training.
         match [self.locate(name), PathBuf::from(name)].into_iter().find(|folder| folder.is_dir()) {
-            Some(folder) => Ok(Rc::new(Self::open(&folder)?)),
-            None => Ok(crate::platform(&Remote::base_id(name, revision)?)?.source),
+            Some(folder) => Ok(Rc::new(Self::open(&folder, &self.hub)?)),
+            None => Ok(Rc::new(WithHubCache::open(&Remote::base_id(name, revision)?, &self.hub)?)),
         }
     }
 
@@ -120,17 +104,4 @@ impl Source for Folder {
     async fn read_range(&self, file: &str, range: Range<u64>) -> Result<Vec<u8>> {
         read_range(self.locate(file), range).await
     }
-}
-
-pub(crate) async fn read_range(path: PathBuf, range: Range<u64>) -> Result<Vec<u8>> {
-    blocking::unblock(move || read(&path, range).map_err(|error| unreadable(&path, &error))).await
-}
-
-fn read(path: &Path, range: Range<u64>) -> io::Result<Vec<u8>> {
-    let mut file = File::open(path)?;
-    let length = range.end.min(file.metadata()?.len()).saturating_sub(range.start);
-    let mut bytes = Vec::with_capacity(length as usize);
-    file.seek(SeekFrom::Start(range.start))?;
-    file.take(length).read_to_end(&mut bytes)?;
-    Ok(bytes)
 }

@@ -7,20 +7,25 @@ use std::rc::Rc;
 use async_trait::async_trait;
 use ocellus_engine::{Choice, FileInfo, Remote, Result, Source};
 
-use crate::folder;
+use crate::files;
+
+/// Opens the hub's model of this id.
+pub(crate) type OpenId = Box<dyn Fn(&str) -> Result<Rc<dyn Source>>>;
 
 pub(crate) struct Snapshot {
     folder: PathBuf,
     name: String,
     choice: Choice,
+    /// For an adapter's base model.
+    open_id: OpenId,
 }
 
 impl Snapshot {
     /// The snapshot of a revision in a `repository` of that cache. It takes the place of `original`.
-    pub fn find(repository: &Path, revision: &str, original: &dyn Source) -> Option<Self> {
+    pub fn find(repository: &Path, revision: &str, original: &dyn Source, open_id: OpenId) -> Option<Self> {
         let commit = std::fs::read_to_string(repository.join("refs").join(revision));
         let folder = repository.join("snapshots").join(commit.as_deref().map_or(revision, str::trim));
-        folder.is_dir().then(|| Self { folder, name: original.name().to_owned(), choice: original.choice() })
+        folder.is_dir().then(|| Self { folder, name: original.name().to_owned(), choice: original.choice(), open_id })
     }
 }
 
@@ -53,7 +58,7 @@ impl Source for Snapshot {
     }
 
     fn base(&self, name: &str, revision: Option<&str>) -> Result<Rc<dyn Source>> {
-        let base = crate::remote(&Remote::base_id(name, revision)?)?;
+        let base = (self.open_id)(&Remote::base_id(name, revision)?)?;
         Ok(base.spare().unwrap_or(base))
     }
 
@@ -70,13 +75,13 @@ impl Source for Snapshot {
         let blob = path.read_link().ok().and_then(|blob| Some(blob.file_name()?.to_str()?.to_owned()));
         let hash =
             blob.filter(|name| [40, 64].contains(&name.len()) && name.bytes().all(|byte| byte.is_ascii_hexdigit()));
-        let Some(hash) = hash else { return Ok(Some(folder::describe(&metadata))) };
+        let Some(hash) = hash else { return Ok(Some(files::describe(&metadata))) };
         let mut info = FileInfo::new(Some(metadata.len()), Some(hash.clone()));
         *(if hash.len() == 64 { &mut info.sha256 } else { &mut info.git_sha1 }) = Some(hash.clone());
         Ok(Some(info))
     }
 
     async fn read_range(&self, file: &str, range: Range<u64>) -> Result<Vec<u8>> {
-        folder::read_range(self.folder.join(file), range).await
+        files::read_range(self.folder.join(file), range).await
     }
 }

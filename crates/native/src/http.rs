@@ -1,6 +1,7 @@
 //! HTTP through ureq, with the system's certificates and proxy settings.
 
 use std::io::Read;
+use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -12,11 +13,18 @@ const MOST_REDIRECTS: u32 = 10;
 
 pub(crate) struct Client(ureq::Agent);
 
+/// TLS with the certificates that the system trusts.
+pub fn tls_config() -> TlsConfig {
+    #[expect(deprecated, reason = "ring has no post-quantum key exchange, but AWS-LC takes minutes to compile")]
+    let provider = Arc::new(rustls::crypto::ring::default_provider());
+    TlsConfig::builder().root_certs(RootCerts::PlatformVerifier).unversioned_rustls_crypto_provider(provider).build()
+}
+
 impl Client {
     pub fn new() -> Self {
         let config = ureq::Agent::config_builder()
             .user_agent(concat!("ocellus/", env!("CARGO_PKG_VERSION")))
-            .tls_config(TlsConfig::builder().root_certs(RootCerts::PlatformVerifier).build())
+            .tls_config(tls_config())
             .http_status_as_error(false)
             .max_redirects(0)
             .max_idle_connections(16)
@@ -72,17 +80,13 @@ fn fetch(agent: &ureq::Agent, mut request: HttpRequest) -> Result<HttpResponse, 
 }
 
 /// The address that a `Location` header leads to.
-pub fn follow(from: &Uri, location: &str) -> Option<Uri> {
-    let (scheme, authority) = (from.scheme_str()?, from.authority()?);
-    let absolute =
-        location.split_once("://").is_some_and(|(start, _)| start.bytes().all(|byte| byte.is_ascii_alphabetic()));
-    let address = match location.as_bytes() {
-        _ if absolute => location.to_owned(),
-        [b'/', b'/', ..] => format!("{scheme}:{location}"),
-        [b'/', ..] => format!("{scheme}://{authority}{location}"),
-        _ => format!("{scheme}://{authority}{}/{location}", from.path().rsplit_once('/')?.0),
-    };
-    address.parse().ok()
+fn follow(from: &Uri, location: &str) -> Option<Uri> {
+    // Hosts put characters in a query that RFC 3986 does not allow, and a signed one must stay as it is.
+    let (reference, query) = location.split_at(location.find('?').unwrap_or(location.len()));
+    let base = format!("{}://{}{}", from.scheme_str()?, from.authority()?, from.path());
+    let base = fluent_uri::Iri::parse(base).ok()?;
+    let address = fluent_uri::IriRef::parse(reference).ok()?.resolve_against(&base).ok()?;
+    format!("{address}{query}").parse().ok()
 }
 
 #[cfg(test)]
@@ -95,6 +99,9 @@ mod tests {
             ("//e.example/f", "https://e.example/f"),
             ("/f?g=http://h", "https://a.example/f?g=http://h"),
             ("f", "https://a.example/b/f"),
+            ("?g", "https://a.example/b/c?g"),
+            ("../f#g", "https://a.example/f"),
+            ("/f?g=[h]|i", "https://a.example/f?g=[h]|i"),
         ] {
             assert_eq!(super::follow(&from, location).unwrap(), expected);
         }
