@@ -1,8 +1,8 @@
 //! The preprocessor. The crate's documentation lists its directives.
 
-use crate::{Access, FILES, Shader, Value, Variant};
+use crate::{Access, FILES, KernelKey, Shader, Value};
 
-pub(crate) fn expand(variant: &Variant) -> Shader {
+pub(crate) fn expand(variant: &KernelKey) -> Shader {
     let mut expander = Expander { variant, shader: Shader::default(), words: Vec::new() };
     for (name, value) in &variant.parameters {
         match *value {
@@ -17,7 +17,7 @@ pub(crate) fn expand(variant: &Variant) -> Shader {
 }
 
 struct Expander<'a> {
-    variant: &'a Variant,
+    variant: &'a KernelKey,
     shader: Shader,
     /// `$name` and its replacement, for word parameters and the enclosing loops.
     words: Vec<(String, String)>,
@@ -103,7 +103,7 @@ mod tests {
 
     #[test]
     fn nested_directives_expand_and_bindings_are_numbered() {
-        let variant = Variant::of("").flag("ON", true).number("N", 2);
+        let variant = KernelKey::of("").flag("ON", true).number("N", 2);
         let mut expander = Expander { variant: &variant, shader: Shader::default(), words: Vec::new() };
         let text = "#if !ON\n@bind var<uniform> a: A;\n#else\n@bind var<storage> b: B;\n#endif\n\
                     #for i in N\n#if ON\nx[$i]\n#else\ny\n#endif\n#endfor\nend";

@@ -1,4 +1,4 @@
-//! The WGSL kernels, and the preprocessor that makes a variant of one.
+//! The WGSL kernels, and the preprocessor that fills in the parameters of one.
 //!
 //! A kernel is plain WGSL plus:
 //!
@@ -93,15 +93,15 @@ enum Value {
     Word(&'static str),
 }
 
-/// A kernel with values for its parameters. Equal variants share a pipeline.
+/// A kernel with values for its parameters. Equal keys share a pipeline.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Variant {
+pub struct KernelKey {
     kernel: &'static str,
     parameters: BTreeMap<&'static str, Value>,
 }
 
-impl Variant {
-    /// Starts a variant of the kernel at `kernel`, a path in [`FILES`].
+impl KernelKey {
+    /// Starts a key for the kernel at `kernel`, a path in [`FILES`].
     pub fn of(kernel: &'static str) -> Self {
         Self { kernel, parameters: BTreeMap::new() }
     }
@@ -150,7 +150,7 @@ impl Variant {
         self
     }
 
-    /// Expands the variant to standard WGSL.
+    /// Expands the kernel to standard WGSL.
     ///
     /// # Panics
     /// If the kernel uses a file or parameter that does not exist. No outside input decides that.

@@ -52,7 +52,7 @@ fn main() -> ocellus_gpu::Result<()> {
                 program.linear(
                     plan.rows("input", rows, width),
                     &linear,
-                    Store::Add(plan.rows("output", rows, outputs)),
+                    Epilogue::Add(plan.rows("output", rows, outputs)),
                 );
             })?;
         }

@@ -1,6 +1,6 @@
 //! What the adapter does at best, to hold the kernels' speed against.
 
-use ocellus_shaders::Variant;
+use ocellus_shaders::KernelKey;
 
 use crate::{Commands, Error, Gpu, Result};
 
@@ -35,7 +35,7 @@ impl Gpu {
         let (input, output) = (self.buffer("a ceiling's input", bytes)?, self.buffer("a ceiling's output", bytes)?);
         // x / 2 + 1 / 2 tends to 1.
         self.write(&input, 0, &[0.5f32; 64]);
-        let variant = Variant::of("ceiling")
+        let variant = KernelKey::of("ceiling")
             .flag("ARITHMETIC", ceiling == Ceiling::Arithmetic)
             .flag("UNCHECKED", true)
             .number("THREADS", THREADS)

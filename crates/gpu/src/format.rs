@@ -1,6 +1,6 @@
 //! The ways to store weights. `shaders/common/weights.wgsl` gives the layout.
 
-use ocellus_shaders::Variant;
+use ocellus_shaders::KernelKey;
 
 /// How weights are stored on the GPU. Integer formats have blocks of 32 weights.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -106,7 +106,7 @@ impl Format {
         (u64::from(blocks) * 16 * u64::from(self.bits() / 4), side.into())
     }
 
-    pub(crate) fn describe(self, variant: Variant) -> Variant {
+    pub(crate) fn describe(self, variant: KernelKey) -> KernelKey {
         let (scales, [group, header, scale]) = self.scales();
         variant
             .word("NAME", self.name())

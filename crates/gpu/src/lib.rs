@@ -30,7 +30,7 @@ pub use error::{Error, Result};
 pub use format::Format;
 pub use memory::Memory;
 pub use ops::{
-    Activation, Attention, Draw, Heads, History, KvCache, Linear, Mask, Norm, Program, Sampler, Sampling, Store,
+    Activation, Attention, Draw, Epilogue, Heads, History, KvCache, Linear, Mask, Norm, Program, Sampler, Sampling,
 };
 pub use picture::{Filter, Patches, Picture, Size, Window};
 pub use plan::{BufferId, Matrix, Plan, PlannedBuffer, Role, Segment, Span};

@@ -1,6 +1,6 @@
 //! Random weights, made on the device.
 
-use ocellus_shaders::Variant;
+use ocellus_shaders::KernelKey;
 
 use crate::{BufferId, Commands, Format, Gpu, Memory, Result, Segment};
 
@@ -13,7 +13,7 @@ type Pattern = [u32; 2];
 fn fill(gpu: &Gpu, memory: &Memory, buffer: BufferId, bytes: [u64; 2], [random, fixed]: Pattern) -> Result<()> {
     let [start, end] = bytes.map(|bytes| (bytes / 4) as u32);
     let job = gpu.buffer_with("noise", &[start, end, random, fixed, buffer.index as u32])?;
-    let variant = Variant::of("noise").number("THREADS", THREADS).number("GROUPS", GROUPS);
+    let variant = KernelKey::of("noise").number("THREADS", THREADS).number("GROUPS", GROUPS);
     let buffers = [("job", job.0.as_entire_buffer_binding()), ("output", memory[buffer].0.as_entire_buffer_binding())];
     let mut commands = Commands::new(gpu);
     commands.dispatch([(&gpu.kernel(&variant, &buffers), [(end - start).div_ceil(THREADS).min(GROUPS), 1])]);

@@ -1,7 +1,9 @@
 //! Timing other kernels against those in use, on shapes that stand for any model's.
 
-use crate::{Activation, Attention, BufferId, Commands, Error, Format, Gpu, Heads, Linear, Mask, Memory, Plan};
-use crate::{Program, Result, Role, Runnable, Span, Store, Tuning};
+use crate::{
+    Activation, Attention, BufferId, Commands, Epilogue, Error, Format, Gpu, Heads, Linear, Mask, Memory, Plan,
+    Program, Result, Role, Runnable, Span, Tuning,
+};
 
 /// A trial takes less GPU memory than this.
 pub const TRIAL_BYTES: u64 = 32 << 20;
@@ -108,7 +110,9 @@ impl Bench {
         let start = if self.rows == 1 { Program::for_one_row } else { Program::for_rows };
         let mut program = start(tuning, self.span);
         match &self.operation {
-            Operation::Linear(linear) => program.linear(self.input, linear, Store::Write(Activation::Identity, output)),
+            Operation::Linear(linear) => {
+                program.linear(self.input, linear, Epilogue::Write(Activation::Identity, output))
+            }
             Operation::Attention(attention) => program.attend(attention, output, output),
         }
         self.plan.provide_for(&program);

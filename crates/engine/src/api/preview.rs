@@ -25,7 +25,7 @@ const LONGEST_PROMPT: u32 = 1 << 17;
 #[cfg_attr(test, derive(ts_rs::TS))]
 #[non_exhaustive]
 pub struct PromptReport {
-    /// The exact prompt, with a token for each slot of a picture.
+    /// The exact prompt, with a token for each row of a picture's embeddings.
     pub text: String,
     /// Its tokens.
     pub ids: Vec<u32>,
@@ -46,7 +46,7 @@ pub struct PictureReport {
     pub width: u32,
     /// Its height when upright.
     pub height: u32,
-    /// The prompt tokens that are slots for it.
+    /// The prompt tokens that stand for it.
     pub tokens: u32,
     /// What the vision tower sees, in order.
     pub tiles: Vec<TileReport>,
@@ -114,11 +114,11 @@ impl Prompter {
                 Some(gpu) => resized(gpu, picture).await?,
                 None => HashMap::new(),
             };
-            let tiles = picture.layout.tiles.iter().map(|&Tile { picture, window }| {
+            let tiles = picture.plan.tiles.iter().map(|&Tile { picture, window }| {
                 let png = resized.get(&picture).map(|whole| png(whole, window)).transpose()?;
                 Ok(TileReport { width: window.size.width, height: window.size.height, png })
             });
-            let (size, tokens) = (picture.file.size, picture.slots.len() as u32);
+            let (size, tokens) = (picture.file.size, picture.token_indices.len() as u32);
             pictures.push(PictureReport {
                 width: size.width,
                 height: size.height,
@@ -130,11 +130,11 @@ impl Prompter {
     }
 }
 
-/// Each picture of the layout that tiles are cut from, by its index.
+/// Each picture of the plan that tiles are cut from, by its index.
 async fn resized(gpu: &Gpu, picture: &PromptPicture<'_>) -> Result<HashMap<usize, RgbImage>> {
     let (mut pictures, mut images) = (Pictures::upload(gpu, picture)?, HashMap::new());
-    picture.layout.steps.iter().try_for_each(|step| pictures.follow(gpu, step))?;
-    for &Tile { picture, .. } in &picture.layout.tiles {
+    picture.plan.ops.iter().try_for_each(|op| pictures.follow(gpu, op))?;
+    for &Tile { picture, .. } in &picture.plan.tiles {
         if let Entry::Vacant(entry) = images.entry(picture) {
             let (size, rgb) = (pictures.0[picture].size(), pictures.0[picture].download(gpu).await?);
             entry.insert(RgbImage::from_raw(size.width, size.height, rgb).unwrap_or_default());

@@ -5,7 +5,7 @@ use serde_json::json;
 use super::Family;
 use crate::Result;
 use crate::checkpoint::gguf::DecoderForm;
-use crate::model::{Biases, BlockNames, Builder, Decoder, DecoderKind, Model, OutputGains, Qkv, Style};
+use crate::model::{Biases, Builder, Decoder, DecoderKind, LayerNames, Model, OutputGains, Qkv, Style};
 
 pub(super) const FAMILY: Family = Family {
     name: "InternLM2",
@@ -22,7 +22,7 @@ pub(super) const FAMILY: Family = Family {
 pub(super) const INTERNLM2: DecoderKind = DecoderKind {
     embedding: "tok_embeddings",
     head: "output",
-    block: BlockNames {
+    layer: LayerNames {
         attention_norm: "attention_norm",
         qkv: Qkv::Grouped("attention.wqkv"),
         attention_output: "attention.wo",

@@ -11,8 +11,8 @@ use crate::base::overlay;
 use crate::checkpoint::Origin;
 use crate::checkpoint::gguf::{self, Projector, ProjectorForm};
 use crate::model::{
-    Block, BlockNames, Builder, Content, Decoder, Layout, Model, OutputGains, PictureOptions, PixelConfig, Qkv, Style,
-    Tower, TowerConfig, Vision,
+    Builder, Content, Decoder, Layer, LayerNames, Model, OutputGains, PictureOptions, PicturePlan, PixelConfig, Qkv,
+    Style, Tower, TowerConfig, Vision,
 };
 
 pub(super) const FAMILY: Family = Family {
@@ -26,7 +26,7 @@ pub(super) const FAMILY: Family = Family {
     gguf_projector: Some(ProjectorForm { kind: "internvl", adopt: adopt_projector }),
 };
 
-const SLOT: &str = "<IMG_CONTEXT>";
+const PICTURE_TOKEN: &str = "<IMG_CONTEXT>";
 const LAYERS: &str = "vision_model.encoder.layers.";
 const MAX_TILES: u32 = 64;
 const SYSTEM: &str =
@@ -37,7 +37,7 @@ const TEMPLATE: &str = "\
 {% for turn in messages %}{{ '<|im_start|>' ~ turn.role ~ '\n' ~ turn.content ~ '<|im_end|>' }}{% endfor %}\
 {{ '<|im_start|>assistant\n' }}";
 
-const NAMES: BlockNames = BlockNames {
+const NAMES: LayerNames = LayerNames {
     attention_norm: "norm1",
     qkv: Qkv::Stacked("attn.qkv"),
     attention_output: "attn.proj",
@@ -89,7 +89,7 @@ fn build(builder: &mut Builder<'_>) -> Result<Model> {
     tower.convolve(builder, "vision_model.embeddings.patch_embedding", &config.patch_shape())?;
     let class_rows = tower.class_token(builder, "vision_model.embeddings.class_embedding")?;
     let positions = tower.add_table(builder, "vision_model.embeddings.position_embedding", patches + 1)?;
-    for layer in 0..layers.min(Block::MAX_LAYERS) {
+    for layer in 0..layers.min(Layer::MAX_LAYERS) {
         builder.expect_bias(&format!("{LAYERS}{layer}.attn.qkv"), root["vision_config"]["qkv_bias"] == true)?;
     }
     tower.layers(builder, LAYERS, 0..layers)?;
@@ -114,7 +114,7 @@ fn build(builder: &mut Builder<'_>) -> Result<Model> {
         content: Content::Joined { between: "", after_picture: "\n" },
         template: |_| Some(TEMPLATE.replace("SYSTEM", &json!(SYSTEM).to_string())),
         leading_tokens: true,
-        slot: SLOT,
+        picture_token: PICTURE_TOKEN,
         stops: &["<|im_end|>"],
         grounding: &["<ref>", "</ref>", "<box>", "</box>", "<quad>", "</quad>"],
         ..Style::with_picture("<image>")
@@ -146,7 +146,7 @@ impl Vision for InternVl {
         &self.tower
     }
 
-    fn layout(&self, source: Size, options: &PictureOptions<'_>) -> Result<Layout> {
+    fn plan(&self, source: Size, options: &PictureOptions<'_>) -> Result<PicturePlan> {
         let settings: Preprocessor = options.read(self.defaults.clone())?;
         let (least, most) = (settings.min_dynamic_patch, settings.max_dynamic_patch);
         if least == 0 || least > most || most > MAX_TILES {
@@ -158,18 +158,17 @@ impl Vision for InternVl {
         let grid = if tiled { closest_grid(source, tile, least, most) } else { Size::square(1) };
         let patches = settings.pixels.patches(Size::square(self.config.side()), self.config.patch_size, 2);
 
-        let mut layout = Layout::new(source);
-        let canvas =
-            layout.resize(0, Size { width: grid.width * tile.width, height: grid.height * tile.height }, filter);
-        let mut tiles: Vec<_> = Layout::origins(grid, tile).map(|origin| (canvas, origin)).collect();
+        let mut plan = PicturePlan::new(source);
+        let canvas = plan.resize(0, Size { width: grid.width * tile.width, height: grid.height * tile.height }, filter);
+        let mut tiles: Vec<_> = PicturePlan::origins(grid, tile).map(|origin| (canvas, origin)).collect();
         if settings.use_thumbnail && tiles.len() > 1 {
-            tiles.push((layout.resize(0, tile, filter), [0, 0]));
+            tiles.push((plan.resize(0, tile, filter), [0, 0]));
         }
         for tile in tiles {
-            self.tower.enqueue(&mut layout, tile, patches, &[self.class_rows, self.positions], Tower::class_token_last);
+            self.tower.enqueue(&mut plan, tile, patches, &[self.class_rows, self.positions], Tower::class_token_last);
         }
-        layout.text = format!("<img>{}</img>", SLOT.repeat(layout.rows() as usize));
-        Ok(layout)
+        plan.text = format!("<img>{}</img>", PICTURE_TOKEN.repeat(plan.rows() as usize));
+        Ok(plan)
     }
 }
 

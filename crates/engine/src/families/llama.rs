@@ -5,7 +5,7 @@ use serde_json::json;
 use super::Family;
 use crate::Result;
 use crate::checkpoint::gguf::DecoderForm;
-use crate::model::{Biases, BlockNames, Builder, Decoder, DecoderKind, Model, OutputGains, Qkv, Style};
+use crate::model::{Biases, Builder, Decoder, DecoderKind, LayerNames, Model, OutputGains, Qkv, Style};
 
 pub(super) const FAMILY: Family = Family {
     name: "Llama",
@@ -21,7 +21,7 @@ pub(super) const FAMILY: Family = Family {
 pub(super) const LLAMA: DecoderKind = DecoderKind {
     embedding: "embed_tokens",
     head: "lm_head",
-    block: BlockNames {
+    layer: LayerNames {
         attention_norm: "input_layernorm",
         qkv: Qkv::Separate(["self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj"]),
         attention_output: "self_attn.o_proj",

@@ -8,7 +8,8 @@ use super::{Family, decoder_kind, require, require_type, unsupported};
 use crate::Result;
 use crate::checkpoint::gguf::{self, Projector, ProjectorForm};
 use crate::model::{
-    BlockSpec, Builder, Content, Decoder, Layout, Model, PictureOptions, PixelConfig, Style, Tower, TowerConfig, Vision,
+    Builder, Content, Decoder, LayerSpec, Model, PictureOptions, PicturePlan, PixelConfig, Style, Tower, TowerConfig,
+    Vision,
 };
 
 pub(super) const FAMILY: Family = Family {
@@ -90,7 +91,7 @@ fn build(builder: &mut Builder<'_>) -> Result<Model> {
     for layer in [&first, &second] {
         builder.expect_bias(layer, root["multimodal_projector_bias"] != false)?;
     }
-    let activation = BlockSpec::activation_named(root["projector_hidden_act"].as_str().unwrap_or("gelu"))?;
+    let activation = LayerSpec::activation_named(root["projector_hidden_act"].as_str().unwrap_or("gelu"))?;
     let (features, width) = ((tower.scratch.stream, tower.rows), decoder.spec.width);
     tower.next_program(builder);
     tower.project(builder, features, [&first, &second], [spec.width, width, width], activation)?;
@@ -105,7 +106,7 @@ impl Vision for Llava {
         &self.tower
     }
 
-    fn layout(&self, source: Size, options: &PictureOptions<'_>) -> Result<Layout> {
+    fn plan(&self, source: Size, options: &PictureOptions<'_>) -> Result<PicturePlan> {
         let tile = self.config.image_size;
         options.require("do_resize", &[json!(true)])?;
         options.require("crop_size", &[json!({"height": tile, "width": tile}), json!(tile), json!([tile, tile])])?;
@@ -127,17 +128,17 @@ impl Vision for Llava {
         let patches = settings.pixels.patches(Size::square(self.config.side()), self.config.patch_size, 1);
         let tokens = self.config.side().pow(2);
 
-        let mut layout = Layout::new(source);
-        let picture = layout.resize_and_crop(0, size, window, settings.pixels.filter(options)?);
+        let mut plan = PicturePlan::new(source);
+        let picture = plan.resize_and_crop(0, size, window, settings.pixels.filter(options)?);
         self.tower.enqueue(
-            &mut layout,
+            &mut plan,
             (picture, [0, 0]),
             patches,
             &[self.class_rows, self.positions],
             Tower::class_token_last,
         );
-        layout.text = IMAGE.repeat(tokens as usize);
-        Ok(layout)
+        plan.text = IMAGE.repeat(tokens as usize);
+        Ok(plan)
     }
 }
 

@@ -3,7 +3,7 @@
 use std::fmt::Write;
 
 use ocellus_chat::Detail;
-use ocellus_gpu::{Activation, Attention, BufferId, Heads, Linear, Mask, Role, Size, Store};
+use ocellus_gpu::{Activation, Attention, BufferId, Epilogue, Heads, Linear, Mask, Role, Size};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -12,8 +12,8 @@ use crate::Result;
 use crate::base::overlay;
 use crate::checkpoint::gguf::{self, Projector, ProjectorForm};
 use crate::model::{
-    Builder, Content, Decoder, Layout, Model, PictureOptions, PixelConfig, Precision, Rope, Slot, Style, Tower,
-    TowerConfig, Vision, rotation,
+    Builder, Content, Decoder, Model, PictureOptions, PicturePlan, PixelConfig, Precision, Rope, Style, TileShape,
+    Tower, TowerConfig, Vision, rotation,
 };
 
 pub(super) const FAMILY: Family = Family {
@@ -27,7 +27,7 @@ pub(super) const FAMILY: Family = Family {
     gguf_projector: Some(ProjectorForm { kind: "resampler", adopt: adopt_projector }),
 };
 
-const SLOT: &str = "<unk>";
+const PICTURE_TOKEN: &str = "<unk>";
 const MAX_SLICES: u32 = 64;
 /// The preprocessor's keys for the tokens of a picture's text.
 const MARKERS: [(&str, &str); 7] = [
@@ -37,7 +37,7 @@ const MARKERS: [(&str, &str); 7] = [
     ("slice_end", "</slice>"),
     ("im_id_start", "<image_id>"),
     ("im_id_end", "</image_id>"),
-    ("unk", SLOT),
+    ("unk", PICTURE_TOKEN),
 ];
 
 #[derive(Deserialize)]
@@ -108,7 +108,7 @@ fn build(builder: &mut Builder<'_>) -> Result<Model> {
 
     let style = Style {
         content: Content::Joined { between: "\n", after_picture: "" },
-        slot: SLOT,
+        picture_token: PICTURE_TOKEN,
         stops: qwen2::STOPS,
         grounding: &["<ref>", "</ref>", "<box>", "</box>", "<quad>", "</quad>", "<point>", "</point>"],
         ..Style::with_picture("(<image>./</image>)")
@@ -138,14 +138,14 @@ fn resampler(builder: &mut Builder<'_>, tower: &mut Tower, queries: u32, width: 
     let [waves, first, second] =
         ["patch waves", "resampler input", "resampler output"].map(|label| builder.plan.rows(label, tower.rows, width));
     let (cache, features) = (builder.plan.kv_cache(Role::Scratch, heads, tower.rows), tower.scratch.stream);
-    let write = |buffer| Store::Write(Activation::Identity, buffer);
+    let write = |buffer| Epilogue::Write(Activation::Identity, buffer);
 
     let program = tower.program();
     program.linear(features, &widen, write(first));
     program.norm(&kv_norm?, width, first, second);
-    program.linear(second, &value?, Store::Values(heads, cache));
+    program.linear(second, &value?, Epilogue::Values(heads, cache));
     program.add(width, waves, second);
-    program.linear(second, &key?, Store::Keys(heads, cache));
+    program.linear(second, &key?, Epilogue::Keys(heads, cache));
 
     let program = tower.next_program(builder);
     program.embed(&learned, query_ids, waves);
@@ -161,7 +161,7 @@ impl Vision for MiniCpmV {
         &self.tower
     }
 
-    fn layout(&self, source: Size, options: &PictureOptions<'_>) -> Result<Layout> {
+    fn plan(&self, source: Size, options: &PictureOptions<'_>) -> Result<PicturePlan> {
         options.require("patch_size", &[json!(self.config.patch_size)])?;
         options.require("image_feature_size", &[json!(self.queries)])?;
         for (key, token) in MARKERS {
@@ -180,14 +180,14 @@ impl Vision for MiniCpmV {
                 self.resolution
             )));
         }
-        let (filter, slots) = (settings.pixels.filter(options)?, SLOT.repeat(self.queries as usize));
+        let (filter, tokens) = (settings.pixels.filter(options)?, PICTURE_TOKEN.repeat(self.queries as usize));
         let patches = |shape: Size| settings.pixels.patches(self.fit(shape, resolution), self.config.patch_size, 1);
 
-        let mut layout = Layout::new(source);
+        let mut plan = PicturePlan::new(source);
         if settings.use_image_id {
-            _ = write!(layout.text, "<image_id>{}</image_id>", options.index);
+            _ = write!(plan.text, "<image_id>{}</image_id>", options.index);
         }
-        _ = write!(layout.text, "<image>{slots}</image>");
+        _ = write!(plan.text, "<image>{tokens}</image>");
         let mut grids = vec![(Size::square(1), patches(source))];
         let count = source.area().div_ceil(u64::from(resolution).pow(2)).min(most.into()) as u32;
         if count > 1 && settings.slice_mode && options.detail == Detail::High {
@@ -197,26 +197,27 @@ impl Vision for MiniCpmV {
                 grid,
                 patches(Size { width: share(source.width, grid.width), height: share(source.height, grid.height) }),
             ));
-            layout.text +=
-                &vec![format!("<slice>{slots}</slice>").repeat(grid.width as usize); grid.height as usize].join("\n");
+            plan.text +=
+                &vec![format!("<slice>{tokens}</slice>").repeat(grid.width as usize); grid.height as usize].join("\n");
         }
         for (grid, patches) in grids {
             let (tile, shape, side, width) = (patches.tile_size(), patches.grid, self.config.side(), self.width);
             let picture =
-                layout.resize(0, Size { width: grid.width * tile.width, height: grid.height * tile.height }, filter);
-            let places = move || Layout::origins(shape, Size::square(1));
+                plan.resize(0, Size { width: grid.width * tile.width, height: grid.height * tile.height }, filter);
+            let places = move || PicturePlan::origins(shape, Size::square(1));
             let positions =
                 move || places().map(|[x, y]| side * y / shape.height * side + side * x / shape.width).collect();
-            let (slot, queries) = (Slot::unpadded(shape.area() as u32, self.queries, self.output), self.queries);
-            for origin in Layout::origins(grid, tile) {
-                self.tower.enqueue_in(&mut layout, slot, (picture, origin), patches, |layout| {
-                    layout.write(self.positions, positions);
-                    layout.write(self.waves, move || waves(shape, width));
-                    layout.write(self.query_ids, move || (0..queries).collect());
+            let (tile_shape, queries) =
+                (TileShape::unpadded(shape.area() as u32, self.queries, self.output), self.queries);
+            for origin in PicturePlan::origins(grid, tile) {
+                self.tower.enqueue_in(&mut plan, tile_shape, (picture, origin), patches, |plan| {
+                    plan.write(self.positions, positions);
+                    plan.write(self.waves, move || waves(shape, width));
+                    plan.write(self.query_ids, move || (0..queries).collect());
                 });
             }
         }
-        Ok(layout)
+        Ok(plan)
     }
 }
 
@@ -253,7 +254,7 @@ fn waves(grid: Size, width: u32) -> Vec<u32> {
             .concat()
     };
     let table: Vec<Vec<u32>> = (0..grid.width.max(grid.height)).map(wave).collect();
-    Layout::origins(grid, Size::square(1)).flatten().flat_map(|place| &table[place as usize]).copied().collect()
+    PicturePlan::origins(grid, Size::square(1)).flatten().flat_map(|place| &table[place as usize]).copied().collect()
 }
 
 /// Reads an mmproj file as the checkpoint that it was converted from.

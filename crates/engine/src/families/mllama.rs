@@ -4,7 +4,7 @@
 //! that pad each tile to a multiple of 8. So the real rows come first, as [`Mask::Padded`] wants.
 
 use ocellus_chat::Detail;
-use ocellus_gpu::{Activation, BufferId, Linear, Mask, Size, Span, Store};
+use ocellus_gpu::{Activation, BufferId, Epilogue, Linear, Mask, Size, Span};
 use serde::Deserialize;
 use serde_json::json;
 
@@ -13,8 +13,8 @@ use super::{Family, require_type, unsupported};
 use crate::Result;
 use crate::base::{overlay, read_config};
 use crate::model::{
-    Biases, BlockNames, BlockSpec, Builder, Decoder, DecoderKind, Layout, Model, OutputGains, PictureOptions,
-    PixelConfig, Precision, Step, Style, Tower, TowerConfig, Vision,
+    Biases, Builder, Decoder, DecoderKind, LayerNames, LayerSpec, Model, OutputGains, PictureOp, PictureOptions,
+    PicturePlan, PixelConfig, Precision, Style, Tower, TowerConfig, Vision,
 };
 
 pub(super) const FAMILY: Family = Family {
@@ -50,7 +50,7 @@ const DECODER: DecoderKind = DecoderKind {
     },
     ..LLAMA
 };
-const NAMES: BlockNames = BlockNames {
+const NAMES: LayerNames = LayerNames {
     attention_norm: "input_layernorm",
     attention_output: "self_attn.o_proj",
     mlp_norm: "post_attention_layernorm",
@@ -116,7 +116,7 @@ fn build(builder: &mut Builder<'_>) -> Result<Model> {
         return Err(unsupported("a layout of tiles, taps or cross-attention layers"));
     }
 
-    let (spec, tile_rows) = (BlockSpec { mask: Mask::Padded, ..config.spec(NAMES)? }, config.side().pow(2) + 1);
+    let (spec, tile_rows) = (LayerSpec { mask: Mask::Padded, ..config.spec(NAMES)? }, config.side().pow(2) + 1);
     let width = spec.width;
     let prefix = builder.prefix("layernorm_pre.weight");
     let name = |part: &str| format!("{prefix}{part}");
@@ -154,7 +154,7 @@ fn build(builder: &mut Builder<'_>) -> Result<Model> {
     let mut bias = Some(builder.vector(builder.rows(&format!("{projector}.bias"), decoder.spec.width, 1)?));
     let output = builder.plan.rows("tile embeddings", tower.rows, decoder.spec.width);
     let mut project = |builder: &mut Builder<'_>, tower: &mut Tower, first, stride| -> Result<()> {
-        let store = if bias.is_some() { Store::Write(Activation::Identity, output) } else { Store::Add(output) };
+        let store = if bias.is_some() { Epilogue::Write(Activation::Identity, output) } else { Epilogue::Add(output) };
         let part = Linear {
             matrix: builder.matrix(weights.clone().columns(first, stride, width), Precision::High)?,
             bias: bias.take(),
@@ -197,7 +197,7 @@ impl Vision for Mllama {
         &self.tower
     }
 
-    fn layout(&self, source: Size, options: &PictureOptions<'_>) -> Result<Layout> {
+    fn plan(&self, source: Size, options: &PictureOptions<'_>) -> Result<PicturePlan> {
         let (tiles, tile) = (self.tiling.max_num_tiles, self.config.image_size);
         options.require("size", &[json!({"height": tile, "width": tile})])?;
         options.require("do_resize", &[json!(true)])?;
@@ -215,12 +215,13 @@ impl Vision for Mllama {
         let (tile_rows, rows) = (self.config.side().pow(2) + 1, self.tower.rows);
         let (real, unpadded) = (grid.area() as u32 * tile_rows, tiles * tile_rows);
 
-        let mut layout = Layout::new(source);
-        let picture = layout.resize(0, fit(source, grid, tile), settings.pixels.filter(options)?);
+        let mut plan = PicturePlan::new(source);
+        let picture = plan.resize(0, fit(source, grid, tile), settings.pixels.filter(options)?);
         let values = |first: u32, width: u32| u64::from(first) * u64::from(width)..u64::from(rows) * u64::from(width);
-        layout.steps.push(Step::Clear { buffer: self.tower.patches, values: values(0, self.config.patch_width()) });
-        for (first_row, origin) in (0..).step_by(tile_rows as usize).zip(Layout::origins(grid, Size::square(tile))) {
-            layout.cut_tile((picture, origin), patches, self.tower.patches, first_row);
+        plan.ops.push(PictureOp::Clear { buffer: self.tower.patches, values: values(0, self.config.patch_width()) });
+        for (first_row, origin) in (0..).step_by(tile_rows as usize).zip(PicturePlan::origins(grid, Size::square(tile)))
+        {
+            plan.cut_tile((picture, origin), patches, self.tower.patches, first_row);
         }
         let tile_id = move |row: u32| {
             shape * tiles + row.checked_sub(unpadded).map_or(row / tile_rows, |pad| pad * tiles / (rows - unpadded))
@@ -228,18 +229,18 @@ impl Vision for Mllama {
         let position = move |row: u32| (row + 1) % tile_rows;
         let [before, after, class_rows, shared, by_tile] = self.ids;
         for (tiles, positions) in [(before, class_rows), (after, shared)] {
-            layout.write(tiles, move || (0..rows).map(tile_id).collect());
-            layout.write(positions, move || (0..rows).map(position).collect());
+            plan.write(tiles, move || (0..rows).map(tile_id).collect());
+            plan.write(positions, move || (0..rows).map(position).collect());
         }
-        layout.write(by_tile, move || (0..unpadded).map(|row| tile_id(row) * tile_rows + position(row)).collect());
-        layout.steps.extend([
-            Step::Run { program: 0, span: Span::new(unpadded, 0) },
-            Step::Clear { buffer: self.stem_output, values: values(unpadded, self.tower.spec.width) },
-            Step::Run { program: 1, span: Span { rows, position: 0, keys: real } },
-            Step::Emit { buffer: self.output, rows: real },
+        plan.write(by_tile, move || (0..unpadded).map(|row| tile_id(row) * tile_rows + position(row)).collect());
+        plan.ops.extend([
+            PictureOp::Run { program: 0, span: Span::new(unpadded, 0) },
+            PictureOp::Clear { buffer: self.stem_output, values: values(unpadded, self.tower.spec.width) },
+            PictureOp::Run { program: 1, span: Span { rows, position: 0, keys: real } },
+            PictureOp::Emit { buffer: self.output, rows: real },
         ]);
-        layout.text = IMAGE.to_owned();
-        Ok(layout)
+        plan.text = IMAGE.to_owned();
+        Ok(plan)
     }
 }
 

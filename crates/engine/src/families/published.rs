@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use crate::checkpoint::Checkpoint;
 use crate::load::Blueprint;
-use crate::model::{PictureOptions, Step};
+use crate::model::{PictureOp, PictureOptions};
 use crate::{LoadOptions, MemoryReport, Quant};
 
 const BINDING_LIMIT: u64 = 128 << 20;
@@ -82,13 +82,15 @@ fn full_size_plans_fit_the_default_limits_of_webgpu() {
             let whole = Span { rows: vision.tower().rows, position: 0, keys: 1 };
             assert!(vision.tower().programs[0].most_workgroups(whole) <= 65_535, "{name}");
             for (width, height) in sizes {
-                let layout = vision.layout(Size { width, height }, &options).unwrap();
-                assert!(4 * u64::from(layout.rows()) * u64::from(model.decoder.spec.width) <= BINDING_LIMIT, "{name}");
-                assert!(keys == 0 || layout.rows() <= keys);
-                for step in &layout.steps {
-                    let (program, rows, keys) = match *step {
-                        Step::Run { program, span } => (program, span.rows, span.keys),
-                        Step::Join(slot) => (0, vision.tower().room(slot) * slot.stride, slot.rows),
+                let plan = vision.plan(Size { width, height }, &options).unwrap();
+                assert!(4 * u64::from(plan.rows()) * u64::from(model.decoder.spec.width) <= BINDING_LIMIT, "{name}");
+                assert!(keys == 0 || plan.rows() <= keys);
+                for op in &plan.ops {
+                    let (program, rows, keys) = match *op {
+                        PictureOp::Run { program, span } => (program, span.rows, span.keys),
+                        PictureOp::Join(tile_shape) => {
+                            (0, vision.tower().room(tile_shape) * tile_shape.stride, tile_shape.rows)
+                        }
                         _ => continue,
                     };
                     let groups = vision.tower().programs[program].most_workgroups(Span { rows, position: 0, keys });
@@ -120,7 +122,7 @@ fn qwen2_vl_gives_an_a4_scan_the_reference_tokens_within_the_default_limits_of_w
     let preprocessor = json!({"max_pixels": 12_845_056});
     for (name, _, config) in configs().into_iter().filter(|(name, ..)| name.starts_with("Qwen2-VL")) {
         let vision = blueprint(&config, Quant::Q4, Tuning::HARDWARE).model.vision.unwrap();
-        let layout = vision.layout(Size { width: 1654, height: 2339 }, &PictureOptions::usual(&preprocessor)).unwrap();
-        assert_eq!((layout.rows(), layout.warning), (4956, None), "{name}");
+        let plan = vision.plan(Size { width: 1654, height: 2339 }, &PictureOptions::usual(&preprocessor)).unwrap();
+        assert_eq!((plan.rows(), plan.warning), (4956, None), "{name}");
     }
 }

@@ -11,8 +11,8 @@ use crate::checkpoint::Rows;
 use crate::checkpoint::gguf::{self, DecoderForm, Projector, ProjectorForm};
 use crate::checkpoint::tensors::Stored;
 use crate::model::{
-    BlockNames, BlockSpec, Builder, Decoder, DecoderKind, Layout, Model, PictureOptions, Pieces, PixelConfig, Qkv,
-    Rope, Slot, Stages, Step, Style, Tile, Tower, TowerConfig, Vision, rotation,
+    Builder, Decoder, DecoderKind, LayerNames, LayerSpec, Model, PictureOp, PictureOptions, PicturePlan, Pieces,
+    PixelConfig, Qkv, Rope, Stages, Style, Tile, TileShape, Tower, TowerConfig, Vision, rotation,
 };
 use crate::{Error, Result};
 
@@ -27,7 +27,7 @@ pub(super) const FAMILY: Family = Family {
     gguf_projector: Some(ProjectorForm { kind: "qwen2vl_merger", adopt: adopt_projector }),
 };
 
-const SLOT: &str = "<|image_pad|>";
+const PICTURE_TOKEN: &str = "<|image_pad|>";
 /// What `detail: "low"` gives, since there are no tiles: 448x448 pixels in the published models.
 const LOW_DETAIL_TOKENS: u32 = 256;
 
@@ -44,7 +44,7 @@ const DECODER: DecoderKind = DecoderKind {
     },
     ..qwen2::QWEN2
 };
-const NAMES: BlockNames = BlockNames {
+const NAMES: LayerNames = LayerNames {
     attention_norm: "norm1",
     qkv: Qkv::Stacked("attn.qkv"),
     attention_output: "attn.proj",
@@ -148,31 +148,31 @@ fn build(builder: &mut Builder<'_>) -> Result<Model> {
         hidden_act: config.hidden_act,
         layer_norm_eps: 1e-6,
     };
-    let spec = BlockSpec { rotary: true, ..plain.spec(NAMES)? };
+    let spec = LayerSpec { rotary: true, ..plain.spec(NAMES)? };
 
-    let (block, patch_width) = (merge * merge, frames * plain.patch_width());
+    let (group, patch_width) = (merge * merge, frames * plain.patch_width());
     // A token's keys, its embedding and its pixels.
-    let token_bytes = [2 * block * spec.width, 4 * decoder.spec.width, 4 * block * patch_size.pow(2)];
+    let token_bytes = [2 * group * spec.width, 4 * decoder.spec.width, 4 * group * patch_size.pow(2)];
     let token_bytes = token_bytes.into_iter().fold(1, u32::max).into();
     let ceiling = Ceiling::new(builder, builder.context.min(decoder.longest_context), token_bytes);
-    let widest = [spec.width, spec.mlp_width, patch_width, decoder.spec.width / block].into_iter().fold(1, u32::max);
+    let widest = [spec.width, spec.mlp_width, patch_width, decoder.spec.width / group].into_iter().fold(1, u32::max);
     let fitting = builder.plan.segment_limit.min(builder.plan.binding_limit()) / (4 * u64::from(widest));
-    let piece_tokens = (fitting.min(PIECE_ROWS) as u32 / block).clamp(1, ceiling.tokens);
+    let piece_tokens = (fitting.min(PIECE_ROWS) as u32 / group).clamp(1, ceiling.tokens);
 
     let prefix = builder.prefix("patch_embed.proj.weight");
     let name = |part: &str| format!("{prefix}{part}");
-    let mut tower = Tower::batched_by_size(builder, spec, patch_width, piece_tokens * block, ceiling.tokens * block);
+    let mut tower = Tower::batched_by_size(builder, spec, patch_width, piece_tokens * group, ceiling.tokens * group);
     builder.expect_bias(&name("patch_embed.proj"), false)?;
     let stages = Stages {
         convolution: tower.convolve(builder, &name("patch_embed.proj"), &[3, frames, patch_size, patch_size])?,
-        blocks: tower.layers(builder, &name("blocks."), 0..config.depth)?,
+        layers: tower.layers(builder, &name("blocks."), 0..config.depth)?,
         norm: tower.norm(builder, &name("merger.ln_q"))?,
     };
-    let (features, joined) = ((tower.scratch.stream, piece_tokens), block * spec.width);
+    let (features, joined) = ((tower.scratch.stream, piece_tokens), group * spec.width);
     tower.next_program(builder);
     let names = [&*name("merger.mlp.0"), &*name("merger.mlp.2")];
     let output = tower.project(builder, features, names, [joined, joined, decoder.spec.width], Activation::Gelu)?;
-    let pieces = (ceiling.tokens > piece_tokens).then(|| tower.in_pieces(builder, &stages, ceiling.tokens * block));
+    let pieces = (ceiling.tokens > piece_tokens).then(|| tower.in_pieces(builder, &stages, ceiling.tokens * group));
 
     let style = Style {
         typed: "<|vision_start|><|image_pad|><|vision_end|>",
@@ -185,7 +185,7 @@ fn build(builder: &mut Builder<'_>) -> Result<Model> {
             "<|quad_start|>",
             "<|quad_end|>",
         ],
-        ..Style::with_picture(SLOT)
+        ..Style::with_picture(PICTURE_TOKEN)
     };
     let vision = Qwen2Vl { patch_size, merge, frames, tower, pieces, ceiling, output };
     Ok(Model { decoder, vision: Some(Box::new(vision)), style })
@@ -200,19 +200,19 @@ impl Vision for Qwen2Vl {
         true
     }
 
-    fn layout(&self, source: Size, options: &PictureOptions<'_>) -> Result<Layout> {
+    fn plan(&self, source: Size, options: &PictureOptions<'_>) -> Result<PicturePlan> {
         options.require("do_resize", &[json!(true)])?;
         options.require("patch_size", &[json!(self.patch_size)])?;
         options.require("merge_size", &[json!(self.merge)])?;
         options.require("temporal_patch_size", &[json!(self.frames)])?;
         let (pixels, range) = Preprocessor::read(options)?;
-        let (unit, block) = (self.patch_size * self.merge, self.merge * self.merge);
+        let (unit, group) = (self.patch_size * self.merge, self.merge * self.merge);
         let (tokens, warning) = self.size_in_tokens(source, unit, range, options);
         let grid = Size { width: tokens.width * self.merge, height: tokens.height * self.merge };
         let patches = Patches { frames: self.frames, ..pixels.patches(grid, self.patch_size, self.merge) };
 
-        let mut layout = Layout::new(source);
-        let picture = layout.resize(0, patches.tile_size(), pixels.filter(options)?);
+        let mut plan = PicturePlan::new(source);
+        let picture = plan.resize(0, patches.tile_size(), pixels.filter(options)?);
         // The first half of a head's pairs turns with the patch's row, and the second with its column.
         let frequencies: Vec<f32> = Rope::plain(10_000.0, self.tower.spec.heads.size / 2).collect();
         let angles = move || {
@@ -222,31 +222,32 @@ impl Vision for Qwen2Vl {
                 .map(f32::to_bits)
                 .collect()
         };
-        let write_angles = |layout: &mut Layout| {
+        let write_angles = |plan: &mut PicturePlan| {
             if let Some(rotations) = self.tower.rotations {
-                layout.write(rotations, angles);
+                plan.write(rotations, angles);
             }
         };
         let count = tokens.area() as u32;
-        match self.pieces.as_ref().filter(|_| count * block > self.tower.rows) {
+        match self.pieces.as_ref().filter(|_| count * group > self.tower.rows) {
             Some(pieces) => {
-                layout.tiles.push(Tile { picture, window: Window::whole(patches.tile_size()) });
-                layout.steps.push(Step::FinishBatch);
-                write_angles(&mut layout);
-                pieces.run(&mut layout, picture, patches, |layout, rows| {
-                    let (buffer, rows) = (self.output, rows / block);
-                    layout
-                        .steps
-                        .extend([Step::Run { program: 1, span: Span::new(rows, 0) }, Step::Emit { buffer, rows }]);
+                plan.tiles.push(Tile { picture, window: Window::whole(patches.tile_size()) });
+                plan.ops.push(PictureOp::FinishBatch);
+                write_angles(&mut plan);
+                pieces.run(&mut plan, picture, patches, |plan, rows| {
+                    let (buffer, rows) = (self.output, rows / group);
+                    plan.ops.extend([
+                        PictureOp::Run { program: 1, span: Span::new(rows, 0) },
+                        PictureOp::Emit { buffer, rows },
+                    ]);
                 });
             }
             None => {
-                let slot = Slot::unpadded(count * block, count, self.output);
-                self.tower.enqueue_in(&mut layout, slot, (picture, [0, 0]), patches, write_angles);
+                let tile_shape = TileShape::unpadded(count * group, count, self.output);
+                self.tower.enqueue_in(&mut plan, tile_shape, (picture, [0, 0]), patches, write_angles);
             }
         }
-        (layout.text, layout.grid, layout.warning) = (SLOT.repeat(count as usize), Some(tokens), warning);
-        Ok(layout)
+        (plan.text, plan.grid, plan.warning) = (PICTURE_TOKEN.repeat(count as usize), Some(tokens), warning);
+        Ok(plan)
     }
 }
 

@@ -1,16 +1,17 @@
-//! SmolVLM and Idefics3: square tiles and an overview through SigLIP, blocks of patches joined, Llama.
+//! SmolVLM and Idefics3: square tiles and an overview through SigLIP, groups of patches joined, Llama.
 
 use std::fmt::Write;
 
 use ocellus_chat::Detail;
-use ocellus_gpu::{Activation, BufferId, Patches, Size, Store};
+use ocellus_gpu::{Activation, BufferId, Epilogue, Patches, Size};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{Family, decoder_kind, require_type};
 use crate::checkpoint::gguf::{self, Projector, ProjectorForm};
 use crate::model::{
-    Builder, Content, Decoder, Layout, Model, PictureOptions, PixelConfig, Precision, Style, Tower, TowerConfig, Vision,
+    Builder, Content, Decoder, Model, PictureOptions, PicturePlan, PixelConfig, Precision, Style, Tower, TowerConfig,
+    Vision,
 };
 use crate::{Error, Result};
 
@@ -48,7 +49,7 @@ struct Edge {
 
 struct SmolVlm {
     config: TowerConfig,
-    /// Patches along a side of the block that becomes one token.
+    /// Patches along a side of the group that becomes one token.
     merge: u32,
     tower: Tower,
     positions: BufferId,
@@ -80,12 +81,12 @@ fn build(builder: &mut Builder<'_>) -> Result<Model> {
     tower.layers(builder, &name("encoder.layers."), 0..config.num_hidden_layers)?;
     tower.norm(builder, &name("post_layernorm"))?;
 
-    // A block's patches are adjacent rows, so the projector reads them as one wide row.
+    // A group's patches are adjacent rows, so the projector reads them as one wide row.
     let (joined, width, features) = (spec.width * merge * merge, decoder.spec.width, tower.scratch.stream);
     builder.expect_bias(PROJECTOR, false)?;
     let projector = builder.linear(PROJECTOR, width, joined, Precision::High)?;
     let output = tower.tokens(builder, tower.rows / (merge * merge), width);
-    tower.next_program(builder).linear(features, &projector, Store::Write(Activation::Identity, output));
+    tower.next_program(builder).linear(features, &projector, Epilogue::Write(Activation::Identity, output));
 
     let style = Style { content: Content::Parts, ..Style::with_picture(IMAGE) };
     Ok(Model { decoder, vision: Some(Box::new(SmolVlm { config, merge, tower, positions })), style })
@@ -96,7 +97,7 @@ impl Vision for SmolVlm {
         &self.tower
     }
 
-    fn layout(&self, source: Size, options: &PictureOptions<'_>) -> Result<Layout> {
+    fn plan(&self, source: Size, options: &PictureOptions<'_>) -> Result<PicturePlan> {
         let tile = self.config.image_size;
         let settings: Preprocessor = options.read(json!({
             "do_resize": true, "do_image_splitting": true, "size": {"longest_edge": 4 * tile},
@@ -110,35 +111,35 @@ impl Vision for SmolVlm {
         }
         let filter = settings.pixels.filter(options)?;
         let patches = settings.pixels.patches(Size::square(self.config.side()), self.config.patch_size, self.merge);
-        let slots = IMAGE.repeat((self.config.side() / self.merge).pow(2) as usize);
+        let tokens = IMAGE.repeat((self.config.side() / self.merge).pow(2) as usize);
 
-        let mut layout = Layout::new(source);
-        let encode = |layout: &mut Layout, picture, origin| {
-            self.tower.enqueue(layout, (picture, origin), patches, &[self.positions], Patches::order)
+        let mut plan = PicturePlan::new(source);
+        let encode = |plan: &mut PicturePlan, picture, origin| {
+            self.tower.enqueue(plan, (picture, origin), patches, &[self.positions], Patches::order)
         };
 
         let size = if settings.do_resize { scaled(source, settings.size.longest_edge) } else { source };
-        let mut picture = layout.resize(0, size, filter);
+        let mut picture = plan.resize(0, size, filter);
         if settings.do_image_splitting && options.detail == Detail::High {
             let canvas = with_long_side(size, size.width.max(size.height).next_multiple_of(tile), |short| {
                 short.max(1).next_multiple_of(tile)
             });
-            picture = layout.resize(picture, canvas, filter);
+            picture = plan.resize(picture, canvas, filter);
             if canvas != Size::square(tile) {
                 for row in 0..canvas.height / tile {
                     for column in 0..canvas.width / tile {
-                        encode(&mut layout, picture, [column * tile, row * tile]);
-                        _ = write!(layout.text, "{AROUND}<row_{}_col_{}>{slots}", row + 1, column + 1);
+                        encode(&mut plan, picture, [column * tile, row * tile]);
+                        _ = write!(plan.text, "{AROUND}<row_{}_col_{}>{tokens}", row + 1, column + 1);
                     }
-                    layout.text.push('\n');
+                    plan.text.push('\n');
                 }
-                layout.text.push('\n');
+                plan.text.push('\n');
             }
         }
-        let overview = layout.resize(picture, Size::square(tile), filter);
-        encode(&mut layout, overview, [0, 0]);
-        _ = write!(layout.text, "{AROUND}<global-img>{slots}{AROUND}");
-        Ok(layout)
+        let overview = plan.resize(picture, Size::square(tile), filter);
+        encode(&mut plan, overview, [0, 0]);
+        _ = write!(plan.text, "{AROUND}<global-img>{tokens}{AROUND}");
+        Ok(plan)
     }
 }
 

@@ -2,11 +2,11 @@
 
 use ocellus_gpu::{BufferId, Mask, Patches};
 
-use super::{BlockSpec, Builder, Layout, Step, Tower, TowerConfig};
+use super::{Builder, LayerSpec, PictureOp, PicturePlan, Tower, TowerConfig};
 
-/// The room that a tile takes in a batch. Consecutive tiles with equal slots run together.
+/// The room that a tile takes in a batch. Consecutive tiles of one shape run together.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) struct Slot {
+pub(crate) struct TileShape {
     /// Its rows in program 0, and those with the padding up to the next tile.
     pub rows: u32,
     pub stride: u32,
@@ -16,7 +16,7 @@ pub(crate) struct Slot {
     pub output: BufferId,
 }
 
-impl Slot {
+impl TileShape {
     pub fn unpadded(rows: u32, tokens: u32, output: BufferId) -> Self {
         Self { rows, stride: rows, tokens, token_stride: tokens, output }
     }
@@ -34,7 +34,7 @@ impl Tower {
     /// A class token makes none. The last stage writes [`Tower::tokens`].
     pub fn batched(
         builder: &mut Builder<'_>,
-        spec: BlockSpec,
+        spec: LayerSpec,
         config: &TowerConfig,
         [rows, join, token_width]: [u32; 3],
     ) -> Self {
@@ -42,9 +42,10 @@ impl Tower {
         let widest = [spec.width, spec.mlp_width, patch_width, token_width].into_iter().fold(1, u32::max);
         let tiles = Self::batch_size(builder, stride, widest);
         let output = builder.plan.rows("tile embeddings", tiles * stride / join, token_width);
-        let slot = Slot { rows, stride, tokens: config.side().pow(2) / join, token_stride: stride / join, output };
+        let tile_shape =
+            TileShape { rows, stride, tokens: config.side().pow(2) / join, token_stride: stride / join, output };
         let mut tower = Self::new(builder, spec, patch_width, tiles * stride);
-        (tower.slot, tower.mask) = (Some(slot), Mask::Tiles(stride));
+        (tower.tile_shape, tower.mask) = (Some(tile_shape), Mask::Tiles(stride));
         tower
     }
 
@@ -52,7 +53,7 @@ impl Tower {
     /// that goes through it [in pieces](Tower::in_pieces) may have as many rows as there are `slots`.
     pub fn batched_by_size(
         builder: &mut Builder<'_>,
-        spec: BlockSpec,
+        spec: LayerSpec,
         patch_width: u32,
         rows: u32,
         slots: u32,
@@ -63,40 +64,41 @@ impl Tower {
     }
 
     /// How many such tiles run together.
-    pub fn room(&self, slot: Slot) -> u32 {
-        self.most_tiles.min(self.rows / slot.stride.max(slot.token_stride))
+    pub fn room(&self, tile_shape: TileShape) -> u32 {
+        self.most_tiles.min(self.rows / tile_shape.stride.max(tile_shape.token_stride))
     }
 
     /// Adds one tile to the batch. `inputs` may write the tile's own rows of other buffers.
     pub fn enqueue_in(
         &self,
-        layout: &mut Layout,
-        slot: Slot,
+        plan: &mut PicturePlan,
+        tile_shape: TileShape,
         (picture, origin): (usize, [u32; 2]),
         patches: Patches,
-        inputs: impl FnOnce(&mut Layout),
+        inputs: impl FnOnce(&mut PicturePlan),
     ) {
-        layout.steps.push(Step::Reserve(slot));
-        inputs(layout);
-        layout.cut_tile((picture, origin), patches, self.patches, 0);
-        layout.steps.push(Step::Join(slot));
+        plan.ops.push(PictureOp::Reserve(tile_shape));
+        inputs(plan);
+        plan.cut_tile((picture, origin), patches, self.patches, 0);
+        plan.ops.push(PictureOp::Join(tile_shape));
     }
 
     /// Adds one tile to the batch of a tower from [`Tower::batched`]. Each of `buffers` gets the `ids` of its rows.
     pub fn enqueue(
         &self,
-        layout: &mut Layout,
+        plan: &mut PicturePlan,
         tile: (usize, [u32; 2]),
         patches: Patches,
         buffers: &[BufferId],
         ids: fn(&Patches) -> Vec<u32>,
     ) {
-        let Some(slot) = self.slot else { return };
+        let Some(tile_shape) = self.tile_shape else { return };
         // Padding gets an id that no table has.
-        let padded =
-            move || ids(&patches).into_iter().chain(std::iter::repeat(u32::MAX)).take(slot.stride as usize).collect();
-        self.enqueue_in(layout, slot, tile, patches, |layout| {
-            buffers.iter().for_each(|&buffer| layout.write(buffer, padded));
+        let padded = move || {
+            ids(&patches).into_iter().chain(std::iter::repeat(u32::MAX)).take(tile_shape.stride as usize).collect()
+        };
+        self.enqueue_in(plan, tile_shape, tile, patches, |plan| {
+            buffers.iter().for_each(|&buffer| plan.write(buffer, padded));
         });
     }
 

@@ -5,8 +5,8 @@ use ocellus_gpu::{Heads, Linear, Mask, Matrix, Norm, Sampler};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::cross::CrossBlock;
-use super::{Block, BlockNames, BlockSpec, Builder, Precision, Qkv, Rope};
+use super::cross::CrossLayer;
+use super::{Builder, Layer, LayerNames, LayerSpec, Precision, Qkv, Rope};
 use crate::base::{overlay, read_config};
 use crate::{Error, ErrorCode, Result};
 
@@ -40,7 +40,7 @@ enum LayerType {
     SlidingAttention,
 }
 
-/// Which linear layers of a block have a bias.
+/// Which matrices of a layer have a bias.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Biases {
     pub qkv: bool,
@@ -49,7 +49,7 @@ pub(crate) struct Biases {
 }
 
 impl Biases {
-    fn expect(self, builder: &mut Builder<'_>, names: &BlockNames, prefix: &str) -> Result<()> {
+    fn expect(self, builder: &mut Builder<'_>, names: &LayerNames, prefix: &str) -> Result<()> {
         let qkv = match &names.qkv {
             Qkv::Separate(names) => names.as_slice(),
             Qkv::Stacked(name) | Qkv::Grouped(name) => std::slice::from_ref(name),
@@ -70,24 +70,24 @@ pub(crate) struct DecoderKind {
     /// The names of the embedding and the head, without what they are nested in.
     pub embedding: &'static str,
     pub head: &'static str,
-    pub block: BlockNames,
+    pub layer: LayerNames,
     /// The biases that a config gives it.
     pub biases: fn(&Value) -> Biases,
     /// Where the reference's defaults differ from Llama's.
     pub defaults: fn() -> Value,
 }
 
-pub(super) enum Layer {
-    Text(Box<Block>),
-    Cross(Box<CrossBlock>),
+pub(super) enum DecoderLayer {
+    Text(Box<Layer>),
+    Cross(Box<CrossLayer>),
 }
 
 pub(crate) struct Decoder {
-    pub spec: BlockSpec,
+    pub spec: LayerSpec,
     pub rope: Rope,
     pub longest_context: u32,
     pub embedding: Matrix,
-    pub(super) layers: Vec<Layer>,
+    pub(super) layers: Vec<DecoderLayer>,
     pub(super) norm: Norm,
     pub(super) head: Linear,
 }
@@ -103,13 +103,13 @@ impl Decoder {
         let config: Config = read_config("config.json", &whole)?;
         let (width, query) = (config.hidden_size, config.num_attention_heads);
         let size = config.head_dim.or(width.checked_div(query)).unwrap_or(0);
-        let spec = BlockSpec {
-            names: kind.block,
+        let spec = LayerSpec {
+            names: kind.layer,
             width,
             mlp_width: config.intermediate_size,
             heads: Heads { query, kv: config.num_key_value_heads.unwrap_or(query), size },
             mask: Mask::Causal,
-            activation: BlockSpec::activation_named(&config.hidden_act)?,
+            activation: LayerSpec::activation_named(&config.hidden_act)?,
             layer_norm: false,
             epsilon: config.rms_norm_eps,
             rotary: true,
@@ -138,13 +138,13 @@ impl Decoder {
         let tied = tie && !builder.has(&head);
         let embedding = table(builder, &format!("{body}{embedding}"), if tied { HEAD } else { Precision::Any })?;
         let biases = (kind.biases)(&whole);
-        let layers = (0..config.num_hidden_layers.min(Block::MAX_LAYERS)).map(|layer| {
+        let layers = (0..config.num_hidden_layers.min(Layer::MAX_LAYERS)).map(|layer| {
             let prefix = format!("{body}layers.{layer}.");
             Ok(match config.cross_attention_layers.contains(&layer) {
-                true => Layer::Cross(CrossBlock::load(builder, &spec, &prefix)?.into()),
+                true => DecoderLayer::Cross(CrossLayer::load(builder, &spec, &prefix)?.into()),
                 false => {
-                    biases.expect(builder, &kind.block, &prefix)?;
-                    Layer::Text(Block::load(builder, &spec, &prefix)?.into())
+                    biases.expect(builder, &kind.layer, &prefix)?;
+                    DecoderLayer::Text(Layer::load(builder, &spec, &prefix)?.into())
                 }
             })
         });
@@ -163,6 +163,6 @@ impl Decoder {
 
     /// Whether pictures reach it through layers of their own, rather than as rows of the prompt.
     pub fn attends_to_pictures(&self) -> bool {
-        self.layers.iter().any(|layer| matches!(layer, Layer::Cross(_)))
+        self.layers.iter().any(|layer| matches!(layer, DecoderLayer::Cross(_)))
     }
 }

@@ -1,8 +1,8 @@
 //! A decoder's buffers and programs for one context length.
 
-use ocellus_gpu::{Activation, BufferId, Draw, KvCache, Plan, Program, Role, Sampler, Store, Tuning};
+use ocellus_gpu::{Activation, BufferId, Draw, Epilogue, KvCache, Plan, Program, Role, Sampler, Tuning};
 
-use super::decoder::Layer;
+use super::decoder::DecoderLayer;
 use super::{Decoder, Scratch};
 
 /// Slots for picture rows in a cross-attention cache, for each token of context. At the default context,
@@ -66,8 +66,8 @@ impl Decoder {
         let (last_row, logits) = (plan.rows("the last row", 1, spec.width), plan.rows("logits", 1, vocabulary));
         let rotations = plan.buffer("rotary angles", Role::Cache, 4 * u64::from(context) * u64::from(spec.heads.size));
         let capacity = (PICTURE_SLOTS_PER_TOKEN * context).min(fitting(plan, 2 * spec.heads.kv_width()));
-        let slots = |layer: &Layer| if let Layer::Cross(_) = layer { capacity } else { context };
-        let layers: Vec<(&Layer, KvCache)> =
+        let slots = |layer: &DecoderLayer| if let DecoderLayer::Cross(_) = layer { capacity } else { context };
+        let layers: Vec<(&DecoderLayer, KvCache)> =
             self.layers.iter().map(|layer| (layer, plan.kv_cache(Role::Cache, spec.heads, slots(layer)))).collect();
         let readback = |_| plan.buffer("a step's result", Role::Readback, 4 + 4 * u64::from(vocabulary));
         let readbacks = (0..tuning.steps_in_flight).map(readback).collect();
@@ -78,7 +78,7 @@ impl Decoder {
                 &self.norm,
                 scratch.narrow,
                 &self.head,
-                Store::Write(Activation::Identity, logits),
+                Epilogue::Write(Activation::Identity, logits),
             );
             program
         };
@@ -93,9 +93,9 @@ impl Decoder {
                     program.embed(&self.embedding, ids, scratch.stream);
                     for &(layer, cache) in &layers {
                         match layer {
-                            Layer::Text(block) => block.record(&mut program, &scratch, cache, Some(rotations)),
-                            Layer::Cross(block) if sees => block.record(&mut program, &scratch, cache),
-                            Layer::Cross(_) => {}
+                            DecoderLayer::Text(layer) => layer.record(&mut program, &scratch, cache, Some(rotations)),
+                            DecoderLayer::Cross(layer) if sees => layer.record(&mut program, &scratch, cache),
+                            DecoderLayer::Cross(_) => {}
                         }
                     }
                     program
@@ -105,8 +105,8 @@ impl Decoder {
         let cross = self.attends_to_pictures().then(|| {
             let mut picture = Program::for_rows(tuning, span);
             for &(layer, cache) in &layers {
-                if let Layer::Cross(block) = layer {
-                    block.record_picture(&mut picture, &scratch, cache);
+                if let DecoderLayer::Cross(layer) = layer {
+                    layer.record_picture(&mut picture, &scratch, cache);
                 }
             }
             CrossPlan { capacity, picture, text: text(true) }

@@ -1,13 +1,13 @@
 //! The one decoder and the one vision transformer that every family is made of.
 
 mod batch;
-mod block;
-#[cfg(all(test, not(target_arch = "wasm32")))]
-mod block_tests;
 mod builder;
 mod cross;
 mod decoder;
 mod decoder_plan;
+mod layer;
+#[cfg(all(test, not(target_arch = "wasm32")))]
+mod layer_tests;
 mod pieces;
 mod rope;
 mod rope_settings;
@@ -15,16 +15,16 @@ mod style;
 mod tower;
 mod vision;
 
-pub(crate) use batch::Slot;
-pub(crate) use block::{Block, BlockNames, BlockSpec, OutputGains, Qkv, Scratch};
+pub(crate) use batch::TileShape;
 pub(crate) use builder::{Builder, Precision};
 pub(crate) use decoder::{Biases, Decoder, DecoderKind};
 pub(crate) use decoder_plan::DecoderPlan;
+pub(crate) use layer::{Layer, LayerNames, LayerSpec, OutputGains, Qkv, Scratch};
 pub(crate) use pieces::{Pieces, Stages};
 pub(crate) use rope::{Rope, rotation};
 pub(crate) use style::{Content, Style};
 pub(crate) use tower::{Tower, TowerConfig};
-pub(crate) use vision::{Layout, PictureOptions, PixelConfig, Step, Tile, Vision};
+pub(crate) use vision::{PictureOp, PictureOptions, PicturePlan, PixelConfig, Tile, Vision};
 
 use ocellus_gpu::Program;
 

@@ -5,14 +5,14 @@
 
 use std::ops::Range;
 
-use ocellus_gpu::{Activation, BufferId, Linear, Mask, Norm, Patches, Size, Span, Store};
+use ocellus_gpu::{Activation, BufferId, Epilogue, Linear, Mask, Norm, Patches, Size, Span};
 
-use super::{Block, Builder, Layout, Scratch, Step, Tower};
+use super::{Builder, Layer, PictureOp, PicturePlan, Scratch, Tower};
 
 /// The weights of a tower that is a convolution, layers and a norm.
 pub(crate) struct Stages {
     pub convolution: Linear,
-    pub blocks: Vec<Block>,
+    pub layers: Vec<Layer>,
     pub norm: Norm,
 }
 
@@ -52,13 +52,13 @@ impl Tower {
         let stores = stores.collect();
 
         let convolution = self.programs.len();
-        let write = Store::Write(Activation::Identity, scratch.stream);
+        let write = Epilogue::Write(Activation::Identity, scratch.stream);
         self.next_program(builder).linear(patches, &stages.convolution, write);
         let mut layers = Vec::new();
-        for block in &stages.blocks {
+        for layer in &stages.layers {
             layers.push(LayerPrograms { cache_keys: self.programs.len(), attend: self.programs.len() + 1 });
-            block.record_keys(self.next_program(builder), &scratch, cache, rotations);
-            block.record_masked(Mask::Cross, self.next_program(builder), &scratch, cache, rotations);
+            layer.record_keys(self.next_program(builder), &scratch, cache, rotations);
+            layer.record_masked(Mask::Cross, self.next_program(builder), &scratch, cache, rotations);
         }
         let norm = self.programs.len();
         self.next_program(builder).norm(&stages.norm, width, scratch.stream, scratch.narrow);
@@ -69,44 +69,50 @@ impl Tower {
 
 impl Pieces {
     /// Takes all of `picture` through the tower. `finish` follows each piece's last stage, and gets its number of rows.
-    pub fn run(&self, layout: &mut Layout, picture: usize, patches: Patches, finish: impl Fn(&mut Layout, u32)) {
+    pub fn run(
+        &self,
+        plan: &mut PicturePlan,
+        picture: usize,
+        patches: Patches,
+        finish: impl Fn(&mut PicturePlan, u32),
+    ) {
         let total = patches.grid.area() as u32;
-        let run = |layout: &mut Layout, program, rows: &Range<u32>| {
+        let run = |plan: &mut PicturePlan, program, rows: &Range<u32>| {
             let span = Span { rows: rows.len() as u32, position: rows.start, keys: total };
-            layout.steps.push(Step::Run { program, span });
+            plan.ops.push(PictureOp::Run { program, span });
         };
 
         let mut done = 0;
         for (origin, grid) in self.bands(&patches) {
             let rows = done..done + grid.area() as u32;
             let patches = Patches { grid, ..patches };
-            layout.steps.push(Step::Cut { picture, origin, patches, output: self.patches, first_row: 0 });
-            run(layout, self.convolution, &rows);
-            self.save(layout, &rows);
+            plan.ops.push(PictureOp::Cut { picture, origin, patches, output: self.patches, first_row: 0 });
+            run(plan, self.convolution, &rows);
+            self.save(plan, &rows);
             done = rows.end;
         }
 
         let pieces = || (0..total).step_by(self.rows as usize).map(|first| first..total.min(first + self.rows));
         for layer in &self.layers {
             for rows in pieces() {
-                self.load(layout, &rows);
-                run(layout, layer.cache_keys, &rows);
+                self.load(plan, &rows);
+                run(plan, layer.cache_keys, &rows);
             }
             for rows in pieces() {
-                self.load(layout, &rows);
-                run(layout, layer.attend, &rows);
-                self.save(layout, &rows);
+                self.load(plan, &rows);
+                run(plan, layer.attend, &rows);
+                self.save(plan, &rows);
             }
         }
         for rows in pieces() {
-            self.load(layout, &rows);
-            run(layout, self.norm, &rows);
-            finish(layout, rows.len() as u32);
+            self.load(plan, &rows);
+            run(plan, self.norm, &rows);
+            finish(plan, rows.len() as u32);
         }
     }
 
     /// Rectangles whose patches fit a piece and follow each other in the stream: each one's top left pixel, and its
-    /// size in patches. They are whole rows of blocks, unless one such row is too long.
+    /// size in patches. They are whole rows of groups, unless one such row is too long.
     fn bands(&self, patches: &Patches) -> Vec<([u32; 2], Size)> {
         let Patches { grid, side, merge, .. } = *patches;
         let width = grid.width.min(self.rows / merge);
@@ -121,14 +127,14 @@ impl Pieces {
         bands
     }
 
-    fn load(&self, layout: &mut Layout, rows: &Range<u32>) {
-        let copies = self.places(rows).map(|(store, piece, bytes)| Step::Copy { from: store, to: piece, bytes });
-        layout.steps.extend(copies);
+    fn load(&self, plan: &mut PicturePlan, rows: &Range<u32>) {
+        let copies = self.places(rows).map(|(store, piece, bytes)| PictureOp::Copy { from: store, to: piece, bytes });
+        plan.ops.extend(copies);
     }
 
-    fn save(&self, layout: &mut Layout, rows: &Range<u32>) {
-        let copies = self.places(rows).map(|(store, piece, bytes)| Step::Copy { from: piece, to: store, bytes });
-        layout.steps.extend(copies);
+    fn save(&self, plan: &mut PicturePlan, rows: &Range<u32>) {
+        let copies = self.places(rows).map(|(store, piece, bytes)| PictureOp::Copy { from: piece, to: store, bytes });
+        plan.ops.extend(copies);
     }
 
     /// For each store that has some of these rows: where they start there, where in the piece, and their size.

@@ -17,7 +17,7 @@ pub(crate) struct Style {
     /// What this model's users type for a picture.
     pub typed: &'static str,
     /// The token that marks where a picture's embeddings go.
-    pub slot: &'static str,
+    pub picture_token: &'static str,
     /// Tokens that end an answer, whether or not the configs list them.
     pub stops: &'static [&'static str],
     /// The special tokens that a user may type.
@@ -47,7 +47,7 @@ impl Style {
             leading_tokens: false,
             placeholder,
             typed: placeholder,
-            slot: placeholder,
+            picture_token: placeholder,
             stops: &[],
             grounding: &[],
         }

@@ -1,10 +1,10 @@
 //! The vision transformer.
 
-use ocellus_gpu::{Activation, BufferId, Heads, KvCache, Linear, Mask, Matrix, Norm, Program, Role, Store};
+use ocellus_gpu::{Activation, BufferId, Epilogue, Heads, KvCache, Linear, Mask, Matrix, Norm, Program, Role};
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Block, BlockNames, BlockSpec, Builder, OutputGains, Precision, Qkv, Scratch, Slot};
+use super::{Builder, Layer, LayerNames, LayerSpec, OutputGains, Precision, Qkv, Scratch, TileShape};
 use crate::base::{overlay, read_config};
 use crate::{Error, Result};
 
@@ -23,7 +23,7 @@ pub(crate) struct TowerConfig {
 
 impl TowerConfig {
     /// The names that CLIP and SigLIP share.
-    pub const CLIP_NAMES: BlockNames = BlockNames {
+    pub const CLIP_NAMES: LayerNames = LayerNames {
         attention_norm: "layer_norm1",
         qkv: Qkv::Separate(["self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj"]),
         attention_output: "self_attn.out_proj",
@@ -57,7 +57,7 @@ impl TowerConfig {
 
     /// Accounts for the layers from `first` on, whose output nothing reads. Their names are `prefix` and their number.
     pub fn do_without_later_layers(&self, builder: &Builder<'_>, prefix: &str, first: u32) {
-        (first..self.num_hidden_layers.min(Block::MAX_LAYERS))
+        (first..self.num_hidden_layers.min(Layer::MAX_LAYERS))
             .for_each(|layer| builder.do_without(&format!("{prefix}{layer}.")));
     }
 
@@ -71,15 +71,15 @@ impl TowerConfig {
         3 * self.patch_size * self.patch_size
     }
 
-    pub fn spec(&self, names: BlockNames) -> Result<BlockSpec> {
+    pub fn spec(&self, names: LayerNames) -> Result<LayerSpec> {
         let (width, count) = (self.hidden_size, self.num_attention_heads);
-        BlockSpec {
+        LayerSpec {
             names,
             width,
             mlp_width: self.intermediate_size,
             heads: Heads { query: count, kv: count, size: width.checked_div(count).unwrap_or(0) },
             mask: Mask::Bidirectional,
-            activation: BlockSpec::activation_named(&self.hidden_act)?,
+            activation: LayerSpec::activation_named(&self.hidden_act)?,
             layer_norm: true,
             epsilon: self.layer_norm_eps,
             rotary: false,
@@ -91,18 +91,18 @@ impl TowerConfig {
 
 /// A vision transformer under construction: its buffers, and the stages that a family adds to its programs.
 pub(crate) struct Tower {
-    pub spec: BlockSpec,
+    pub spec: LayerSpec,
     pub scratch: Scratch,
     /// The most rows that it takes.
     pub rows: u32,
     /// A row of pixels for each patch.
     pub patches: BufferId,
-    /// Present if queries and keys are rotated. See [`Store::Qkv`].
+    /// Present if queries and keys are rotated. See [`Epilogue::Qkv`].
     pub rotations: Option<BufferId>,
-    /// [`Step::Run`](super::Step::Run) counts in these. Stages are added to the last.
+    /// [`PictureOp::Run`](super::PictureOp::Run) counts in these. Stages are added to the last.
     pub programs: Vec<Program>,
     /// Present if all tiles have the same size.
-    pub(super) slot: Option<Slot>,
+    pub(super) tile_shape: Option<TileShape>,
     pub(super) most_tiles: u32,
     /// The spec's mask, or its form for batches.
     pub(super) mask: Mask,
@@ -112,14 +112,14 @@ pub(crate) struct Tower {
 
 impl Tower {
     /// A tower for up to `rows` patches of `patch_width` values.
-    pub fn new(builder: &mut Builder<'_>, spec: BlockSpec, patch_width: u32, rows: u32) -> Self {
+    pub fn new(builder: &mut Builder<'_>, spec: LayerSpec, patch_width: u32, rows: u32) -> Self {
         Self::with_slots(builder, spec, patch_width, rows, rows)
     }
 
     /// The same, with keys and values for so many `slots`.
     pub(super) fn with_slots(
         builder: &mut Builder<'_>,
-        spec: BlockSpec,
+        spec: LayerSpec,
         patch_width: u32,
         rows: u32,
         slots: u32,
@@ -133,7 +133,7 @@ impl Tower {
             rotations: spec.rotary.then(|| plan.rows("patch rotary angles", slots, spec.heads.size)),
             programs: vec![Program::for_rows(builder.tuning, plan.span())],
             cache: plan.kv_cache(Role::Scratch, spec.heads, slots),
-            slot: None,
+            tile_shape: None,
             most_tiles: builder.tuning.tile_batch,
             mask: spec.mask,
         }
@@ -141,7 +141,8 @@ impl Tower {
 
     /// The buffer for up to `rows` rows of `width` values that the last stage writes.
     pub fn tokens(&self, builder: &mut Builder<'_>, rows: u32, width: u32) -> BufferId {
-        self.slot.map_or_else(|| builder.plan.rows("tile embeddings", rows, width), |slot| slot.output)
+        self.tile_shape
+            .map_or_else(|| builder.plan.rows("tile embeddings", rows, width), |tile_shape| tile_shape.output)
     }
 
     /// The program that stages are being added to.
@@ -159,7 +160,7 @@ impl Tower {
     pub fn convolve(&mut self, builder: &mut Builder<'_>, name: &str, shape: &[u32]) -> Result<Linear> {
         let convolution = builder.convolution(name, self.spec.width, shape)?;
         let (patches, stream) = (self.patches, self.scratch.stream);
-        self.program().linear(patches, &convolution, Store::Write(Activation::Identity, stream));
+        self.program().linear(patches, &convolution, Epilogue::Write(Activation::Identity, stream));
         Ok(convolution)
     }
 
@@ -203,13 +204,15 @@ impl Tower {
         builder: &mut Builder<'_>,
         prefix: &str,
         layers: std::ops::Range<u32>,
-    ) -> Result<Vec<Block>> {
+    ) -> Result<Vec<Layer>> {
         let (spec, scratch, cache, rotations) =
-            (BlockSpec { mask: self.mask, ..self.spec }, self.scratch, self.cache, self.rotations);
-        let load = |layer| Block::load(builder, &spec, &format!("{prefix}{layer}."));
-        let blocks = layers.take(Block::MAX_LAYERS as usize).map(load).collect::<Result<Vec<Block>>>()?;
-        blocks.iter().for_each(|block| block.record(self.program(), &scratch, cache, rotations));
-        Ok(blocks)
+            (LayerSpec { mask: self.mask, ..self.spec }, self.scratch, self.cache, self.rotations);
+        let load = |layer| Layer::load(builder, &spec, &format!("{prefix}{layer}."));
+        let loaded = layers.take(Layer::MAX_LAYERS as usize).map(load).collect::<Result<Vec<Layer>>>()?;
+        for layer in &loaded {
+            layer.record(self.program(), &scratch, cache, rotations);
+        }
+        Ok(loaded)
     }
 
     /// Passes rows of `input`, `widths[0]` wide, through two linear layers with `activation` between. Returns
@@ -226,8 +229,8 @@ impl Tower {
         let second = builder.linear(names[1], widths[2], widths[1], Precision::High)?;
         let (inside, output) =
             (builder.plan.rows("the projector", rows, widths[1]), self.tokens(builder, rows, widths[2]));
-        self.program().linear(input, &first, Store::Write(activation, inside));
-        self.program().linear(inside, &second, Store::Write(Activation::Identity, output));
+        self.program().linear(input, &first, Epilogue::Write(activation, inside));
+        self.program().linear(inside, &second, Epilogue::Write(Activation::Identity, output));
         Ok(output)
     }
 }

@@ -8,22 +8,22 @@ use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
 use super::pieces::Start;
-use super::{Slot, Tower};
+use super::{TileShape, Tower};
 use crate::base::overlay;
 use crate::{ErrorCode, Result};
 
 pub(crate) trait Vision {
     fn tower(&self) -> &Tower;
 
-    fn layout(&self, size: Size, options: &PictureOptions<'_>) -> Result<Layout>;
+    fn plan(&self, size: Size, options: &PictureOptions<'_>) -> Result<PicturePlan>;
 
-    /// Whether a layout heeds [`PictureOptions::most_tokens`].
+    /// Whether its plans heed [`PictureOptions::most_tokens`].
     fn scales_to_fit(&self) -> bool {
         false
     }
 }
 
-/// What decides a picture's layout, besides its size.
+/// What decides a picture's plan, besides its size.
 pub(crate) struct PictureOptions<'a> {
     pub detail: Detail,
     /// Its place among the chat's pictures, from 0.
@@ -109,8 +109,8 @@ impl PixelConfig {
 }
 
 /// All that is done for one picture.
-pub(crate) struct Layout {
-    pub steps: Vec<Step>,
+pub(crate) struct PicturePlan {
+    pub ops: Vec<PictureOp>,
     pub tiles: Vec<Tile>,
     /// Why it is not what the reference makes of the picture, if it is not.
     pub warning: Option<String>,
@@ -128,7 +128,7 @@ pub(crate) struct Tile {
     pub window: Window,
 }
 
-pub(crate) enum Step {
+pub(crate) enum PictureOp {
     /// Makes the next picture from a window of an earlier one at `size`. The source is picture 0.
     Resize {
         picture: usize,
@@ -144,7 +144,7 @@ pub(crate) enum Step {
         output: BufferId,
         first_row: u32,
     },
-    /// Fills the current tile's part of a buffer. The words are made only when the step runs, since they can take megabytes.
+    /// Fills the current tile's part of a buffer. The words are made only when the operation runs, since they can take megabytes.
     Write {
         buffer: BufferId,
         words: Box<dyn Fn() -> Vec<u32>>,
@@ -169,23 +169,16 @@ pub(crate) enum Step {
         rows: u32,
     },
     /// Makes room in the tower's batch for the next tile, by running the batch if its tiles have another size.
-    Reserve(Slot),
+    Reserve(TileShape),
     /// That tile joins the batch, which appends its tokens once it runs.
-    Join(Slot),
+    Join(TileShape),
     /// Runs the tiles that wait in the batch, so that the tower is free.
     FinishBatch,
 }
 
-impl Layout {
+impl PicturePlan {
     pub fn new(source: Size) -> Self {
-        Self {
-            steps: Vec::new(),
-            tiles: Vec::new(),
-            warning: None,
-            text: String::new(),
-            grid: None,
-            sizes: vec![source],
-        }
+        Self { ops: Vec::new(), tiles: Vec::new(), warning: None, text: String::new(), grid: None, sizes: vec![source] }
     }
 
     /// Cuts the tile at `origin` of `picture` into the rows of `output` from `first_row` on.
@@ -197,7 +190,7 @@ impl Layout {
         first_row: u32,
     ) {
         self.tiles.push(Tile { picture, window: Window { origin, size: patches.tile_size() } });
-        self.steps.push(Step::Cut { picture, origin, patches, output, first_row });
+        self.ops.push(PictureOp::Cut { picture, origin, patches, output, first_row });
     }
 
     /// The picture that `picture` gives at `size`.
@@ -210,23 +203,23 @@ impl Layout {
     }
 
     pub fn resize_and_crop(&mut self, picture: usize, size: Size, window: Window, filter: Filter) -> usize {
-        self.steps.push(Step::Resize { picture, size, window, filter });
+        self.ops.push(PictureOp::Resize { picture, size, window, filter });
         self.sizes.push(window.size);
         self.sizes.len() - 1
     }
 
     pub fn write(&mut self, buffer: BufferId, words: impl Fn() -> Vec<u32> + 'static) {
-        self.steps.push(Step::Write { buffer, words: Box::new(words) });
+        self.ops.push(PictureOp::Write { buffer, words: Box::new(words) });
     }
 
     /// How many rows of embeddings the picture gives.
     pub fn rows(&self) -> u32 {
-        let rows = |step: &Step| match step {
-            Step::Emit { rows, .. } => *rows,
-            Step::Join(slot) => slot.tokens,
+        let rows = |op: &PictureOp| match op {
+            PictureOp::Emit { rows, .. } => *rows,
+            PictureOp::Join(tile_shape) => tile_shape.tokens,
             _ => 0,
         };
-        self.steps.iter().map(rows).sum()
+        self.ops.iter().map(rows).sum()
     }
 
     /// The top left pixels of a grid of tiles, row by row.

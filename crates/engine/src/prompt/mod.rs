@@ -1,4 +1,4 @@
-//! From a request's messages to token ids and picture layouts. No GPU work and no decoded pixel.
+//! From a request's messages to token ids and a plan for each picture. No GPU work and no decoded pixel.
 
 mod defaults;
 mod generation_config;
@@ -106,8 +106,8 @@ impl Prompter {
         let style = &model.style;
         let specials = self.tokenizer.special_tokens().filter(|token| !style.grounding.contains(token));
         let no_marker = || ErrorCode::InvalidRequest.with("the messages use every private-use character of Unicode");
-        let shield =
-            Shield::new(specials.chain([style.placeholder, style.slot]).collect(), texts()).ok_or_else(no_marker)?;
+        let shield = Shield::new(specials.chain([style.placeholder, style.picture_token]).collect(), texts())
+            .ok_or_else(no_marker)?;
         let ending = match request.add_generation_prompt {
             _ if request.continues() => Ending::LastText,
             Some(false) => Ending::LastTurn,
@@ -125,7 +125,7 @@ impl Prompter {
         if model.vision.is_some() {
             text = expand(&text, style.placeholder, &pictures)?;
         }
-        let scaled = pictures.iter().filter_map(|picture| picture.layout.warning.clone());
+        let scaled = pictures.iter().filter_map(|picture| picture.plan.warning.clone());
         let warnings = warning.into_iter().chain(scaled).collect();
 
         let mut ids = self.tokenizer.encode(&text, &shield)?;
@@ -138,12 +138,12 @@ impl Prompter {
             );
         }
 
-        self.assign_slots(&ids, style.slot, &mut pictures)?;
+        self.place_pictures(&ids, style.picture_token, &mut pictures)?;
         if ids.len() >= limit as usize {
             return Err(too_long(ids.len(), &pictures, limit));
         }
-        // A slot that a picture's row fills needs no embedding of its own.
-        let filled = self.tokenizer.id(style.slot).filter(|_| !model.decoder.attends_to_pictures());
+        // A token that a picture's row replaces needs no embedding of its own.
+        let filled = self.tokenizer.id(style.picture_token).filter(|_| !model.decoder.attends_to_pictures());
         match ids.iter().filter(|&&id| Some(id) != filled).max() {
             None => Err(ErrorCode::InvalidRequest.with("the messages give an empty prompt; add a user message")),
             Some(&id) if id >= model.decoder.embedding.rows => {
@@ -176,22 +176,25 @@ impl Prompter {
         }
         // The text still has one token in the place of each picture.
         let text_tokens = self.tokenizer.encode(text, shield)?.len().saturating_sub(pictures.len()) as u32;
-        let picture_tokens: u64 = pictures.iter().map(|picture| u64::from(picture.layout.rows())).sum();
-        let is_scaled = pictures.iter().any(|picture| picture.layout.warning.is_some());
+        let picture_tokens: u64 = pictures.iter().map(|picture| u64::from(picture.plan.rows())).sum();
+        let is_scaled = pictures.iter().any(|picture| picture.plan.warning.is_some());
         match is_scaled || u64::from(text_tokens) + picture_tokens >= context.into() {
             true => arranger.fit(pictures, text_tokens, context),
             false => Ok(pictures),
         }
     }
 
-    fn assign_slots(&self, ids: &[u32], slot: &str, pictures: &mut [PromptPicture<'_>]) -> Result<()> {
-        let slot_id = self.tokenizer.id(slot);
-        let mut places = (0..).zip(ids).filter(|(_, id)| Some(**id) == slot_id).map(|(place, _)| place);
+    fn place_pictures(&self, ids: &[u32], picture_token: &str, pictures: &mut [PromptPicture<'_>]) -> Result<()> {
+        let picture_token_id = self.tokenizer.id(picture_token);
+        let mut places = (0..).zip(ids).filter(|(_, id)| Some(**id) == picture_token_id).map(|(place, _)| place);
         for picture in pictures {
-            let count = picture.layout.text.matches(slot).count();
-            picture.slots = places.by_ref().take(count).collect();
-            if picture.slots.len() != count {
-                return Err(Error::in_file("the tokenizer", format!("lacks the model's picture token {slot}")));
+            let count = picture.plan.text.matches(picture_token).count();
+            picture.token_indices = places.by_ref().take(count).collect();
+            if picture.token_indices.len() != count {
+                return Err(Error::in_file(
+                    "the tokenizer",
+                    format!("lacks the model's picture token {picture_token}"),
+                ));
             }
         }
         Ok(())
@@ -204,12 +207,12 @@ fn expand(text: &str, placeholder: &str, pictures: &[PromptPicture<'_>]) -> Resu
         let counts = format!("the chat template made room for {found} of the {} pictures", pictures.len());
         return Err(ErrorCode::InvalidRequest.with(format!("{counts}; put pictures in user messages")));
     }
-    let expansions = pictures.iter().map(|picture| picture.layout.text.as_str()).chain([""]);
+    let expansions = pictures.iter().map(|picture| picture.plan.text.as_str()).chain([""]);
     Ok(text.split(placeholder).zip(expansions).flat_map(|(text, picture)| [text, picture]).collect())
 }
 
 fn too_long(tokens: usize, pictures: &[PromptPicture<'_>], context: u32) -> Error {
-    let (share, remedy) = match pictures.iter().map(|picture| picture.slots.len()).sum::<usize>() {
+    let (share, remedy) = match pictures.iter().map(|picture| picture.token_indices.len()).sum::<usize>() {
         0 => (String::new(), "shorten it"),
         rows => (format!(" ({rows} of them for pictures)"), "shorten it, give pictures detail \"low\","),
     };

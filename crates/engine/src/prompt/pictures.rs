@@ -1,9 +1,9 @@
-//! A request's pictures in its prompt: their layouts, and their share of the context.
+//! A request's pictures in its prompt: their plans, and their share of the context.
 
 use ocellus_chat::{ChatRequest, Detail, Message};
 use serde_json::{Value, json};
 
-use crate::model::{Layout, PictureOptions, Vision};
+use crate::model::{PictureOptions, PicturePlan, Vision};
 use crate::picture::PictureFile;
 use crate::{ErrorCode, Limits, Result};
 
@@ -15,9 +15,9 @@ const USUAL_ANSWER: u32 = 1024;
 pub(crate) struct PromptPicture<'a> {
     pub file: PictureFile<'a>,
     pub detail: Detail,
-    pub layout: Layout,
+    pub plan: PicturePlan,
     /// The places in the prompt's ids that stand for it. There is at least one.
-    pub slots: Vec<u32>,
+    pub token_indices: Vec<u32>,
     pub key: PictureKey,
 }
 
@@ -54,9 +54,9 @@ impl<'r> Arranger<'_, 'r> {
     ) -> Result<PromptPicture<'r>> {
         let overrides = self.request.mm_processor_kwargs.as_ref();
         let options = PictureOptions { detail, index, preprocessor: self.preprocessor, overrides, most_tokens };
-        let layout = self.vision.layout(file.size, &options)?;
-        let key = file.digest(&format!("{detail:?} {:?} {}", layout.grid, json!(overrides)));
-        Ok(PromptPicture { file, detail, layout, slots: Vec::new(), key })
+        let plan = self.vision.plan(file.size, &options)?;
+        let key = file.digest(&format!("{detail:?} {:?} {}", plan.grid, json!(overrides)));
+        Ok(PromptPicture { file, detail, plan, token_indices: Vec::new(), key })
     }
 
     /// Scales the largest pictures down, to leave room for `text_tokens` and an answer in a `context` that does not
@@ -72,11 +72,11 @@ impl<'r> Arranger<'_, 'r> {
         // In steps, so that a follow-up question mostly finds the same pictures in the caches.
         let step = (context / 16).max(1);
         let room = if room > 4 * step { room / step * step } else { room };
-        let share = largest_share(pictures.iter().map(|picture| picture.layout.rows()).collect(), room);
+        let share = largest_share(pictures.iter().map(|picture| picture.plan.rows()).collect(), room);
         if share < LEAST_TOKENS {
             return Ok(pictures);
         }
-        let fitted = pictures.into_iter().enumerate().map(|(index, picture)| match picture.layout.rows() > share {
+        let fitted = pictures.into_iter().enumerate().map(|(index, picture)| match picture.plan.rows() > share {
             true => self.arrange(picture.file, picture.detail, index, Some(share)),
             false => Ok(picture),
         });

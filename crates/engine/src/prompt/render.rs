@@ -105,10 +105,10 @@ impl Chat<'_> {
     /// How often each control token is in `text`.
     fn control_tokens(&self, text: &str, tokenizer: &Tokenizer) -> HashMap<u32, usize> {
         let typable: Vec<u32> = self.style.grounding.iter().filter_map(|token| tokenizer.id(token)).collect();
-        let slot = tokenizer.id(self.style.slot);
+        let picture_token = tokenizer.id(self.style.picture_token);
         let mut counts = HashMap::new();
         for id in tokenizer.added_tokens_in(text) {
-            if Some(id) == slot || (tokenizer.is_special(id) && !typable.contains(&id)) {
+            if Some(id) == picture_token || (tokenizer.is_special(id) && !typable.contains(&id)) {
                 *counts.entry(id).or_default() += 1;
             }
         }

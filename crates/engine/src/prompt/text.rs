@@ -33,7 +33,7 @@ impl TextFiles {
                     "{fault}, which may make answers worse; convert the model again"
                 )));
             }
-            return Self::of_gguf(metadata, style.slot);
+            return Self::of_gguf(metadata, style.picture_token);
         }
         let (mut config, names, jinja, processor) = try_join4(
             files.json("tokenizer_config.json"),

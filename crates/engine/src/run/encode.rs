@@ -5,11 +5,11 @@ use std::rc::Rc;
 use ocellus_gpu::{Buffer, Commands, Gpu, Picture, Span};
 
 use super::{Pacer, Runner};
-use crate::model::{Slot, Step};
+use crate::model::{PictureOp, TileShape};
 use crate::prompt::PromptPicture;
 use crate::{Cancel, Result};
 
-/// A picture's source, and each picture that its layout has made of it so far.
+/// A picture's source, and each picture that its plan has made of it so far.
 pub(crate) struct Pictures(pub Vec<Picture>);
 
 impl Pictures {
@@ -17,9 +17,9 @@ impl Pictures {
         Ok(Self(vec![Picture::upload(gpu, picture.file.size, picture.file.decode()?)?]))
     }
 
-    /// Makes the next picture, if that is what `step` does.
-    pub fn follow(&mut self, gpu: &Gpu, step: &Step) -> Result<()> {
-        if let Step::Resize { picture, size, window, filter } = *step {
+    /// Makes the next picture, if that is what `op` does.
+    pub fn follow(&mut self, gpu: &Gpu, op: &PictureOp) -> Result<()> {
+        if let PictureOp::Resize { picture, size, window, filter } = *op {
             self.0.push(self.0[picture].resize_and_crop(gpu, size, window, filter)?);
         }
         Ok(())
@@ -29,8 +29,8 @@ impl Pictures {
 struct Encoder<'a> {
     runner: &'a Runner,
     pacer: Pacer<'a>,
-    /// The slot of each tile in the batch.
-    slot: Option<Slot>,
+    /// The shape of each tile in the batch.
+    tile_shape: Option<TileShape>,
     /// For each tile that waits in the tower's input: the buffer and the row that its embeddings go to.
     waiting: Vec<(Rc<Buffer>, u32)>,
 }
@@ -44,7 +44,7 @@ impl Runner {
         cancel: &Cancel,
     ) -> Result<Vec<Option<Rc<Buffer>>>> {
         let pacer = Pacer::new(&self.gpu, cancel);
-        let mut encoder = Encoder { runner: self, pacer, slot: None, waiting: Vec::new() };
+        let mut encoder = Encoder { runner: self, pacer, tile_shape: None, waiting: Vec::new() };
         let (mut all, mut fresh) = (Vec::new(), Vec::new());
         for (picture, &wanted) in pictures.iter().zip(wanted) {
             let twin = fresh.iter().find(|(key, _)| *key == picture.key).map(|(_, rows)| Rc::clone(rows));
@@ -66,49 +66,49 @@ impl Runner {
 impl Encoder<'_> {
     /// Follows a picture's layout. Its last tiles may be left waiting for those of the next picture.
     async fn add(&mut self, picture: &PromptPicture<'_>) -> Result<Rc<Buffer>> {
-        let (runner @ Runner { gpu, memory, .. }, layout) = (self.runner, &picture.layout);
+        let (runner @ Runner { gpu, memory, .. }, plan) = (self.runner, &picture.plan);
         self.pacer.cancel.check()?;
         let mut pictures = Pictures::upload(gpu, picture)?;
-        let (output, mut count) = (Rc::new(gpu.buffer("a picture's embeddings", runner.bytes(layout.rows()))?), 0);
-        for step in &layout.steps {
-            match *step {
-                Step::Resize { .. } => pictures.follow(gpu, step)?,
-                Step::Cut { picture, origin, ref patches, output, first_row } => {
-                    let taken = self.slot.map_or(0, |slot| slot.stride * self.waiting.len() as u32);
+        let (output, mut count) = (Rc::new(gpu.buffer("a picture's embeddings", runner.bytes(plan.rows()))?), 0);
+        for op in &plan.ops {
+            match *op {
+                PictureOp::Resize { .. } => pictures.follow(gpu, op)?,
+                PictureOp::Cut { picture, origin, ref patches, output, first_row } => {
+                    let taken = self.tile_shape.map_or(0, |tile_shape| tile_shape.stride * self.waiting.len() as u32);
                     pictures.0[picture].patches(gpu, patches, origin, &memory[output], taken + first_row)?;
                 }
-                Step::Write { buffer, ref words } => {
+                PictureOp::Write { buffer, ref words } => {
                     let words = words();
                     gpu.write(&memory[buffer], 4 * (words.len() * self.waiting.len()) as u64, &words);
                 }
-                Step::Clear { buffer, ref values } => {
+                PictureOp::Clear { buffer, ref values } => {
                     let mut commands = Commands::new(gpu);
                     commands.clear(&memory[buffer], 4 * values.start, 4 * (values.end - values.start));
                     commands.send();
                 }
-                Step::Run { program, span } => self.run(program, span).await?,
-                Step::Copy { from, to, bytes } => {
+                PictureOp::Run { program, span } => self.run(program, span).await?,
+                PictureOp::Copy { from, to, bytes } => {
                     let mut commands = Commands::new(gpu);
                     commands.copy(&memory[from.0], from.1, &memory[to.0], to.1, bytes);
                     commands.send();
                 }
-                Step::FinishBatch => self.run_batch().await?,
-                Step::Emit { buffer, rows } => {
+                PictureOp::FinishBatch => self.run_batch().await?,
+                PictureOp::Emit { buffer, rows } => {
                     let mut commands = Commands::new(gpu);
                     commands.copy(&memory[buffer], 0, &output, runner.bytes(count), runner.bytes(rows));
                     commands.send();
                     count += rows;
                 }
-                Step::Reserve(slot) => {
-                    if self.slot != Some(slot) {
+                PictureOp::Reserve(tile_shape) => {
+                    if self.tile_shape != Some(tile_shape) {
                         self.run_batch().await?;
-                        self.slot = Some(slot);
+                        self.tile_shape = Some(tile_shape);
                     }
                 }
-                Step::Join(slot) => {
+                PictureOp::Join(tile_shape) => {
                     self.waiting.push((Rc::clone(&output), count));
-                    count += slot.tokens;
-                    let room = runner.model.vision.as_ref().map_or(1, |vision| vision.tower().room(slot));
+                    count += tile_shape.tokens;
+                    let room = runner.model.vision.as_ref().map_or(1, |vision| vision.tower().room(tile_shape));
                     if self.waiting.len() as u32 >= room {
                         self.run_batch().await?;
                     }
@@ -125,14 +125,14 @@ impl Encoder<'_> {
 
     async fn run_batch(&mut self) -> Result<()> {
         let (runner, tiles) = (self.runner, self.waiting.len() as u32);
-        let Some(slot) = self.slot.filter(|_| tiles > 0) else { return Ok(()) };
-        self.run(0, Span { rows: tiles * slot.stride, position: 0, keys: slot.rows }).await?;
-        self.run(1, Span { rows: tiles * slot.token_stride, position: 0, keys: slot.rows }).await?;
-        let (mut commands, size) = (Commands::new(&runner.gpu), runner.bytes(slot.tokens));
+        let Some(tile_shape) = self.tile_shape.filter(|_| tiles > 0) else { return Ok(()) };
+        self.run(0, Span { rows: tiles * tile_shape.stride, position: 0, keys: tile_shape.rows }).await?;
+        self.run(1, Span { rows: tiles * tile_shape.token_stride, position: 0, keys: tile_shape.rows }).await?;
+        let (mut commands, size) = (Commands::new(&runner.gpu), runner.bytes(tile_shape.tokens));
         for (tile, (output, row)) in (0..).zip(&self.waiting) {
             commands.copy(
-                &runner.memory[slot.output],
-                runner.bytes(tile * slot.token_stride),
+                &runner.memory[tile_shape.output],
+                runner.bytes(tile * tile_shape.token_stride),
                 output,
                 runner.bytes(*row),
                 size,

@@ -15,9 +15,9 @@ type Inline<'a> = (&'a [u32], &'a Buffer);
 /// For each picture, the first cross-attention slot that it takes. A token sees the latest picture at or
 /// before it, and adjacent pictures add up, so the caches hold one run of adjacent pictures at a time.
 pub(super) fn first_keys(pictures: &[PromptPicture<'_>]) -> impl Iterator<Item = u32> {
-    pictures.iter().scan((0, 0), |(next_slot, keys), picture| {
-        let first = if picture.slots[0] == *next_slot { *keys } else { 0 };
-        (*next_slot, *keys) = (picture.slots[0] + 1, first + picture.layout.rows());
+    pictures.iter().scan((0, 0), |(next_index, keys), picture| {
+        let first = if picture.token_indices[0] == *next_index { *keys } else { 0 };
+        (*next_index, *keys) = (picture.token_indices[0] + 1, first + picture.plan.rows());
         Some(first)
     })
 }
@@ -26,7 +26,7 @@ impl Runner {
     /// Refuses pictures that the cross-attention caches cannot hold, before any is encoded.
     pub fn check_room(&self, pictures: &[PromptPicture<'_>]) -> Result<()> {
         let Some(cross) = &self.plan.cross else { return Ok(()) };
-        let needed = first_keys(pictures).zip(pictures).map(|(first, picture)| first + picture.layout.rows()).max();
+        let needed = first_keys(pictures).zip(pictures).map(|(first, picture)| first + picture.plan.rows()).max();
         if let Some(needed) = needed.filter(|&needed| needed > cross.capacity) {
             let sizes = format!(
                 "adjacent pictures need {needed} slots, and the context of {} gives {}",
@@ -38,8 +38,8 @@ impl Runner {
         Ok(())
     }
 
-    /// Reads a prompt from where [`Runner::resume`] found it cached, with the embeddings that that wanted.
-    /// Up to `more` tokens will follow. Returns its last span.
+    /// Prefills the tokens that are not cached, and returns the last span. A picture's embeddings are `None` if it is
+    /// cached. Up to `more` tokens will follow.
     pub async fn prefill(
         &self,
         ids: &[u32],
@@ -54,15 +54,17 @@ impl Runner {
             let table = rope.table(&positions(length, pictures), length.saturating_add(more).min(plan.context));
             gpu.write(&memory[plan.rotations], 0, &table);
         }
-        let (mut pacer, mut keys, mut inline) = (Pacer::new(gpu, cancel), 0, Vec::new());
+        let mut pacer = Pacer::new(gpu, cancel);
+        let mut keys = 0;
+        let mut inline = Vec::new();
         let up_to = |end: u32| self.held.borrow().ids.len() as u32..end;
         for ((picture, rows), first) in pictures.iter().zip(embeddings).zip(first_keys(pictures)) {
             let Some((remember, _)) = &self.cross else {
-                inline.extend(rows.as_deref().map(|rows| (&*picture.slots, rows)));
+                inline.extend(rows.as_deref().map(|rows| (&*picture.token_indices, rows)));
                 continue;
             };
-            self.read(&mut pacer, ids, up_to(picture.slots[0]), &[], keys).await?;
-            keys = first + picture.layout.rows();
+            self.read(&mut pacer, ids, up_to(picture.token_indices[0]), &[], keys).await?;
+            keys = first + picture.plan.rows();
             let Some(rows) = rows else { continue };
             self.held.borrow_mut().remembered.retain(|(other, _)| *other < first);
             for slot in (first..keys).step_by(plan.prefill_rows as usize) {
@@ -100,11 +102,11 @@ impl Runner {
             span = Span { rows: plan.prefill_rows.min(part.end - position), position, keys };
             let tokens = &ids[position as usize..][..span.rows as usize];
             let (mut ids, mut copies) = (tokens.to_vec(), Commands::new(gpu));
-            for (slots, embeddings) in inline {
+            for (token_indices, embeddings) in inline {
                 let [first, end] =
-                    [position, position + span.rows].map(|bound| slots.partition_point(|&slot| slot < bound));
+                    [position, position + span.rows].map(|bound| token_indices.partition_point(|&index| index < bound));
                 let mut source = first as u32;
-                for run in slots[first..end].chunk_by(|a, b| a + 1 == *b) {
+                for run in token_indices[first..end].chunk_by(|a, b| a + 1 == *b) {
                     let (row, rows) = (run[0] - position, run.len() as u32);
                     copies.copy(
                         embeddings,
@@ -130,9 +132,9 @@ impl Runner {
 /// The time, row and column of each token. A picture with a grid takes one moment, and text resumes after its longer side.
 fn positions(length: u32, pictures: &[PromptPicture<'_>]) -> Vec<[u32; 3]> {
     let (mut positions, mut next) = (Vec::new(), 0);
-    let grids = pictures.iter().filter_map(|picture| Some((picture.slots[0], picture.layout.grid?)));
-    for (slot, grid) in grids.chain([(length, ocellus_gpu::Size::square(0))]) {
-        let text = slot - positions.len() as u32;
+    let grids = pictures.iter().filter_map(|picture| Some((picture.token_indices[0], picture.plan.grid?)));
+    for (index, grid) in grids.chain([(length, ocellus_gpu::Size::square(0))]) {
+        let text = index - positions.len() as u32;
         positions.extend((next..next + text).map(|position| [position; 3]));
         next += text;
         positions.extend(

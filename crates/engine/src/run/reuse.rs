@@ -63,7 +63,7 @@ impl Runner {
     /// Finds the longest start of the prompt that the caches hold, and gives up what they hold after it.
     pub fn resume(&self, ids: &[u32], pictures: &[PromptPicture<'_>]) -> Resume {
         let mut held = self.held.borrow_mut();
-        let places = || pictures.iter().map(|picture| (picture.slots[0], picture.key));
+        let places = || pictures.iter().map(|picture| (picture.token_indices[0], picture.key));
         let common = held.ids.iter().zip(&ids[..ids.len() - 1]).take_while(|(a, b)| a == b).count() as u32;
         let other_picture = places().find(|place| !held.pictures.contains(place));
         let stretches = |ids: &[u32]| self.model.decoder.rope.stretches(ids.len() as u32);
@@ -73,11 +73,14 @@ impl Runner {
         held.ids.truncate(start as usize);
         held.pictures = places().collect();
 
-        let mut wanted: Vec<bool> = pictures.iter().map(|picture| picture.slots.last() >= Some(&start)).collect();
+        let mut wanted: Vec<bool> =
+            pictures.iter().map(|picture| picture.token_indices.last() >= Some(&start)).collect();
         if self.cross.is_some() {
             // The tokens from `start` on see the run of adjacent pictures before them, which a later run may have replaced.
-            let before: Vec<_> =
-                first_keys(pictures).zip(pictures).take_while(|(_, picture)| picture.slots[0] < start).collect();
+            let before: Vec<_> = first_keys(pictures)
+                .zip(pictures)
+                .take_while(|(_, picture)| picture.token_indices[0] < start)
+                .collect();
             let run = before.iter().rposition(|(first, _)| *first == 0).unwrap_or(0);
             for (wanted, (first, picture)) in wanted.iter_mut().zip(before).skip(run) {
                 *wanted = !held.remembered.contains(&(first, picture.key));

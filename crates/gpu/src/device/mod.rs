@@ -10,7 +10,7 @@ use std::collections::HashMap;
 use std::rc::Rc;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use ocellus_shaders::Variant;
+use ocellus_shaders::KernelKey;
 
 use crate::{Adapter, Error, Result, Tuning, adapter};
 pub use commands::{Commands, Reading, Submission};
@@ -68,7 +68,7 @@ pub struct Gpu {
     pub(crate) device: wgpu::Device,
     pub(crate) queue: wgpu::Queue,
     adapter: Adapter,
-    pub(crate) pipelines: RefCell<HashMap<Variant, Rc<Pipeline>>>,
+    pub(crate) pipelines: RefCell<HashMap<KernelKey, Rc<Pipeline>>>,
     /// Present while dispatches are being timed.
     pub(crate) stamps: RefCell<Option<Vec<Stamps>>>,
     pub(crate) arithmetic_pace: Pace,

@@ -3,7 +3,7 @@
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::rc::Rc;
 
-use ocellus_shaders::{Access, Variant};
+use ocellus_shaders::{Access, KernelKey};
 use wgpu::ShaderRuntimeChecks;
 
 use crate::Gpu;
@@ -33,7 +33,7 @@ impl Kernel {
 
 impl Gpu {
     /// Binds a kernel to buffers by name, compiling it on first use.
-    pub(crate) fn kernel(&self, variant: &Variant, buffers: &[(&str, wgpu::BufferBinding<'_>)]) -> Kernel {
+    pub(crate) fn kernel(&self, variant: &KernelKey, buffers: &[(&str, wgpu::BufferBinding<'_>)]) -> Kernel {
         let pipeline = self.pipeline(variant);
         let entries = pipeline.binding_names.iter().zip(0..).map(|(name, binding)| {
             let Some((_, buffer)) = buffers.iter().find(|(given, _)| given == name) else {
@@ -50,7 +50,7 @@ impl Gpu {
         Kernel { pipeline, bind_group }
     }
 
-    fn pipeline(&self, variant: &Variant) -> Rc<Pipeline> {
+    fn pipeline(&self, variant: &KernelKey) -> Rc<Pipeline> {
         if let Some(pipeline) = self.pipelines.borrow().get(variant) {
             return Rc::clone(pipeline);
         }
@@ -62,8 +62,8 @@ impl Gpu {
     /// Compiles these kernels on other threads, while the caller's other futures go on. One that does not compile is
     /// left for its first use to report.
     #[cfg(not(target_arch = "wasm32"))]
-    pub async fn compile_ahead(&self, kernels: impl IntoIterator<Item = &Variant>) {
-        let fresh: std::collections::HashSet<&Variant> =
+    pub async fn compile_ahead(&self, kernels: impl IntoIterator<Item = &KernelKey>) {
+        let fresh: std::collections::HashSet<&KernelKey> =
             kernels.into_iter().filter(|variant| !self.pipelines.borrow().contains_key(variant)).collect();
         let tasks = fresh.into_iter().cloned().map(|variant| {
             let device = self.device.clone();
@@ -84,17 +84,17 @@ impl Gpu {
 
     /// Has the browser start to compile these kernels.
     #[cfg(target_arch = "wasm32")]
-    pub async fn compile_ahead(&self, kernels: impl IntoIterator<Item = &Variant>) {
+    pub async fn compile_ahead(&self, kernels: impl IntoIterator<Item = &KernelKey>) {
         kernels.into_iter().for_each(|variant| drop(self.pipeline(variant)));
     }
 
     /// Every kernel variant compiled so far.
-    pub fn variants(&self) -> Vec<Variant> {
+    pub fn variants(&self) -> Vec<KernelKey> {
         self.pipelines.borrow().keys().cloned().collect()
     }
 }
 
-fn compile(device: &wgpu::Device, variant: &Variant) -> Pipeline {
+fn compile(device: &wgpu::Device, variant: &KernelKey) -> Pipeline {
     let label = Some(variant.kernel());
     let shader = variant.expand();
     let entries = shader.bindings.iter().zip(0..).map(|((_, access), binding)| {
@@ -142,7 +142,7 @@ pub fn kernels_hash() -> u64 {
 }
 
 /// A kernel's file, with its weight format and sizes.
-pub(crate) fn summary(variant: &Variant) -> String {
+pub(crate) fn summary(variant: &KernelKey) -> String {
     let shape = ["NAME", "WIDTH", "OUTPUTS", "HEAD_SIZE"].into_iter().filter_map(|name| variant.show(name));
     [variant.kernel().to_owned()].into_iter().chain(shape.take(3)).collect::<Vec<_>>().join(" ")
 }

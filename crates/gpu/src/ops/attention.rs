@@ -1,6 +1,6 @@
 //! Attention over a half-precision cache.
 
-use ocellus_shaders::Variant;
+use ocellus_shaders::KernelKey;
 
 use super::Op;
 use super::program::{Count, Work};
@@ -99,7 +99,7 @@ pub struct Attention {
 }
 
 impl Attention {
-    pub(crate) fn shape(&self, variant: Variant) -> Variant {
+    pub(crate) fn shape(&self, variant: KernelKey) -> KernelKey {
         variant
             .number("HEADS", self.heads.query)
             .number("KV_HEADS", self.heads.kv)
@@ -159,7 +159,7 @@ impl Attend {
         let Attention { heads, mask, .. } = attention;
         let splitting = |kernel| {
             attention
-                .shape(Variant::of(kernel))
+                .shape(KernelKey::of(kernel))
                 .word("MASK", mask.function())
                 .number("SPLIT_KEYS", keys)
                 .number("MAX_SPLITS", most)

@@ -1,6 +1,6 @@
 //! Looking up rows of a matrix, and adding rows.
 
-use ocellus_shaders::Variant;
+use ocellus_shaders::KernelKey;
 
 use super::Op;
 use super::program::{Count, Dispatch};
@@ -38,7 +38,7 @@ impl Program {
         self.record(Op::Add(Add { width, input, output }));
     }
 
-    fn for_each_four(&mut self, variant: Variant, width: u32) -> &mut Dispatch {
+    fn for_each_four(&mut self, variant: KernelKey, width: u32) -> &mut Dispatch {
         let threads = self.tuning.threads;
         self.dispatch(variant.number("THREADS", threads), [Count::Fixed((width / 4).div_ceil(threads)), Count::Rows(1)])
     }
@@ -58,7 +58,7 @@ impl LookUp {
 
 impl Add {
     pub(super) fn lower(&self, program: &mut Program) {
-        let variant = Variant::of("add").number("WIDTH", self.width);
+        let variant = KernelKey::of("add").number("WIDTH", self.width);
         program.for_each_four(variant, self.width).bind("input", self.input).bind("output", self.output);
     }
 }

@@ -1,6 +1,6 @@
 //! Choosing the kernel of attention for many rows, and the size of its tiles.
 
-use ocellus_shaders::Variant;
+use ocellus_shaders::KernelKey;
 
 use super::program::{Count, Work};
 use crate::{Attention, BufferId, Program, Tuning};
@@ -12,7 +12,7 @@ const MOST_LANE_DIMENSIONS: u32 = 18;
 
 /// A kernel, and how its workgroup shares out rows.
 struct Flash {
-    variant: Variant,
+    variant: KernelKey,
     row_threads: u32,
     thread_rows: u32,
 }
@@ -20,7 +20,7 @@ struct Flash {
 impl Flash {
     fn unstaged(tuning: &Tuning, size: u32) -> Self {
         Self {
-            variant: Variant::of("attention/flash_unstaged").number("OCTETS", size / 8),
+            variant: KernelKey::of("attention/flash_unstaged").number("OCTETS", size / 8),
             row_threads: tuning.flash_row_threads,
             thread_rows: tuning.flash_thread_rows,
         }
@@ -43,7 +43,7 @@ impl Flash {
             row_threads /= 2;
         }
         let fitting_keys = (tuning.workgroup_bytes() - row_threads * team_bytes) / key_bytes;
-        let variant = Variant::of("attention/flash")
+        let variant = KernelKey::of("attention/flash")
             .word("TEAM", if in_subgroups { "subgroups" } else { "memory" })
             .number("LANES", lanes)
             .number("LANE_PAIRS", size / 2 / lanes)

@@ -1,6 +1,6 @@
 //! Linear layers, with what comes before and after them fused in.
 
-use ocellus_shaders::Variant;
+use ocellus_shaders::KernelKey;
 
 use super::program::Work;
 use super::{Op, Operands};
@@ -45,7 +45,7 @@ impl Activation {
 
 /// What becomes of a linear layer's outputs. Rows of a buffer are padded to a multiple of 4.
 #[derive(Clone, Copy, Debug)]
-pub enum Store {
+pub enum Epilogue {
     /// They are activated and written.
     Write(Activation, BufferId),
     /// They are added to the residual stream.
@@ -68,8 +68,8 @@ pub enum Store {
     Values(Heads, KvCache),
 }
 
-impl Store {
-    fn apply(self, variant: Variant, bindings: &mut Vec<Binding>) -> Variant {
+impl Epilogue {
+    fn apply(self, variant: KernelKey, bindings: &mut Vec<Binding>) -> KernelKey {
         let (file, activation, output) = match self {
             Self::Write(activation, output) => ("store", activation, output),
             Self::Add(output) => ("store", Activation::Identity, output),
@@ -104,12 +104,12 @@ pub(crate) struct Multiply {
     /// An RMS norm of the input. Only a program for one row has it here.
     pub norm: Option<Norm>,
     pub linear: Linear,
-    pub store: Store,
+    pub store: Epilogue,
 }
 
 impl Program {
     /// `store(input * linear)`.
-    pub fn linear(&mut self, input: BufferId, linear: &Linear, store: Store) {
+    pub fn linear(&mut self, input: BufferId, linear: &Linear, store: Epilogue) {
         self.record(Op::Multiply(Multiply { input, norm: None, linear: linear.clone(), store }));
     }
 
@@ -117,7 +117,7 @@ impl Program {
     ///
     /// For one row, an RMS norm is part of the mat-vec. For many, every column of workgroups would
     /// repeat it, so it runs once, into `scratch`.
-    pub fn norm_linear(&mut self, input: BufferId, norm: &Norm, scratch: BufferId, linear: &Linear, store: Store) {
+    pub fn norm_linear(&mut self, input: BufferId, norm: &Norm, scratch: BufferId, linear: &Linear, store: Epilogue) {
         if self.single_row && norm.bias.is_none() {
             self.record(Op::Multiply(Multiply { input, norm: Some(*norm), linear: linear.clone(), store }));
         } else {

@@ -1,6 +1,6 @@
 //! Choosing the kernel that multiplies many rows by a matrix, and the size of its tiles.
 
-use ocellus_shaders::Variant;
+use ocellus_shaders::KernelKey;
 
 use super::program::Count;
 use crate::{BufferId, Format, Program, Segment, Tuning, Variants};
@@ -105,7 +105,7 @@ impl Program {
     /// Converts the input into [`BufferId::OPERANDS`].
     pub(super) fn narrow(&mut self, input: BufferId, width: u32, operands: Operands) {
         let (lanes, group_rows) = self.tuning.row_shares(width);
-        let variant = Variant::of("linear/operands")
+        let variant = KernelKey::of("linear/operands")
             .word("NAME", operands.input())
             .flag("INT8", operands != Operands::F16)
             .flag("INTERLEAVED", operands == Operands::Int8 { interleaved: true })
@@ -118,7 +118,7 @@ impl Program {
         self.narrowed.push((input, width, operands.row_words(width)));
     }
 
-    pub(super) fn matmul(&self, segment: &Segment, operands: Operands) -> (Variant, [Count; 2]) {
+    pub(super) fn matmul(&self, segment: &Segment, operands: Operands) -> (KernelKey, [Count; 2]) {
         let tuning = &self.tuning;
         if tuning.variants.matrices {
             return self.matrices(segment);
@@ -148,7 +148,7 @@ impl Program {
         (variant, [Count::Fixed(segment.quads().div_ceil(tile.quads())), Count::Rows(tile.rows())])
     }
 
-    fn matrices(&self, segment: &Segment) -> (Variant, [Count; 2]) {
+    fn matrices(&self, segment: &Segment) -> (KernelKey, [Count; 2]) {
         let Tuning { units, matrix_rows, matrix_columns, .. } = self.tuning;
         let variant = segment
             .variant("linear/matrices")

@@ -1,12 +1,12 @@
 //! The kernel that multiplies one row by a matrix.
 
-use ocellus_shaders::Variant;
+use ocellus_shaders::KernelKey;
 
 use super::program::Count;
 use crate::{Norm, Program, Segment};
 
 impl Program {
-    pub(super) fn matvec(&self, segment: &Segment, norm: Option<Norm>) -> (Variant, [Count; 2]) {
+    pub(super) fn matvec(&self, segment: &Segment, norm: Option<Norm>) -> (KernelKey, [Count; 2]) {
         // The largest power of two that leaves no lane without a block.
         let lanes = 1 << segment.width.div_ceil(32).min(self.tuning.lanes).ilog2();
         let quads = (self.tuning.matvec_threads / lanes).max(1);

@@ -14,7 +14,7 @@ pub(crate) use attention::Attend;
 pub use attention::{Attention, Heads, KvCache, Mask};
 pub(crate) use embed::{Add, LookUp};
 pub(crate) use linear::Multiply;
-pub use linear::{Activation, Linear, Store};
+pub use linear::{Activation, Epilogue, Linear};
 pub(crate) use matmul::Operands;
 pub use norm::Norm;
 pub(crate) use norm::Normalize;

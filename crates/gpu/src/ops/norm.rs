@@ -1,6 +1,6 @@
 //! RMS norm and layer norm.
 
-use ocellus_shaders::Variant;
+use ocellus_shaders::KernelKey;
 
 use super::Op;
 use super::program::Count;
@@ -54,7 +54,7 @@ impl Normalize {
     pub(super) fn lower(&self, program: &mut Program) {
         let Self { norm, parts, width, input, output, capacity } = *self;
         let (lanes, group_rows) = program.tuning.row_shares(width);
-        let variant = Variant::of("norm")
+        let variant = KernelKey::of("norm")
             .flag("CENTRED", norm.bias.is_some())
             .flag("TO_CACHE", capacity.is_some())
             .number("CAPACITY", capacity.unwrap_or(0))

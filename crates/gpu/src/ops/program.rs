@@ -1,6 +1,6 @@
 //! A recorded list of dispatches. The files beside this one have the operations that add to it.
 
-use ocellus_shaders::Variant;
+use ocellus_shaders::KernelKey;
 
 use super::Op;
 use crate::plan::Binding;
@@ -87,7 +87,7 @@ impl Work {
 
 #[derive(Clone, Debug)]
 pub(crate) struct Dispatch {
-    pub variant: Variant,
+    pub variant: KernelKey,
     pub bindings: Vec<Binding>,
     pub grid: [Count; 2],
     pub work: Work,
@@ -136,7 +136,7 @@ impl Program {
     }
 
     /// The kernel of each dispatch.
-    pub fn kernels(&self) -> impl Iterator<Item = &Variant> {
+    pub fn kernels(&self) -> impl Iterator<Item = &KernelKey> {
         self.dispatches.iter().map(|dispatch| &dispatch.variant)
     }
 
@@ -145,7 +145,7 @@ impl Program {
         self.dispatches.iter().flat_map(|dispatch| dispatch.grid).map(|count| count.of(span)).max().unwrap_or(0)
     }
 
-    pub(crate) fn dispatch(&mut self, variant: Variant, grid: [Count; 2]) -> &mut Dispatch {
+    pub(crate) fn dispatch(&mut self, variant: KernelKey, grid: [Count; 2]) -> &mut Dispatch {
         let Variants { subgroups, unchecked, .. } = self.tuning.variants;
         let variant = variant.flag("SUBGROUPS", subgroups).flag("UNCHECKED", unchecked);
         let bindings = vec![("span", self.span)];

@@ -1,6 +1,6 @@
 //! Picking the next token on the GPU.
 
-use ocellus_shaders::Variant;
+use ocellus_shaders::KernelKey;
 
 use super::Op;
 use super::program::{Count, Dispatch};
@@ -177,7 +177,7 @@ impl Sample {
         threads: u32,
         groups: u32,
     ) -> &'a mut Dispatch {
-        let variant = Variant::of(kernel)
+        let variant = KernelKey::of(kernel)
             .number("THREADS", threads)
             .number("PARTS", part_count(&program.tuning, self.vocabulary))
             .number("VOCABULARY", self.vocabulary);

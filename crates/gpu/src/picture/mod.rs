@@ -4,7 +4,7 @@ mod filter;
 mod patches;
 mod resize;
 
-use ocellus_shaders::Variant;
+use ocellus_shaders::KernelKey;
 
 use crate::{Buffer, Commands, Gpu, Result};
 pub use filter::Filter;
@@ -122,8 +122,8 @@ const SIDE: u32 = 16;
 /// Both kernels, which have no parameter but [`SIDE`].
 pub(crate) const KERNELS: [&str; 2] = ["picture/resize", "picture/patches"];
 
-pub(crate) fn variant(kernel: &'static str) -> Variant {
-    Variant::of(kernel).number("SIDE", SIDE)
+pub(crate) fn variant(kernel: &'static str) -> KernelKey {
+    KernelKey::of(kernel).number("SIDE", SIDE)
 }
 
 /// Submits a kernel that has a thread for each pixel of `area`.

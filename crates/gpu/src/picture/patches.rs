@@ -10,7 +10,7 @@ pub struct Patches {
     pub grid: Size,
     /// Pixels along a side of a patch.
     pub side: u32,
-    /// Patches are ordered by square blocks with this many along a side.
+    /// Patches are ordered by square groups with this many along a side.
     pub merge: u32,
     /// How many times each channel is repeated.
     pub frames: u32,
@@ -30,8 +30,8 @@ impl Patches {
     pub fn order(&self) -> Vec<u32> {
         let (across, merge) = (self.grid.width, self.merge);
         let patch = |row: u32| {
-            let (block, inner) = (row / (merge * merge), row % (merge * merge));
-            let (top, left) = (block / (across / merge) * merge, block % (across / merge) * merge);
+            let (group, inner) = (row / (merge * merge), row % (merge * merge));
+            let (top, left) = (group / (across / merge) * merge, group % (across / merge) * merge);
             (top + inner / merge) * across + left + inner % merge
         };
         (0..across * self.grid.height).map(patch).collect()

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use ocellus_shaders::Variant;
+use ocellus_shaders::KernelKey;
 
 use super::{Binding, BufferId, Plan, Role};
 use crate::Format;
@@ -71,9 +71,9 @@ impl Segment {
     }
 
     /// A variant of `kernel` that reads this segment.
-    pub(crate) fn variant(&self, kernel: &'static str) -> Variant {
+    pub(crate) fn variant(&self, kernel: &'static str) -> KernelKey {
         self.format
-            .describe(Variant::of(kernel))
+            .describe(KernelKey::of(kernel))
             .number("WIDTH", self.width)
             .number("FIRST_ROW", self.first_row)
             .number("SEGMENT_ROWS", self.rows)

@@ -3,7 +3,7 @@
 use super::Finding;
 use super::probe::{CacheShape, Probe, compare, dot};
 use crate::ops::{Multiply, Op, Operands};
-use crate::{Activation, Attention, BufferId, Heads, KvCache, Linear, Norm, Result, Segment, Span, Store};
+use crate::{Activation, Attention, BufferId, Epilogue, Heads, KvCache, Linear, Norm, Result, Segment, Span};
 
 /// The input repeats this many rows. It is odd, and differs from the period of the weights.
 const DISTINCT_ROWS: usize = 5;
@@ -18,9 +18,9 @@ struct Layer {
 
 pub(super) async fn check(mut probe: Probe<'_>, op: &Multiply) -> Result<Finding> {
     let slots = match op.store {
-        Store::Qkv { attention: Attention { cache, .. }, .. } | Store::Keys(_, cache) | Store::Values(_, cache) => {
-            cache.capacity
-        }
+        Epilogue::Qkv { attention: Attention { cache, .. }, .. }
+        | Epilogue::Keys(_, cache)
+        | Epilogue::Values(_, cache) => cache.capacity,
         _ => u32::MAX,
     };
     let widest_row = 4 * u64::from(op.linear.matrix.width.max(op.linear.matrix.rows));
@@ -29,8 +29,10 @@ pub(super) async fn check(mut probe: Probe<'_>, op: &Multiply) -> Result<Finding
     let layer = Layer::new(&mut probe, op, rows);
     let span = Span::new(rows, (slots - rows).min(5));
     match op.store {
-        Store::Qkv { attention, rotations } => layer.check_qkv(probe, span, attention, rotations.is_some()).await,
-        Store::Keys(heads, cache) | Store::Values(heads, cache) => layer.check_cached(probe, span, heads, cache).await,
+        Epilogue::Qkv { attention, rotations } => layer.check_qkv(probe, span, attention, rotations.is_some()).await,
+        Epilogue::Keys(heads, cache) | Epilogue::Values(heads, cache) => {
+            layer.check_cached(probe, span, heads, cache).await
+        }
         _ => layer.check_rows(probe, span).await,
     }
 }
@@ -78,7 +80,7 @@ impl Layer {
         self.products.iter().map(Vec::as_slice).cycle().take(self.rows)
     }
 
-    fn storing(&self, store: Store) -> Op {
+    fn storing(&self, store: Epilogue) -> Op {
         Op::Multiply(Multiply { store, ..self.op.clone() })
     }
 
@@ -88,20 +90,20 @@ impl Layer {
         let gain = probe.values(self.products[0].len() as u32);
         for row in &mut self.products {
             *row = match self.op.store {
-                Store::Write(activation, _) => row.iter().map(|&x| activate(activation, x)).collect(),
-                Store::Gated(activation, _) => {
+                Epilogue::Write(activation, _) => row.iter().map(|&x| activate(activation, x)).collect(),
+                Epilogue::Gated(activation, _) => {
                     row.chunks(2).map(|pair| activate(activation, pair[0]) * pair[1]).collect()
                 }
-                Store::AddScaled(..) => row.iter().zip(&gain).map(|(x, gain)| BEFORE + x * gain).collect(),
+                Epilogue::AddScaled(..) => row.iter().zip(&gain).map(|(x, gain)| BEFORE + x * gain).collect(),
                 _ => row.iter().map(|x| BEFORE + x).collect(),
             };
         }
         let output = probe.buffer(&vec![BEFORE; self.rows * self.products[0].len()]);
         let store = match self.op.store {
-            Store::Write(activation, _) => Store::Write(activation, output),
-            Store::Gated(activation, _) => Store::Gated(activation, output),
-            Store::AddScaled(..) => Store::AddScaled(output, probe.buffer(&gain)),
-            _ => Store::Add(output),
+            Epilogue::Write(activation, _) => Epilogue::Write(activation, output),
+            Epilogue::Gated(activation, _) => Epilogue::Gated(activation, output),
+            Epilogue::AddScaled(..) => Epilogue::AddScaled(output, probe.buffer(&gain)),
+            _ => Epilogue::Add(output),
         };
         let ready = probe.prepare(self.storing(store)).await?;
         ready.run(span);
@@ -112,7 +114,7 @@ impl Layer {
         let shape = CacheShape { heads: heads.kv, size: heads.size, capacity: like.capacity };
         let keys = probe.zeros(shape.words());
         // Keys and values take the same kernel.
-        let ready = probe.prepare(self.storing(Store::Keys(heads, KvCache { keys, ..like }))).await?;
+        let ready = probe.prepare(self.storing(Epilogue::Keys(heads, KvCache { keys, ..like }))).await?;
         ready.run(span);
         let cached = ready.read_cache(keys, shape, span.position..span.position + span.rows).await?;
         Ok(compare("the cache", &cached, self.outputs().flatten().copied()))
@@ -127,7 +129,7 @@ impl Layer {
         let rotations: Option<BufferId> = rotary.then(|| probe.buffer(&table));
         let cache = KvCache { keys: probe.zeros(shape.words()), values: probe.zeros(shape.words()), ..like.cache };
         let attention = Attention { queries: probe.zeros(span.rows * heads.query_width()), cache, ..like };
-        let ready = probe.prepare(self.storing(Store::Qkv { attention, rotations })).await?;
+        let ready = probe.prepare(self.storing(Epilogue::Qkv { attention, rotations })).await?;
         ready.run(span);
 
         let keys_start = heads.query_width() as usize;

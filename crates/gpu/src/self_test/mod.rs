@@ -14,7 +14,7 @@ mod weights;
 use std::collections::HashSet;
 use std::hash::{DefaultHasher, Hash, Hasher};
 
-use ocellus_shaders::Variant;
+use ocellus_shaders::KernelKey;
 pub use weights::RandomQuad;
 
 use crate::device::pipeline::summary;
@@ -27,7 +27,7 @@ use probe::Probe;
 pub struct Subject {
     /// The operation, with an empty program of the kind that it was in. The picture kernels have neither.
     recorded: Option<(Op, Program)>,
-    kernels: Vec<Variant>,
+    kernels: Vec<KernelKey>,
 }
 
 /// What a test found.
@@ -67,7 +67,7 @@ impl Subject {
     fn of(op: &Op, empty: Program) -> Self {
         let mut program = empty.clone();
         program.record(op.clone());
-        let mut kernels: Vec<Variant> = program.dispatches.into_iter().map(|dispatch| dispatch.variant).collect();
+        let mut kernels: Vec<KernelKey> = program.dispatches.into_iter().map(|dispatch| dispatch.variant).collect();
         kernels.dedup();
         Self { recorded: Some((op.clone(), empty)), kernels }
     }
@@ -78,7 +78,7 @@ impl Subject {
     }
 
     /// Its kernels.
-    pub fn kernels(&self) -> &[Variant] {
+    pub fn kernels(&self) -> &[KernelKey] {
         &self.kernels
     }
 

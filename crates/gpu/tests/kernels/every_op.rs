@@ -18,18 +18,18 @@ pub fn programs(tuning: Tuning) -> [Program; 2] {
         let rms = Norm { gain: buffer, bias: None, epsilon: 1e-5 };
 
         let stores = [
-            Store::Qkv { attention, rotations: Some(buffer) },
-            Store::Gated(Activation::Silu, buffer),
-            Store::Write(Activation::GeluTanh, buffer),
-            Store::Add(buffer),
-            Store::AddScaled(buffer, buffer),
-            Store::Qkv { attention, rotations: None },
-            Store::Write(Activation::Gelu, buffer),
-            Store::Write(Activation::QuickGelu, buffer),
-            Store::Values(HEADS, cache),
+            Epilogue::Qkv { attention, rotations: Some(buffer) },
+            Epilogue::Gated(Activation::Silu, buffer),
+            Epilogue::Write(Activation::GeluTanh, buffer),
+            Epilogue::Add(buffer),
+            Epilogue::AddScaled(buffer, buffer),
+            Epilogue::Qkv { attention, rotations: None },
+            Epilogue::Write(Activation::Gelu, buffer),
+            Epilogue::Write(Activation::QuickGelu, buffer),
+            Epilogue::Values(HEADS, cache),
         ];
         for (turn, (format, store)) in Format::ALL.into_iter().zip(stores.into_iter().cycle()).enumerate() {
-            let outputs = if matches!(store, Store::Values(..)) { HEADS.kv_width() } else { 2 * WIDTH };
+            let outputs = if matches!(store, Epilogue::Values(..)) { HEADS.kv_width() } else { 2 * WIDTH };
             let linear =
                 Linear { matrix: plan.matrix("any", format, outputs, WIDTH), bias: (turn % 2 == 0).then_some(buffer) };
             match turn % 3 {

@@ -66,7 +66,7 @@ impl Layer {
         Self { rows, input: case.input(&input), norm, linear, products }
     }
 
-    async fn run<'a>(&self, gpu: &'a Gpu, mut case: Case, store: Store, position: u32) -> crate::case::Outcome<'a> {
+    async fn run<'a>(&self, gpu: &'a Gpu, mut case: Case, store: Epilogue, position: u32) -> crate::case::Outcome<'a> {
         match &self.norm {
             Some((norm, scratch)) => case.program.norm_linear(self.input, norm, *scratch, &self.linear, store),
             None => case.program.linear(self.input, &self.linear, store),
@@ -92,7 +92,7 @@ gpu_test! { fn activated_outputs_match(gpu) {
         let layer = Layer::new(&mut case, setup, outputs);
         let output = case.blank(layer.rows * outputs);
         let expected: Vec<f64> = layer.products.concat().into_iter().map(|x| activate(activation, x)).collect();
-        layer.run(gpu, case, Store::Write(activation, output), 0).await.expect(output, &expected, &setup.describe()).await;
+        layer.run(gpu, case, Epilogue::Write(activation, output), 0).await.expect(output, &expected, &setup.describe()).await;
     }
 }}
 
@@ -103,7 +103,7 @@ gpu_test! { fn the_further_integer_formats_match(gpu) {
             let mut case = setup.case(8);
             let layer = Layer::new(&mut case, setup, 76);
             let output = case.blank(layer.rows * 76);
-            let outcome = layer.run(gpu, case, Store::Write(Activation::Identity, output), 0).await;
+            let outcome = layer.run(gpu, case, Epilogue::Write(Activation::Identity, output), 0).await;
             outcome.expect(output, &layer.products.concat(), &setup.describe()).await;
         }
     }
@@ -121,7 +121,7 @@ gpu_test! { fn subnormal_scales_keep_their_value(gpu) {
             let expected: Vec<f64> = input.chunks(256).flat_map(|row| weights.iter().map(|weights| dot(&widen(row), weights))).collect();
             assert!(expected.iter().any(|product| product.abs() > 0.5));
             let (input, output) = (case.input(&input), case.blank(rows * 8));
-            case.program.linear(input, &Linear { matrix, bias: None }, Store::Write(Activation::Identity, output));
+            case.program.linear(input, &Linear { matrix, bias: None }, Epilogue::Write(Activation::Identity, output));
             case.run(gpu, Span::new(rows, 0)).await.expect(output, &expected, &format!("{format:?}")).await;
         }
     }
@@ -138,7 +138,7 @@ gpu_test! { fn residual_sums_match(gpu) {
         let factors = gain.as_deref().map_or(vec![1.0], widen).into_iter().cycle();
         let terms = layer.products.concat().into_iter().zip(factors).map(|(product, factor)| product * factor);
         let expected: Vec<f64> = terms.zip(widen(&before)).map(|(a, b)| a + b).collect();
-        let store = gain.map_or(Store::Add(output), |gain| Store::AddScaled(output, case.input(&gain)));
+        let store = gain.map_or(Epilogue::Add(output), |gain| Epilogue::AddScaled(output, case.input(&gain)));
         layer.run(gpu, case, store, 0).await.expect(output, &expected, &setup.describe()).await;
     }
 }}
@@ -150,7 +150,7 @@ gpu_test! { fn gated_outputs_match(gpu) {
         let layer = Layer::new(&mut case, setup, 2 * pairs);
         let output = case.blank(layer.rows * pairs);
         let expected: Vec<f64> = layer.products.concat().chunks(2).map(|pair| activate(activation, pair[0]) * pair[1]).collect();
-        layer.run(gpu, case, Store::Gated(activation, output), 0).await.expect(output, &expected, &setup.describe()).await;
+        layer.run(gpu, case, Epilogue::Gated(activation, output), 0).await.expect(output, &expected, &setup.describe()).await;
     }
 }}
 
@@ -183,7 +183,7 @@ gpu_test! { fn queries_are_rotated_and_keys_and_values_reach_their_slots(gpu) {
         let [keys, values] = [(); 2].map(|()| case.blank(capacity * heads.kv_width() / 2));
         let cache = KvCache { keys, values, capacity };
         let attention = Attention { heads, mask: Mask::Causal, queries: case.blank(queries.len() as u32), cache };
-        let outcome = layer.run(gpu, case, Store::Qkv { attention, rotations }, position).await;
+        let outcome = layer.run(gpu, case, Epilogue::Qkv { attention, rotations }, position).await;
         outcome.expect(attention.queries, &queries, &setup.describe()).await;
         for (buffer, expected) in [keys, values].into_iter().zip(&cached) {
             expect_cached(&outcome, buffer, size, [position, capacity], expected).await;
@@ -197,7 +197,7 @@ gpu_test! { fn keys_or_values_alone_reach_their_slots(gpu) {
         let layer = Layer::new(&mut case, setup, heads.kv_width());
         let [keys, values] = [(); 2].map(|()| case.blank(160 * heads.kv_width() / 2));
         let cache = KvCache { keys, values, capacity: 160 };
-        let (store, buffer) = if setup.turn == 1 { (Store::Keys(heads, cache), keys) } else { (Store::Values(heads, cache), values) };
+        let (store, buffer) = if setup.turn == 1 { (Epilogue::Keys(heads, cache), keys) } else { (Epilogue::Values(heads, cache), values) };
         expect_cached(&layer.run(gpu, case, store, 5).await, buffer, 24, [5, 160], &layer.products).await;
     }
 }}
@@ -210,7 +210,7 @@ gpu_test! { fn a_matrix_in_segments_with_an_odd_row_count_gives_the_same_outputs
         assert!(layer.linear.matrix.segments.len() > 1);
         let output = case.blank(layer.rows * 64);
         let expected: Vec<f64> = layer.products.iter().flat_map(|row| [row, &[0.0; 3][..]].concat()).collect();
-        let outcome = layer.run(gpu, case, Store::Write(Activation::Identity, output), 0).await;
+        let outcome = layer.run(gpu, case, Epilogue::Write(Activation::Identity, output), 0).await;
         outcome.expect(output, &expected, &setup.describe()).await;
     }
 }}
@@ -221,7 +221,7 @@ gpu_test! { fn activations_stay_right_for_large_values(gpu) {
         let mut case = Case::new(gpu.tuning(), true, 6);
         let linear = Linear { matrix: case.matrix(Format::F32, 12, 4).0, bias: Some(case.input::<f32>(&values)) };
         let (input, output) = (case.input(&[0f32; 4]), case.blank(12));
-        case.program.linear(input, &linear, Store::Write(activation, output));
+        case.program.linear(input, &linear, Epilogue::Write(activation, output));
         let expected = values.map(|x| activate(activation, x.into()));
         case.run(gpu, Span::new(1, 0)).await.expect(output, &expected, &format!("{activation:?}")).await;
     }

@@ -14,7 +14,7 @@ async fn two_layers(gpu: &Gpu, tuning: Tuning, rows: u32, submission_work: u64) 
     let (input, output) = (case.input(&values), case.output(&vec![0f32; (rows * outputs) as usize]));
     for _ in 0..2 {
         let linear = Linear { matrix: case.matrix(Format::Q8, outputs, width).0, bias: None };
-        case.program.linear(input, &linear, Store::Add(output));
+        case.program.linear(input, &linear, Epilogue::Add(output));
     }
     let before = gpu.counters();
     let outcome = case.run(gpu, Span::new(rows, 0)).await;

@@ -5,12 +5,12 @@ use std::collections::{BTreeMap, HashSet};
 use naga::back::{hlsl, msl, spv};
 use naga::valid::{Capabilities, ModuleInfo, ValidationFlags, Validator};
 use ocellus_gpu::{Program, Subject, Tuning};
-use ocellus_shaders::{FILES, Variant};
+use ocellus_shaders::{FILES, KernelKey};
 
 use crate::every_op::programs;
 
 /// The kernel's module, which may use only what its variants allow. The baseline needs no capability.
-fn validated(variant: &Variant) -> (naga::Module, ModuleInfo, Capabilities) {
+fn validated(variant: &KernelKey) -> (naga::Module, ModuleInfo, Capabilities) {
     let on_matrices = variant.kernel() == "linear/matrices";
     let module = naga::front::wgsl::parse_str(&variant.expand().source).unwrap();
     let mut capabilities = Capabilities::empty();
@@ -22,7 +22,7 @@ fn validated(variant: &Variant) -> (naga::Module, ModuleInfo, Capabilities) {
 }
 
 /// With the options that wgpu and `Gpu` set.
-fn to_hlsl(variant: &Variant, shader_model: hlsl::ShaderModel) -> String {
+fn to_hlsl(variant: &KernelKey, shader_model: hlsl::ShaderModel) -> String {
     let (module, info, _) = validated(variant);
     let options = hlsl::Options {
         shader_model,
@@ -37,7 +37,7 @@ fn to_hlsl(variant: &Variant, shader_model: hlsl::ShaderModel) -> String {
     text
 }
 
-pub fn for_every_back_end(variant: &Variant) {
+pub fn for_every_back_end(variant: &KernelKey) {
     let on_matrices = variant.kernel() == "linear/matrices";
     let (module, info, capabilities) = validated(variant);
 
@@ -59,19 +59,20 @@ pub fn for_every_back_end(variant: &Variant) {
 }
 
 /// Every kernel under each of these tunings, and those that run outside a program.
-fn catalogue(tunings: &[&str]) -> Vec<Variant> {
+fn catalogue(tunings: &[&str]) -> Vec<KernelKey> {
     let ceiling = |arithmetic| {
-        let sizes = Variant::of("ceiling").number("THREADS", 256).number("CHAINS", 3).number("STEPS", 4);
+        let sizes = KernelKey::of("ceiling").number("THREADS", 256).number("CHAINS", 3).number("STEPS", 4);
         sizes.flag("ARITHMETIC", arithmetic)
     };
-    let mut all = vec![ceiling(false), ceiling(true), Variant::of("noise").number("THREADS", 256).number("GROUPS", 64)];
+    let mut all =
+        vec![ceiling(false), ceiling(true), KernelKey::of("noise").number("THREADS", 256).number("GROUPS", 64)];
     all.extend_from_slice(Subject::pictures().kernels());
     for changes in tunings {
         let programs = programs(Tuning::HARDWARE.with(changes).unwrap());
         all.extend(programs.iter().flat_map(Program::kernels).cloned());
     }
     // Without an adapter, a plan assumes matrices of 16 by 16.
-    let small = |variant: &Variant| variant.clone().word("MATRIX", "coop_mat8x8").number("SIZE", 8);
+    let small = |variant: &KernelKey| variant.clone().word("MATRIX", "coop_mat8x8").number("SIZE", 8);
     all.extend(Vec::from_iter(all.iter().filter(|variant| variant.kernel() == "linear/matrices").map(small)));
     let mut seen = HashSet::new();
     all.retain(|variant| seen.insert((variant.expand().source, variant.is_on("UNCHECKED"))));

@@ -19,7 +19,7 @@ async fn multiply(gpu: &Gpu, mut case: Case, format: Format, input: &[f32], widt
     let (rows, outputs) = (input.len() as u32 / width, 4 * case.random.u32(17..50));
     let (matrix, weights) = case.matrix(format, outputs, width);
     let (input, output) = (case.input(input), case.blank(rows * outputs));
-    case.program.linear(input, &Linear { matrix, bias: None }, Store::Write(Activation::Identity, output));
+    case.program.linear(input, &Linear { matrix, bias: None }, Epilogue::Write(Activation::Identity, output));
     (case.run(gpu, Span::new(rows, 0)).await.read(output, (rows * outputs) as usize).await, weights)
 }
 
@@ -42,7 +42,7 @@ gpu_test! { fn each_segment_of_a_mixed_matrix_gets_the_operands_of_its_own_forma
     let (weights, values) = (case.fill(&matrix), exact_input(&mut case, rows, width));
     let expected: Vec<f64> = values.chunks(256).flat_map(|row| weights.iter().map(|weights| dot(&widen(row), weights))).collect();
     let (input, output) = (case.input(&values), case.blank(rows * 40));
-    case.program.linear(input, &Linear { matrix, bias: None }, Store::Write(Activation::Identity, output));
+    case.program.linear(input, &Linear { matrix, bias: None }, Epilogue::Write(Activation::Identity, output));
     case.run(gpu, Span::new(rows, 0)).await.expect(output, &expected, "mixed formats").await;
 }}
 
@@ -99,7 +99,7 @@ gpu_test! { fn subgroups_sum_runs_that_are_shorter_and_longer_than_they_are(gpu)
             let expected: Vec<f64> = normalized.iter().flat_map(|row| weights.iter().map(|weights| dot(row, weights))).collect();
             let (norm, input) = (Norm { gain: case.input(&gain), bias: None, epsilon: 0.01 }, case.input(&values));
             let (scratch, output) = (case.blank(rows * width), case.blank(rows * 36));
-            case.program.norm_linear(input, &norm, scratch, &Linear { matrix, bias: None }, Store::Write(Activation::Identity, output));
+            case.program.norm_linear(input, &norm, scratch, &Linear { matrix, bias: None }, Epilogue::Write(Activation::Identity, output));
             case.run(gpu, Span::new(rows, 0)).await.expect(output, &expected, &tuning.to_string()).await;
         }
     }

@@ -130,14 +130,14 @@ impl Bench<'_> {
         let (mut pictures, mut length) = (Vec::new(), 0);
         for tile in 0..tiles {
             let file = PictureFile::open(&image, 1, &Limits::default())?;
-            let layout = vision.layout(file.size, &options)?;
-            let slots = length..length + if runner.plan.cross.is_some() { 1 } else { layout.rows() };
-            length = slots.end + 1;
+            let plan = vision.plan(file.size, &options)?;
+            let token_indices = length..length + if runner.plan.cross.is_some() { 1 } else { plan.rows() };
+            length = token_indices.end + 1;
             pictures.push(PromptPicture {
                 file,
                 detail: image.detail,
-                layout,
-                slots: slots.collect(),
+                plan,
+                token_indices: token_indices.collect(),
                 key: [tile as u8; 32],
             });
         }

@@ -10,7 +10,7 @@ use ocellus_formats::safetensors::Tensor;
 use ocellus_gpu::{Activation, Commands, Gpu, Mask, Memory, Plan, Program, Role, Span};
 use serde_json::json;
 
-use super::{Block, BlockSpec, Builder, OutputGains, Qkv, Rope, Scratch, rotation};
+use super::{Builder, Layer, LayerSpec, OutputGains, Qkv, Rope, Scratch, rotation};
 use crate::checkpoint::tensors::{Stored, Tensors};
 use crate::checkpoint::{Checkpoint, Origin};
 use crate::families::published;
@@ -54,7 +54,7 @@ impl Weights {
         input.iter().map(output).collect()
     }
 
-    fn norm(&mut self, spec: &BlockSpec, name: &str, input: &Rows) -> Rows {
+    fn norm(&mut self, spec: &LayerSpec, name: &str, input: &Rows) -> Rows {
         let width = input[0].len();
         let [gain, bias] = ["weight", "bias"].map(|part| self.tensor(format!("{name}.{part}"), width, 1));
         let centred = f64::from(u8::from(spec.layer_norm));
@@ -70,7 +70,7 @@ impl Weights {
     }
 
     /// Each row's heads, end to end, for queries, keys and values.
-    fn qkv(&mut self, spec: &BlockSpec, input: &Rows) -> [Rows; 3] {
+    fn qkv(&mut self, spec: &LayerSpec, input: &Rows) -> [Rows; 3] {
         let widths = [spec.heads.query_width(), spec.heads.kv_width(), spec.heads.kv_width()];
         let (name, groups) = match spec.names.qkv {
             Qkv::Separate(names) => return [0, 1, 2].map(|part| self.linear(names[part], widths[part], input)),
@@ -86,7 +86,7 @@ impl Weights {
         })
     }
 
-    fn add(&mut self, spec: &BlockSpec, part: usize, stream: &mut Rows, terms: &Rows) {
+    fn add(&mut self, spec: &LayerSpec, part: usize, stream: &mut Rows, terms: &Rows) {
         let gain = match spec.names.gains {
             OutputGains::None => vec![1.0],
             OutputGains::Vectors(names) => self.tensor(names[part].to_owned(), terms[0].len(), 1),
@@ -97,7 +97,7 @@ impl Weights {
         }
     }
 
-    fn block(&mut self, spec: &BlockSpec, table: &[[f32; 2]], mut stream: Rows) -> Rows {
+    fn layer(&mut self, spec: &LayerSpec, table: &[[f32; 2]], mut stream: Rows) -> Rows {
         let (names, size) = (spec.names, spec.heads.size as usize);
         let normalized = self.norm(spec, names.attention_norm, &stream);
         let [mut queries, mut keys, values] = self.qkv(spec, &normalized);
@@ -183,21 +183,21 @@ impl Clock for InMemory {
 }
 
 /// Runs all rows at once and, in a decoder, the last again as a decode step.
-async fn check(gpu: &Gpu, name: &str, spec: BlockSpec) {
+async fn check(gpu: &Gpu, name: &str, spec: LayerSpec) {
     let (mut weights, width, tuning) = (Weights::default(), spec.width as usize, gpu.tuning().baseline());
     let input: Vec<f32> = weights.tensor("input".to_owned(), ROWS * width, 1);
     let table: Vec<[f32; 2]> = (0..ROWS as u32)
         .flat_map(|row| Rope::plain(100.0, spec.heads.size).map(move |frequency| rotation(row, frequency)))
         .collect();
     let expected = weights
-        .block(&spec, &table, input.chunks(width).map(|row| row.iter().map(|&x| x.into()).collect()).collect())
+        .layer(&spec, &table, input.chunks(width).map(|row| row.iter().map(|&x| x.into()).collect()).collect())
         .concat();
 
     let mut checkpoint = Checkpoint::synthetic(json!({"model_type": "llama"}));
     (checkpoint.tensors, checkpoint.origin) = (weights.tensors, Origin::Safetensors);
     checkpoint.shards = vec![Default::default()];
     let mut builder = Builder::new(&checkpoint, Plan::new(128 << 20), tuning, Quant::None, Limits::default(), 8);
-    let block = Block::load(&mut builder, &spec, "").unwrap();
+    let layer = Layer::load(&mut builder, &spec, "").unwrap();
     let plan = &mut builder.plan;
     let scratch =
         Scratch { partials: plan.attention_partials(tuning, spec.heads), ..Scratch::new(plan, &spec, ROWS as u32) };
@@ -212,7 +212,7 @@ async fn check(gpu: &Gpu, name: &str, spec: BlockSpec) {
 
     let step = (spec.mask == Mask::Causal).then(|| (Program::for_one_row(tuning, state), ROWS - 1));
     for (mut program, first) in [(Program::for_rows(tuning, state), 0)].into_iter().chain(step) {
-        block.record(&mut program, &scratch, cache, spec.rotary.then_some(rotations));
+        layer.record(&mut program, &scratch, cache, spec.rotary.then_some(rotations));
         let span = Span { rows: (ROWS - first) as u32, position: first as u32, keys: 3 };
         gpu.write(&memory[state], 0, &[span]);
         gpu.write(&memory[scratch.stream], 0, &input[first * width..]);
@@ -225,7 +225,7 @@ async fn check(gpu: &Gpu, name: &str, spec: BlockSpec) {
     }
 }
 
-fn check_each(spec_of: impl Fn(&super::Model) -> Option<BlockSpec>, distinct: usize) {
+fn check_each(spec_of: impl Fn(&super::Model) -> Option<LayerSpec>, distinct: usize) {
     let (gpu, mut seen) = (pollster::block_on(Gpu::open()).unwrap(), Vec::new());
     for (name, _, config) in published::configs() {
         let Some(spec) = spec_of(&published::blueprint(&config, Quant::None, gpu.tuning().baseline()).model) else {

@@ -1,7 +1,7 @@
 //! A pre-norm transformer layer, for decoders and vision towers alike.
 
 use ocellus_formats::Dtype;
-use ocellus_gpu::{Activation, Attention, BufferId, Heads, KvCache, Linear, Mask, Norm, Plan, Program, Store};
+use ocellus_gpu::{Activation, Attention, BufferId, Epilogue, Heads, KvCache, Linear, Mask, Norm, Plan, Program};
 
 use super::{Builder, Precision};
 use crate::checkpoint::Rows;
@@ -9,7 +9,7 @@ use crate::{ErrorCode, Result};
 
 /// The names of a layer's parts, after the layer's own prefix.
 #[derive(Clone, Copy)]
-pub(crate) struct BlockNames {
+pub(crate) struct LayerNames {
     pub attention_norm: &'static str,
     pub qkv: Qkv,
     pub attention_output: &'static str,
@@ -43,8 +43,8 @@ pub(crate) enum OutputGains {
 
 /// What all layers of a stack have in common.
 #[derive(Clone, Copy)]
-pub(crate) struct BlockSpec {
-    pub names: BlockNames,
+pub(crate) struct LayerSpec {
+    pub names: LayerNames,
     pub width: u32,
     pub mlp_width: u32,
     pub heads: Heads,
@@ -59,7 +59,7 @@ pub(crate) struct BlockSpec {
 /// Keeps products of dimensions within `u32`.
 const MAX_WIDTH: u32 = 1 << 20;
 
-impl BlockSpec {
+impl LayerSpec {
     pub fn activation_named(name: &str) -> Result<Activation> {
         match name {
             "silu" | "swish" => Ok(Activation::Silu),
@@ -125,7 +125,7 @@ pub(crate) struct Scratch {
 }
 
 impl Scratch {
-    pub fn new(plan: &mut Plan, spec: &BlockSpec, rows: u32) -> Self {
+    pub fn new(plan: &mut Plan, spec: &LayerSpec, rows: u32) -> Self {
         let narrow = plan.rows("normalized activations", rows, spec.width.max(spec.heads.query_width()));
         let wide = plan.rows("MLP activations", rows, spec.mlp_width.max(spec.heads.query_width()));
         Self { stream: plan.rows("the residual stream", rows, spec.width), narrow, wide, partials: narrow }
@@ -133,8 +133,8 @@ impl Scratch {
 }
 
 /// Adds to the residual stream, through `gain` if there is one.
-pub(super) fn onto(stream: BufferId, gain: Option<BufferId>) -> Store {
-    gain.map_or(Store::Add(stream), |gain| Store::AddScaled(stream, gain))
+pub(super) fn onto(stream: BufferId, gain: Option<BufferId>) -> Epilogue {
+    gain.map_or(Epilogue::Add(stream), |gain| Epilogue::AddScaled(stream, gain))
 }
 
 /// The second half of a layer.
@@ -148,8 +148,8 @@ pub(super) struct Mlp {
 }
 
 impl Mlp {
-    pub fn load(builder: &mut Builder<'_>, spec: &BlockSpec, prefix: &str) -> Result<Self> {
-        let BlockSpec { names, width, mlp_width, precision, activation, .. } = *spec;
+    pub fn load(builder: &mut Builder<'_>, spec: &LayerSpec, prefix: &str) -> Result<Self> {
+        let LayerSpec { names, width, mlp_width, precision, activation, .. } = *spec;
         let name = |part: &str| format!("{prefix}{part}");
         Ok(Self {
             norm: spec.norm(builder, &name(names.mlp_norm))?,
@@ -168,14 +168,14 @@ impl Mlp {
     }
 
     pub fn record(&self, program: &mut Program, scratch: &Scratch) {
-        let store = if self.gated { Store::Gated } else { Store::Write };
+        let store = if self.gated { Epilogue::Gated } else { Epilogue::Write };
         program.norm_linear(scratch.stream, &self.norm, scratch.narrow, &self.up, store(self.activation, scratch.wide));
         program.linear(scratch.wide, &self.down, onto(scratch.stream, self.gain));
     }
 }
 
-pub(crate) struct Block {
-    spec: BlockSpec,
+pub(crate) struct Layer {
+    spec: LayerSpec,
     norm: Norm,
     qkv: Linear,
     output: Linear,
@@ -183,12 +183,12 @@ pub(crate) struct Block {
     mlp: Mlp,
 }
 
-impl Block {
+impl Layer {
     /// More than any stack has. It bounds a synthetic checkpoint, which no tensor can contradict.
     pub const MAX_LAYERS: u32 = 1024;
 
     /// `prefix` ends in a dot.
-    pub fn load(builder: &mut Builder<'_>, spec: &BlockSpec, prefix: &str) -> Result<Self> {
+    pub fn load(builder: &mut Builder<'_>, spec: &LayerSpec, prefix: &str) -> Result<Self> {
         let (names, name) = (spec.names, |part: &str| format!("{prefix}{part}"));
         Ok(Self {
             spec: *spec,
@@ -209,10 +209,16 @@ impl Block {
         self.record_masked(self.spec.mask, program, scratch, cache, rotations);
     }
 
-    /// Records its first step alone, which caches keys and values and leaves the stream as it is.
+    /// Records its first operation alone, which caches keys and values and leaves the stream as it is.
     pub fn record_keys(&self, program: &mut Program, scratch: &Scratch, cache: KvCache, rotations: Option<BufferId>) {
         let attention = Attention { heads: self.spec.heads, mask: self.spec.mask, queries: scratch.wide, cache };
-        program.norm_linear(scratch.stream, &self.norm, scratch.narrow, &self.qkv, Store::Qkv { attention, rotations });
+        program.norm_linear(
+            scratch.stream,
+            &self.norm,
+            scratch.narrow,
+            &self.qkv,
+            Epilogue::Qkv { attention, rotations },
+        );
     }
 
     /// Records it with another mask than its own.
@@ -233,8 +239,8 @@ impl Block {
 }
 
 /// The queries' rows, then the keys', then the values'.
-fn load_qkv(builder: &mut Builder<'_>, spec: &BlockSpec, prefix: &str) -> Result<Linear> {
-    let BlockSpec { width, heads, precision, .. } = *spec;
+fn load_qkv(builder: &mut Builder<'_>, spec: &LayerSpec, prefix: &str) -> Result<Linear> {
+    let LayerSpec { width, heads, precision, .. } = *spec;
     let (queries, keys) = (heads.query_width(), heads.kv_width());
     // Values suffer the most from rounding. Where heads share them, they are few, and more bits cost little.
     let precision = precision.at_least(if keys < queries { Dtype::Q6_0 } else { Dtype::Q5_0 });
