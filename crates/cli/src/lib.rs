@@ -16,6 +16,11 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(()) });
 //! ```
 
+/// Compiles the example in the manual.
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/rust.md")]
+struct Manual;
+
 mod call;
 mod engine;
 mod platform;
