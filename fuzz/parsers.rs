@@ -1,6 +1,8 @@
 //! Each parser of outside input, with what must hold for any bytes. The fuzzers and the seeded tests both call these.
 //! Each says whether the bytes were accepted.
 
+use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD, Engine as _};
+use ocellus_chat::ChatRequest;
 use ocellus_formats::safetensors::Tensor;
 
 #[path = "../crates/engine/src/picture/data_url.rs"]
@@ -42,11 +44,21 @@ fn use_tokenizer(tokenizer: ocellus_chat::Tokenizer) {
 }
 
 pub fn data_url(bytes: &[u8]) -> bool {
-    let text = String::from_utf8_lossy(bytes);
-    url::decode(&text).map(|decoded| assert!(decoded.len() <= text.len())).is_ok()
+    // Any bytes come back from their own data URL, in either alphabet.
+    for encoded in [BASE64_STANDARD.encode(bytes), BASE64_URL_SAFE_NO_PAD.encode(bytes)] {
+        assert_eq!(url::decode(&format!("data:;base64,{encoded}")).as_deref(), Ok(bytes));
+    }
+    url::decode(&String::from_utf8_lossy(bytes)).is_ok()
 }
 
 pub fn request(bytes: &[u8]) -> bool {
-    let outcome = ocellus_chat::ChatRequest::from_json(bytes).and_then(|request| request.validate());
-    outcome.map_err(|error| assert!(!error.to_string().is_empty())).is_ok()
+    let Ok(request) = ChatRequest::from_json(bytes) else { return false };
+    if request.validate().is_err() {
+        return false;
+    }
+    // The engine relies on these.
+    assert!(!request.messages.is_empty() && request.token_limit() != Some(0));
+    assert!((1..=128).contains(&request.n.unwrap_or(1)) && request.top_logprobs <= Some(20));
+    assert!(request.temperature.is_none_or(|temperature| (0.0..=2.0).contains(&temperature)));
+    true
 }

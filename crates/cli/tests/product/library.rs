@@ -61,13 +61,18 @@ fn threads_share_an_engine_and_each_gets_its_own_chunks() {
 fn cancelling_or_dropping_a_call_stops_its_answer() {
     let cache = tempfile::tempdir().unwrap();
     let engine = load(&platform("models/qwen2", &cache));
-    // Token 64 is "a". The tokens that an answer has got to are cached for a prompt that repeats them.
-    let endless = parse(&question(json!("Hi"), json!({"max_tokens": null, "logit_bias": {"64": 100}})));
+    // Token 16 is "1", which is never merged with its neighbours. The tokens that an answer has got to are cached for a prompt that repeats them.
+    let endless = parse(&question(json!("Hi"), json!({"max_tokens": null, "logit_bias": {"16": 100}})));
     let tokens_generated = || {
-        let messages = json!([{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "a".repeat(2000)}]);
+        let messages = json!([{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "1".repeat(2000)}]);
         let repeated = parse(&question(json!(""), json!({"messages": messages, "max_tokens": 1})));
         block_on(engine.chat(&repeated, &Cancel::default(), |_| {})).unwrap().usage.prompt_tokens_details.cached_tokens
     };
+
+    let mut long = endless.clone();
+    long.max_tokens = Some(1100);
+    block_on(engine.chat(&long, &Cancel::default(), |_| {})).unwrap();
+    assert!(tokens_generated() > 1000);
 
     let (cancel, mut chunks) = (Cancel::default(), 0);
     let outcome = block_on(engine.chat(&endless, &cancel, |_| {

@@ -72,6 +72,16 @@ impl Runner {
     }
 }
 
+/// The sampling kernel gives a number past the vocabulary when no logit is finite.
+fn picked_token(word: u32, vocabulary: u32) -> Option<u32> {
+    (word < vocabulary).then_some(word)
+}
+
+fn not_finite() -> crate::Error {
+    let causes = "its weights are damaged, or the GPU driver computes wrongly";
+    ErrorCode::GpuFailure.with(format!("the model's output is not finite: {causes}"))
+}
+
 impl Generation<'_> {
     /// Says which tokens the next may be, with a bit for each.
     pub fn allow(&self, tokens: &[u32]) {
@@ -85,14 +95,10 @@ impl Generation<'_> {
         }
         let Some(reading) = self.in_flight.pop_front() else { return Ok(None) };
         let words: Vec<u32> = reading.take(&self.runner.gpu).await?;
-        if words[0] >= self.runner.plan.vocabulary {
-            let message =
-                "the model's output is not finite: its weights are damaged, or the GPU driver computes wrongly";
-            return Err(ErrorCode::GpuFailure.with(message));
-        }
+        let token = picked_token(words[0], self.runner.plan.vocabulary).ok_or_else(not_finite)?;
         // The step that gave this token has put the one before into the cache.
-        self.runner.held.borrow_mut().ids.extend(self.last.replace(words[0]));
-        Ok(Some((words[0], bytemuck::cast_slice(&words[1..]).to_vec())))
+        self.runner.held.borrow_mut().ids.extend(self.last.replace(token));
+        Ok(Some((token, bytemuck::cast_slice(&words[1..]).to_vec())))
     }
 
     fn submit(&mut self) {
