@@ -27,19 +27,33 @@ fn any_value(input: &mut Unstructured<'_>) -> Result<Value> {
 fn any_schema(input: &mut Unstructured<'_>, depth: u32) -> Result<Value> {
     let mut schema = Map::new();
     for _ in 0..input.int_in_range(0..=if depth == 0 { 1 } else { 4 })? {
-        let inner = |input: &mut Unstructured<'_>| if depth == 0 { Ok(json!(input.arbitrary::<bool>()?)) } else { any_schema(input, depth - 1) };
+        let inner = |input: &mut Unstructured<'_>| {
+            if depth == 0 { Ok(json!(input.arbitrary::<bool>()?)) } else { any_schema(input, depth - 1) }
+        };
         let (keys, value): (&[&str], _) = match input.int_in_range(0..=10)? {
-            0 => (&["type"], json!(input.choose(&["object", "array", "string", "integer", "number", "boolean", "null"])?)),
-            1 => (&["properties", "$defs"], json!({*input.choose(&KEYS)?: inner(input)?, *input.choose(&KEYS)?: inner(input)?})),
+            0 => (
+                &["type"],
+                json!(input.choose(&["object", "array", "string", "integer", "number", "boolean", "null"])?),
+            ),
+            1 => (
+                &["properties", "$defs"],
+                json!({*input.choose(&KEYS)?: inner(input)?, *input.choose(&KEYS)?: inner(input)?}),
+            ),
             2 => (&["items", "additionalProperties"], inner(input)?),
             3 => (&["anyOf", "allOf", "oneOf", "prefixItems"], json!([inner(input)?, inner(input)?])),
             4 => (&["$ref"], json!(input.choose(&["#", "#/$defs/a", "#/$defs/b", "#/properties/a", "#/items"])?)),
             5 => (&["minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"], json!(input.arbitrary::<i8>()?)),
-            6 => (&["minItems", "maxItems", "minLength", "maxLength", "minProperties", "maxProperties"], json!(input.int_in_range(0..=3)?)),
+            6 => (
+                &["minItems", "maxItems", "minLength", "maxLength", "minProperties", "maxProperties"],
+                json!(input.int_in_range(0..=3)?),
+            ),
             7 => (&["required"], json!([input.choose(&KEYS)?])),
             8 => (&["patternProperties"], json!({*input.choose(&["^[ab]$", "^x"])?: inner(input)?})),
             9 => (&["enum"], json!([any_value(input)?, any_value(input)?])),
-            _ => (&["const", "type", "required", "properties", "items", "pattern", "minimum", "$ref", "anyOf"], any_value(input)?),
+            _ => (
+                &["const", "type", "required", "properties", "items", "pattern", "minimum", "$ref", "anyOf"],
+                any_value(input)?,
+            ),
         };
         schema.insert((*input.choose(keys)?).to_owned(), value);
     }
@@ -70,8 +84,14 @@ pub fn request_with_schema(bytes: &[u8]) -> Result<()> {
     let (is_tool, schema) = (input.ratio(1, 8)?, any_schema(&mut input, 3)?);
     let mut request = json!({"messages": [{"role": "user", "content": "Hi"}]});
     match is_tool {
-        true => request["tools"] = json!([{"type": "function", "function": {"name": "f", "parameters": schema, "strict": true}}]),
-        false => request["response_format"] = json!({"type": "json_schema", "json_schema": {"schema": schema, "strict": true}}),
+        true => {
+            request["tools"] =
+                json!([{"type": "function", "function": {"name": "f", "parameters": schema, "strict": true}}])
+        }
+        false => {
+            request["response_format"] =
+                json!({"type": "json_schema", "json_schema": {"schema": schema, "strict": true}})
+        }
     }
     let request = ChatRequest::from_json(request.to_string().as_bytes()).unwrap();
     let Some(text) = answer(&request, &mut input).filter(|_| !is_tool) else { return Ok(()) };

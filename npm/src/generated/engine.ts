@@ -225,7 +225,7 @@ timestamps: boolean, };
  */
 export type PromptReport = {
 /**
- * The exact prompt, with a token for each slot of a picture.
+ * The exact prompt, with a token for each row of a picture's embeddings.
  */
 text: string,
 /**
@@ -254,7 +254,7 @@ width: number,
  */
 height: number,
 /**
- * The prompt tokens that are slots for it.
+ * The prompt tokens that stand for it.
  */
 tokens: number,
 /**

@@ -78,6 +78,8 @@ fn patterns(name: &str) -> Option<Vec<String>> {
         }
         "deepseek-v3" | "hunyuan-dense" => {
             let words = r"[[:punct:]][A-Za-z]+|[^\r\n\p{L}\p{P}\p{S}]?[\p{L}\p{M}]+| ?[\p{P}\p{S}]+[\r\n]*";
+            // To llama.cpp, a tilde is no symbol.
+            let words = words.replace(r"\p{S}", r"[\p{S}&&[^~]]");
             all(&[r"\p{N}{1,3}", r"[\x{4e00}-\x{9fa5}\x{3040}-\x{30ff}]+", &format!("{words}|{BLANKS}")])
         }
         _ => return None,

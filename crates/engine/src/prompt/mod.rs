@@ -93,8 +93,9 @@ impl Prompter {
     ) -> Result<Prompt<'a>> {
         let (turns, tools) = self.tool_format.turns(request);
         let variables = request.chat_template_kwargs.as_ref();
-        let settings = json!([tools, variables]).to_string();
-        let texts = || turns.iter().flat_map(Turn::texts).chain([settings.as_str()]);
+        let tool_text = json!(tools).to_string();
+        let variable_text = variables.map(|variables| json!(variables).to_string()).unwrap_or_default();
+        let texts = || turns.iter().flat_map(Turn::texts).chain([tool_text.as_str(), &variable_text]);
         let text_bytes: usize = texts().map(str::len).sum();
         let most_bytes = COUNTED_BYTES.0 + COUNTED_BYTES.1 * limit as usize;
         if text_bytes > most_bytes || request.messages.len() > limit as usize {
