@@ -77,6 +77,26 @@ test("with `worker: false` it runs in place, and a model may have any scheme tha
   assert.deepEqual(answers, [usual, usual, "not_found"]);
 });
 
+test("a load that is stopped while it uses the cache leaves no error behind, and the next one works", async () => {
+  const [page, errors] = [await open(), []];
+  page.on("pageerror", (error) => errors.push(error.message));
+  const outcomes = await page.evaluate(async () => {
+    const stopAt = async (method, count) => {
+      const [stop, original] = [new AbortController(), IDBObjectStore.prototype[method]];
+      IDBObjectStore.prototype[method] = function (...values) {
+        if (--count === 0) stop.abort();
+        return original.apply(this, values);
+      };
+      const { code } = await failure(globalThis.answerWith({ worker: false, signal: stop.signal }));
+      IDBObjectStore.prototype[method] = original;
+      return code;
+    };
+    const codes = [await stopAt("put", 40), await stopAt("get", 40), await stopAt("put", 41), await stopAt("get", 60)];
+    return [codes, await globalThis.answerWith({ worker: false })];
+  });
+  assert.deepEqual([outcomes, errors], [[Array(4).fill("aborted"), usual], []]);
+});
+
 test("a policy that forbids something is named with what would allow it", async () => {
   const refusal = async (policy, model) =>
     (await (await open(policy)).evaluate((model) => failure(globalThis.answerWith({}, model)), model)).message;

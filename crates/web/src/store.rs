@@ -1,10 +1,13 @@
 //! The cache in IndexedDB.
 
 use async_trait::async_trait;
+use futures_channel::oneshot;
+use futures_util::future::try_join;
 use idb::{Database, KeyRange, ObjectStore, Query, TransactionMode};
 use js_sys::Uint8Array;
 use ocellus_engine::Store;
 use wasm_bindgen::prelude::*;
+use wasm_bindgen_futures::spawn_local;
 
 const DATABASE: &str = "ocellus";
 const VALUES: &str = "values";
@@ -17,6 +20,15 @@ fn explain(error: idb::Error) -> String {
     format!("IndexedDB failed: {error}")
 }
 
+/// Waits for an operation in a task of its own. IndexedDB calls an operation's handlers even if the load that started
+/// it has been dropped, and a handler that was dropped with it would throw.
+async fn finished<T: 'static>(operation: impl IntoFuture<Output = T, IntoFuture: 'static>) -> T {
+    let operation = operation.into_future();
+    let (sender, outcome) = oneshot::channel();
+    spawn_local(async move { _ = sender.send(operation.await) });
+    outcome.await.expect("a spawned task runs to its end")
+}
+
 /// The keys under `folder`. Keys are ASCII, so none sorts after U+FFFF.
 fn under(folder: &str) -> Result<Query, idb::Error> {
     Ok(KeyRange::bound(&folder.into(), &format!("{folder}\u{ffff}").into(), None, None)?.into())
@@ -27,7 +39,7 @@ impl IndexedStore {
         let builder = Database::builder(DATABASE).version(1);
         let builder =
             builder.add_object_store(ObjectStore::builder(VALUES)).add_object_store(ObjectStore::builder(SIZES));
-        builder.build().await.map(Self).map_err(explain)
+        finished(async { builder.build().await.map(Self) }).await.map_err(explain)
     }
 
     fn reader(&self, store: &str) -> Result<ObjectStore, idb::Error> {
@@ -42,7 +54,7 @@ impl IndexedStore {
         let commit = async {
             let transaction = self.0.transaction(&[VALUES, SIZES], TransactionMode::ReadWrite)?;
             work(transaction.object_store(VALUES)?, transaction.object_store(SIZES)?)?;
-            transaction.await
+            finished(transaction).await
         };
         let committed = commit.await.map_err(explain)?.is_committed();
         committed
@@ -60,7 +72,7 @@ impl Drop for IndexedStore {
 #[async_trait(?Send)]
 impl Store for IndexedStore {
     async fn get(&self, key: &str) -> Option<Vec<u8>> {
-        let value = self.reader(VALUES).ok()?.get(JsValue::from(key)).ok()?.await.ok()??;
+        let value = finished(self.reader(VALUES).ok()?.get(JsValue::from(key)).ok()?).await.ok()??;
         Some(value.dyn_into::<Uint8Array>().ok()?.to_vec())
     }
 
@@ -76,8 +88,9 @@ impl Store for IndexedStore {
     async fn list(&self, folder: &str) -> Result<Vec<(String, u64)>, String> {
         let read = async {
             let store = self.reader(SIZES)?;
-            let keys = store.get_all_keys(Some(under(folder)?), None)?.await?;
-            Ok((keys, store.get_all(Some(under(folder)?), None)?.await?))
+            let keys = store.get_all_keys(Some(under(folder)?), None)?;
+            let sizes = store.get_all(Some(under(folder)?), None)?;
+            try_join(finished(keys), finished(sizes)).await
         };
         let (keys, sizes) = read.await.map_err(explain)?;
         Ok(keys.iter().zip(sizes).filter_map(|(key, size)| Some((key.as_string()?, size.as_f64()? as u64))).collect())
