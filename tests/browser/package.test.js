@@ -155,7 +155,7 @@ test("schemas and tools are enforced in the page too", async () => {
   const [structured, called, refused] = await page.evaluate(async () => {
     const schema = { type: "object", properties: { n: { enum: [1, 2] } }, required: ["n"], additionalProperties: false };
     const ask = (fields) => engine.chat.completions.create(question("Hi", { max_tokens: 99, ...fields }));
-    const format = (schema) => ({ response_format: { type: "json_schema", json_schema: { schema } } });
+    const format = (schema) => ({ response_format: { type: "json_schema", json_schema: { schema, strict: true } } });
     const tools = [{ type: "function", function: { name: "count", parameters: schema } }];
     const refused = await failure(ask(format({ type: "string", pattern: "(" })));
     return [await ask(format(schema)), await ask({ tools, tool_choice: "required", parallel_tool_calls: false }), refused];

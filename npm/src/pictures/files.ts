@@ -60,7 +60,7 @@ export function fromDataUrl(url: string): Blob | undefined {
   return new Blob([bytes]);
 }
 
-/** Whether an AVIF or HEIC file ends within one of its boxes. A browser would show it as blank. */
+/** Whether an AVIF or HEIC file ends within one of its boxes. A browser may show it as blank. */
 function endsEarly(bytes: Uint8Array): boolean {
   const view = new DataView(bytes.buffer);
   let at = 0;
@@ -79,11 +79,11 @@ function endsEarly(bytes: Uint8Array): boolean {
 /** The browser's own decoding, if it has one. Colour profiles are ignored, as the engine ignores them. */
 async function decode(file: Blob, bytes: Uint8Array, start: string, slot: Slot): Promise<Attachment | undefined> {
   if (XML.test(start)) return fromSvg(file, slot);
+  if (start.startsWith("ftyp", 4) && endsEarly(bytes)) throw slot.invalid("is a truncated file; send the whole file");
   // Deno has no such function.
   const decoded = await (async () => createImageBitmap(file, { colorSpaceConversion: "none" }))().catch(() => undefined);
   if (!decoded) return undefined;
   try {
-    if (start.startsWith("ftyp", 4) && endsEarly(bytes)) throw slot.invalid("is a truncated file; send the whole file");
     return fromBitmap(decoded, slot);
   } finally {
     decoded.close();
