@@ -192,7 +192,7 @@ test("a picture that cannot be used is refused with its cause, and the engine go
     video: /^400 invalid_image: .*video without a frame/,
     flat: /^400 invalid_image: .*canvas without pixels/,
     heic: /^400 invalid_image: picture 1 is in the HEIC format/,
-    cutAvif: /^400 invalid_image: picture 1 is in the AVIF format/,
+    cutAvif: /^400 invalid_image: picture 1 is a truncated file/,
     badSvg: /^400 invalid_image: picture 1 is an SVG drawing/,
     page: /^400 invalid_image: picture 1 is an HTML page/,
     blocked: /^400 invalid_image: .*allows this origin/,
