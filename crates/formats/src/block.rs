@@ -10,7 +10,7 @@ pub(crate) const BLOCK: usize = 32;
 
 /// 32 weights of any quantized type.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub(crate) struct Block {
+pub struct Block {
     /// Signed. A type with a least weight stores them counted from its lowest level.
     pub levels: [i8; BLOCK],
     /// The scale, and the least weight if there is one. In the K types, these are the factors of `small`.
@@ -20,7 +20,7 @@ pub(crate) struct Block {
 }
 
 impl Block {
-    pub fn values(&self, dtype: Dtype) -> [f32; BLOCK] {
+    pub(crate) fn values(&self, dtype: Dtype) -> [f32; BLOCK] {
         let ([first, second], small) = (self.halves.map(f16::to_f32), self.small.map(f32::from));
         let from_lowest = |at: usize| f32::from(self.levels[at]) + (1 << (dtype.bits() - 1)) as f32;
         from_fn(|at| match dtype {
@@ -32,7 +32,7 @@ impl Block {
     }
 
     /// Appends it as one of the types that weights are quantized to: Q4_0, Q5_0, Q6_0 or Q8_0.
-    pub fn store(&self, dtype: Dtype, bytes: &mut Vec<u8>) {
+    pub(crate) fn store(&self, dtype: Dtype, bytes: &mut Vec<u8>) {
         bytes.extend(self.halves[0].to_le_bytes());
         if dtype == Q8_0 {
             return bytes.extend(self.levels.map(i8::cast_unsigned));
@@ -48,18 +48,6 @@ impl Block {
 }
 
 impl Dtype {
-    /// Bits in a level or a float.
-    pub fn bits(self) -> u32 {
-        match self {
-            Q4_0 | Q4_1 | Q4_K => 4,
-            Q5_0 | Q5_1 | Q5_K => 5,
-            Q6_0 | Q6_K => 6,
-            Q8_0 => 8,
-            F16 | Bf16 => 16,
-            F32 => 32,
-        }
-    }
-
     /// The blocks in whole units of a quantized type.
     pub(crate) fn blocks(self, bytes: &[u8]) -> impl Iterator<Item = Block> {
         let (count, size) = self.unit();

@@ -35,6 +35,12 @@ pub enum Dtype {
 }
 
 impl Dtype {
+    /// Every type.
+    pub const ALL: [Self; 12] = {
+        use Dtype::*;
+        [Q4_0, Q8_0, F16, Bf16, F32, Q5_0, Q6_0, Q4_1, Q5_1, Q4_K, Q5_K, Q6_K]
+    };
+
     /// How many values are stored together, and their size.
     pub fn unit(self) -> (u64, u64) {
         match self {

@@ -6,13 +6,16 @@ mod block;
 mod dtype;
 pub mod gguf;
 pub mod json;
+mod layout;
 mod pack;
 mod quantize;
 pub mod safetensors;
 pub mod sentencepiece;
 
+pub use block::Block;
 pub use dtype::Dtype;
-pub use pack::{Packer, store_row};
+pub use layout::Layout;
+pub use pack::{Packer, store_row, unpack_row};
 
 /// Why a file cannot be read. The message completes a sentence that starts with the file's name.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

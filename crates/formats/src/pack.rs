@@ -1,4 +1,8 @@
-//! Rows of weights in the layout that the kernels read (`shaders/common/weights.wgsl`).
+//! Packing rows of weights into the layout that `layout.rs` describes, and reading them back.
+
+use std::array::from_fn;
+
+use half::f16;
 
 use crate::Dtype::{self, *};
 use crate::block::{BLOCK, Block};
@@ -34,7 +38,7 @@ pub struct Packer {
     values: Vec<f32>,
 }
 
-/// The sizes of a side record's parts, for a quad of rows.
+/// The number of blocks in a side record, and the bytes of its parts.
 #[derive(Clone, Copy)]
 struct Record {
     blocks: usize,
@@ -45,13 +49,14 @@ struct Record {
 
 impl Record {
     fn of(dtype: Dtype) -> Self {
-        let (blocks, header, scales) = match dtype {
-            Q4_1 | Q5_1 => (1, 0, 16),
-            Q4_K | Q5_K => (8, 16, 8),
-            Q6_K => (8, 8, 8),
-            _ => (1, 0, 8),
-        };
-        Self { blocks, header, scales, extra: 16 * (dtype.bits() as usize % 4) }
+        let layout = dtype.layout();
+        let bytes = |words: u32| 4 * words as usize;
+        Self {
+            blocks: layout.record_blocks as usize,
+            header: bytes(layout.header_words),
+            scales: bytes(layout.scale_words),
+            extra: 4 * bytes(layout.extra_bits()),
+        }
     }
 
     fn bytes(self) -> usize {
@@ -76,6 +81,55 @@ impl Record {
             extra[4 * bits * row..][..4 * bits].copy_from_slice(&low.to_le_bytes()[..4 * bits]);
         }
     }
+
+    /// The block that [`Record::write`] put there, given the `packets` with the high bits of its levels.
+    fn read(self, record: &[u8], row: usize, index: usize, packets: &[u8]) -> Block {
+        let (header, rest) = record.split_at(self.header);
+        let (scales, extra) = rest[index * (self.scales + self.extra)..].split_at(self.scales);
+        let mut block = Block::default();
+        let halves = if self.header > 0 {
+            block.small = [scales[row].cast_signed(), scales[4 + row].cast_signed()];
+            header
+        } else {
+            scales
+        };
+        for (field, half) in halves.chunks_exact(8).zip(&mut block.halves) {
+            *half = f16::from_le_bytes([field[2 * row], field[2 * row + 1]]);
+        }
+
+        let bits = self.extra / 16;
+        let mut low = [0; 8];
+        low[..4 * bits].copy_from_slice(&extra[4 * bits * row..][..4 * bits]);
+        block.levels = from_fn(|at| {
+            if packets.len() == BLOCK {
+                return packets[at].cast_signed();
+            }
+            let high = (packets[at / 2] >> (at % 2 * 4) << 4).cast_signed() >> 4;
+            high << bits | (u64::from_le_bytes(low) >> (at * bits) & ((1 << bits) - 1)) as i8
+        });
+        block
+    }
+}
+
+/// The weights of one row of `packed`, which is what a [`Packer`] of this type and width has made.
+pub fn unpack_row(dtype: Dtype, width: u32, packed: &[u8], row: usize) -> Vec<f32> {
+    let layout = dtype.layout();
+    let packet_bytes = layout.packet_bytes(width) as usize;
+    let (packets, side) = packed.split_at(packed.len() / layout.row_bytes(width) as usize * packet_bytes);
+    let packets = &packets[row * packet_bytes..][..packet_bytes];
+    let mut values = Vec::new();
+    if dtype.is_float() {
+        dtype.decode(packets, &mut values);
+    } else {
+        let record = Record::of(dtype);
+        let records = &side[row / 4 * 4 * layout.side_bytes(width) as usize..];
+        for (index, packets) in packets.chunks(16 * layout.block_packets() as usize).enumerate() {
+            let start = index / record.blocks * record.bytes();
+            values.extend(record.read(&records[start..], row % 4, index % record.blocks, packets).values(dtype));
+        }
+    }
+    values.truncate(width as usize);
+    values
 }
 
 impl Packer {
@@ -94,39 +148,47 @@ impl Packer {
 
     /// Adds a row, given as a checkpoint stores it. A short row is padded with zeros.
     pub fn push(&mut self, dtype: Dtype, row: &[u8]) {
-        let (target, blocks, quad_row) = (self.target, self.blocks, self.rows % 4);
-        let Self { packets, side, values, .. } = self;
-        if target.is_float() {
-            let end = packets.len() + target.bytes((blocks * BLOCK) as u64) as usize;
-            if dtype == target {
-                packets.extend_from_slice(row);
+        let mut values = std::mem::take(&mut self.values);
+        if self.target.is_float() {
+            let end = self.packets.len() + self.target.bytes((self.blocks * BLOCK) as u64) as usize;
+            if dtype == self.target {
+                self.packets.extend_from_slice(row);
             } else {
                 values.clear();
-                dtype.decode(row, values);
-                packets.extend(values.iter().flat_map(|value| value.to_le_bytes()));
+                dtype.decode(row, &mut values);
+                self.packets.extend(values.iter().flat_map(|value| value.to_le_bytes()));
             }
-            packets.resize(end, 0);
+            self.packets.resize(end, 0);
+            self.rows += 1;
         } else {
-            let (record, extra) = (Record::of(target), target.bits() % 4);
-            let quad_bytes = blocks.div_ceil(record.blocks) * record.bytes();
-            side.resize(side.len() + if quad_row == 0 { quad_bytes } else { 0 }, 0);
-            let (start, mut index) = (side.len() - quad_bytes, 0);
-            convert(dtype, row, (target, blocks), values, |block| {
-                record.write(
-                    &mut side[start + index / record.blocks * record.bytes()..],
-                    quad_row,
-                    index % record.blocks,
-                    &block,
-                );
-                let top = block.levels.map(|level| (level >> extra).cast_unsigned());
-                match target {
-                    Q8_0 => packets.extend_from_slice(&top),
-                    _ => packets.extend(top.as_chunks().0.iter().map(|[low, high]| low & 15 | high << 4)),
-                }
-                index += 1;
-            });
+            let target = (self.target, self.blocks);
+            convert(dtype, row, target, &mut values, self.next_row());
+        }
+        self.values = values;
+    }
+
+    /// Adds a row of a quantized type. The result must be called with each of its blocks in turn.
+    pub fn next_row(&mut self) -> impl FnMut(Block) {
+        let record = Record::of(self.target);
+        let extra_bits = self.target.layout().extra_bits();
+        let quad_row = self.rows % 4;
+        let quad_bytes = self.blocks.div_ceil(record.blocks) * record.bytes();
+        if quad_row == 0 {
+            self.side.resize(self.side.len() + quad_bytes, 0);
         }
         self.rows += 1;
+        let quad_start = self.side.len() - quad_bytes;
+        let mut index = 0;
+        move |block| {
+            let start = quad_start + index / record.blocks * record.bytes();
+            record.write(&mut self.side[start..], quad_row, index % record.blocks, &block);
+            let high = block.levels.map(|level| (level >> extra_bits).cast_unsigned());
+            match self.target {
+                Q8_0 => self.packets.extend_from_slice(&high),
+                _ => self.packets.extend(high.as_chunks().0.iter().map(|[even, odd]| even & 15 | odd << 4)),
+            }
+            index += 1;
+        }
     }
 
     /// The packets of all rows, filled up to whole quads with zeros, and then their side records.
@@ -176,6 +238,24 @@ mod tests {
             }
             assert!(error < share * plain_error, "{target:?}: {error} against {plain_error}");
             assert_eq!(pack(target, target, &stored, 968), pack(target, F32, &originals, 968));
+        }
+    }
+
+    #[test]
+    fn rows_of_every_type_unpack_to_the_values_that_their_file_holds() {
+        let mut random = fastrand::Rng::with_seed(3);
+        for dtype in Dtype::ALL {
+            // Without this bit, no float has the exponent of an infinity.
+            let mut row =
+                || (0..dtype.bytes(512)).map(|at| random.u8(..) & if at % 2 == 1 { 0xbf } else { 0xff }).collect();
+            let rows: Vec<Vec<u8>> = (0..6).map(|_| row()).collect();
+            let packed = pack(dtype, dtype, &rows, 512);
+            assert_eq!(packed.len() as u64, 8 * dtype.layout().row_bytes(512));
+            for (index, row) in rows.iter().enumerate() {
+                let mut values = Vec::new();
+                dtype.decode(row, &mut values);
+                assert_eq!(unpack_row(dtype, 512, &packed, index), values, "{dtype:?}");
+            }
         }
     }
 
