@@ -1,11 +1,10 @@
 // RMS norm or, when CENTRED, layer norm with a bias. LANES threads share a row.
 // The variance is summed around the mean in a pass of its own, which stays exact for large values.
-// Each of the span's rows is PARTS rows here, so that heads can be normalized one by one.
+// Each of the run's rows is PARTS rows here, so that heads can be normalized one by one.
 #include common/halves
-#include common/span
+#include common/spans
 #include common/sums
 
-@bind var<uniform> span: Span;
 @bind var<storage> input: array<vec4f>;
 @bind var<storage> gain: array<vec4f>;
 #if CENTRED
@@ -27,7 +26,7 @@ fn row_mean(thread: u32, subgroup_size: u32, partial: vec4f) -> f32 {
 
 #include common/main
     let row = (group.y * PARTS + group.x) * GROUP_ROWS + thread / LANES;
-    let start = min(row, span.rows * PARTS - 1u) * WIDTH4;
+    let start = min(row, spans.rows * PARTS - 1u) * WIDTH4;
     let lane = thread % LANES;
 
     var mean = 0.0;
@@ -45,7 +44,7 @@ fn row_mean(thread: u32, subgroup_size: u32, partial: vec4f) -> f32 {
     }
     let factor = inverseSqrt(row_mean(thread, subgroup_size, squares) + EPSILON);
 
-    if row >= span.rows * PARTS {
+    if row >= spans.rows * PARTS {
         return;
     }
     for (var four = lane; four < WIDTH4; four += LANES) {
@@ -54,7 +53,7 @@ fn row_mean(thread: u32, subgroup_size: u32, partial: vec4f) -> f32 {
         y += bias[four];
 #endif
 #if TO_CACHE
-        output[(row % PARTS * CAPACITY + span.position + row / PARTS) * WIDTH4 + four] = to_halves(y);
+        output[(row % PARTS * CAPACITY + spans.position + row / PARTS) * WIDTH4 + four] = to_halves(y);
 #else
         output[start + four] = y;
 #endif

@@ -1,9 +1,6 @@
 // Keys and values are f16, laid out [kv head][slot][dimension].
 // Queries and outputs are f32, laid out [row][head][dimension].
-#include common/span
-#include attention/masks
-
-@bind var<uniform> span: Span;
+#include common/spans
 
 // Query heads that share a kv head.
 const SHARING = HEADS / KV_HEADS;

@@ -24,7 +24,7 @@ var<workgroup> stripe_sums: array<vec4f, STRIPES * STRIPE_FOURS>;
 fn score_key(first_head: u32, slot: u32, place: u32) {
     var product = array<vec4f, GROUP_HEADS>();
     // There is one row. A compiler that knew the bound would keep every query in registers, and spill them.
-    for (var first = 0u; first < OCTETS * span.rows; first += OCTET_STEP) {
+    for (var first = 0u; first < OCTETS * spans.rows; first += OCTET_STEP) {
 #for o in OCTET_STEP
         let key$o = keys[slot * OCTETS + first + $o];
 #endfor
@@ -46,7 +46,7 @@ fn score_key(first_head: u32, slot: u32, place: u32) {
 // Adds up the stripes of one head, whose maximum scores are in `stripe_tops`.
 fn merge_stripes(thread: u32, h: u32, head: u32, split: u32, splits: u32, own_sum: mat2x4f, own_total: f32) {
     // As in `score_key`, this keeps the loops from being unrolled.
-    let stripes = STRIPES * span.rows;
+    let stripes = STRIPES * spans.rows;
     let own_stripe = thread / OCTETS;
     var top = MASKED;
     for (var stripe = 0u; stripe < stripes; stripe++) {
@@ -89,8 +89,8 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
     // The last group of a kv head may reach back into the one before. It leaves the heads there unwritten.
     let first_own_head = kv_head * SHARING + group.x % SHARING_GROUPS * GROUP_HEADS;
     let first_head = min(first_own_head, (kv_head + 1u) * SHARING - GROUP_HEADS);
-    let cache = kv_head * CAPACITY;
-    let length = $MASK(0u);
+    let cache = kv_head * CAPACITY + spans.list[0].first_key;
+    let length = spans.list[0].first_row_keys;
     let splits = split_count(length);
     let share = (length + splits - 1u) / splits;
     let end = min((group.y + 1u) * share, length);

@@ -61,6 +61,7 @@ fn main(@builtin(workgroup_id) piece: vec3u, @builtin(local_invocation_index) th
     let share = share_of(piece);
     let lane = thread % LANES;
     let own_row = thread / LANES * THREAD_ROWS + lane % THREAD_ROWS;
+    let own_keys = keys_of(share, share.first_row + own_row);
 
     var query: array<array<vec2f, LANE_PAIRS>, THREAD_ROWS>;
     var sum: array<array<vec2f, LANE_PAIRS>, THREAD_ROWS>;
@@ -90,7 +91,7 @@ fn main(@builtin(workgroup_id) piece: vec3u, @builtin(local_invocation_index) th
 #endfor
 #endfor
 
-            let own_weights = weigh(&softmax, share.first_row + own_row, first_key + key, own_scores(thread, scores));
+            let own_weights = weigh(&softmax, own_keys, first_key + key, own_scores(thread, scores));
             let weights = team_weights(thread, own_weights);
 
 #for p in LANE_PAIRS

@@ -51,7 +51,7 @@ fn main(@builtin(workgroup_id) piece: vec3u, @builtin(local_invocation_index) th
 #endfor
 
 #for m in THREAD_ROWS
-        let weights$m = weigh(&softmax$m, first_row + $m, first, score[$m]);
+        let weights$m = weigh(&softmax$m, keys_of(share, first_row + $m), first, score[$m]);
 #for o in OCTETS
         sum[$m][$o] *= weights$m.fade;
 #endfor

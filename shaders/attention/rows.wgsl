@@ -1,8 +1,7 @@
 // What both forms of flash attention share. A workgroup takes GROUP_ROWS rows of one head, and keeps a
 // running softmax over 8 keys at a time, so no score matrix exists.
 //
-// With BATCHED, each run of STRIDE rows is a picture's tile, which sees only its own keys. Those are
-// KEY_STRIDE slots apart. A stride of 0 stands for `span.keys`.
+// Each span has workgroups of its own, in the order of the list.
 #include attention/cache
 
 const GROUP_ROWS = ROW_THREADS * THREAD_ROWS;
@@ -11,31 +10,35 @@ const GROUP_ROWS = ROW_THREADS * THREAD_ROWS;
 struct Share {
     head: u32,
     first_row: u32,
-    // Rows from here on do not exist, or belong to the next tile.
+    // Rows from here on do not exist, or belong to the next span.
     end_row: u32,
     // Its first key's slot, counted through all kv heads.
     first_slot: u32,
     // The most keys that any of its rows sees.
     keys: u32,
+    // A row sees its own number plus this many, up to `keys`. The sum wraps round.
+    lead: u32,
 }
 
 fn share_of(piece: vec3u) -> Share {
-    let group = span.first_group + piece.xy;
-#if BATCHED
-    let stride = select(STRIDE, span.keys, STRIDE == 0u);
-    let groups = (stride + GROUP_ROWS - 1u) / GROUP_ROWS;
-    let tile = group.y / groups;
-    let first_key = tile * select(KEY_STRIDE, span.keys, KEY_STRIDE == 0u);
-    let end_row = (tile + 1u) * stride;
-    let first_row = tile * stride + group.y % groups * GROUP_ROWS;
-#else
-    let first_key = 0u;
-    let end_row = span.rows;
-    let first_row = group.y * GROUP_ROWS;
-#endif
-    // Under every mask, the first or the last row of the workgroup sees the most keys.
-    let most_keys = max($MASK(first_row), $MASK(first_row + GROUP_ROWS - 1u));
-    return Share(group.x, first_row, end_row, group.x / SHARING * CAPACITY + first_key, most_keys);
+    let group = spans.first_group + piece.xy;
+    // The workgroup's span, that span's first row, and the workgroup's first row within it.
+    var index = 0u;
+    var start = 0u;
+    var skipped = group.y * GROUP_ROWS;
+    for (; index < 15u && skipped >= spans.list[index].rows; index++) {
+        let rows = spans.list[index].rows;
+        start += rows;
+        skipped -= (rows + GROUP_ROWS - 1u) / GROUP_ROWS * GROUP_ROWS;
+    }
+    let span = spans.list[index];
+    let first_slot = group.x / SHARING * CAPACITY + span.first_key;
+    let most_keys = min(span.keys, span.first_row_keys + skipped + GROUP_ROWS - 1u);
+    return Share(group.x, start + skipped, start + span.rows, first_slot, most_keys, span.first_row_keys - start);
+}
+
+fn keys_of(share: Share, row: u32) -> u32 {
+    return min(share.keys, share.lead + row);
 }
 
 // A row's running softmax.
@@ -52,9 +55,9 @@ struct Weights {
     fade: f32,
 }
 
-// Takes in a row's scores for the 8 keys from `first_key` on.
-fn weigh(softmax: ptr<function, Softmax>, row: u32, first_key: u32, scores: mat2x4f) -> Weights {
-    let visible = vec4u($MASK(row));
+// Takes in a row's scores for the 8 keys from `first_key` on. The row sees `row_keys` keys.
+fn weigh(softmax: ptr<function, Softmax>, row_keys: u32, first_key: u32, scores: mat2x4f) -> Weights {
+    let visible = vec4u(row_keys);
     let low = select(vec4f(MASKED), scores[0], first_key + vec4u(0u, 1u, 2u, 3u) < visible);
     let high = select(vec4f(MASKED), scores[1], first_key + vec4u(4u, 5u, 6u, 7u) < visible);
     let pairs = max(low, high);

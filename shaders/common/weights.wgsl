@@ -1,4 +1,5 @@
 // One segment of a weight matrix: SEGMENT_ROWS rows of WIDTH weights, from row FIRST_ROW on.
+// `layout.rs` in the formats crate defines the layout, and gives this file its constants.
 //
 // A row is padded with zeros to whole blocks of 32 weights, and a block is PACKETS 16-byte packets.
 // A format's `unpack(packet, i)` gives the levels of the i-th four weights of a packet, i < FOURS.

@@ -1,9 +1,8 @@
 // What mat-vec and matmul share. Both sum a quad of adjacent outputs and hand it to `finish`.
-#include common/span
+#include common/spans
 #include common/weights
 #include common/activations
 
-@bind var<uniform> span: Span;
 #include linear/input_$INPUT
 #if BIAS
 @bind var<storage> bias: array<vec4f>;

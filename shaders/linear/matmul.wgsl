@@ -28,7 +28,7 @@ fn first_row_of(place: Place) -> u32 {
 
 @compute @workgroup_size(THREADS)
 fn main(@builtin(workgroup_id) piece: vec3u, @builtin(local_invocation_index) thread: u32) {
-    let group = span.first_group + piece.xy;
+    let group = spans.first_group + piece.xy;
     // Spelled out for one thread down, so that the compiler knows that rows are uniform.
     let down = select(thread / QUAD_THREADS, 0u, ROW_THREADS == 1u);
     let place = Place(thread, group.x * GROUP_QUADS, group.y * GROUP_ROWS, thread % QUAD_THREADS, down);
@@ -40,7 +40,7 @@ fn main(@builtin(workgroup_id) piece: vec3u, @builtin(local_invocation_index) th
     let sums = products(place);
 #for m in THREAD_ROWS
 #for q in THREAD_QUADS
-    if first_row + $m < span.rows && first_quad + $q * QUAD_THREADS < QUADS {
+    if first_row + $m < spans.rows && first_quad + $q * QUAD_THREADS < QUADS {
         finish(first_row + $m, first_quad + $q * QUAD_THREADS, sums[$m][$q]);
     }
 #endfor
@@ -48,10 +48,10 @@ fn main(@builtin(workgroup_id) piece: vec3u, @builtin(local_invocation_index) th
 #else
     // A CPU's compiler is slow on many copies of `finish`. The loop's bound is not a constant, so it stays a loop.
     var sums = products(place);
-    for (var at = 0u; at < min(THREAD_ROWS, span.rows) * THREAD_QUADS; at++) {
+    for (var at = 0u; at < min(THREAD_ROWS, spans.rows) * THREAD_QUADS; at++) {
         let row = first_row + at / THREAD_QUADS;
         let quad = first_quad + at % THREAD_QUADS * QUAD_THREADS;
-        if row < span.rows && quad < QUADS {
+        if row < spans.rows && quad < QUADS {
             finish(row, quad, sums[at / THREAD_QUADS][at % THREAD_QUADS]);
         }
     }

@@ -22,7 +22,7 @@ var<workgroup> results: array<f32, 2u * SIZE * GROUP_COLUMNS>;
 
 fn stage(group: vec2u, thread: u32, block: u32) {
     for (var at = thread; at < GROUP_ROWS * 8u; at += THREADS) {
-        let four = input_four(min(group.y * GROUP_ROWS + at / 8u, span.rows - 1u), block * 8u + at % 8u);
+        let four = input_four(min(group.y * GROUP_ROWS + at / 8u, spans.rows - 1u), block * 8u + at % 8u);
 #for k in 4
         input_tile[at / 8u * LINE + at % 8u * 4u + $k] = four[$k];
 #endfor
@@ -49,7 +49,7 @@ fn finish_rows(group: vec2u, thread: u32, first: u32) {
         let line = at / (GROUP_COLUMNS / 4u);
         let row = group.y * GROUP_ROWS + line / SIZE * DOWN * SIZE + first + line % SIZE;
         let quad = group.x * (GROUP_COLUMNS / 4u) + at % (GROUP_COLUMNS / 4u);
-        if row < span.rows && quad < QUADS {
+        if row < spans.rows && quad < QUADS {
             finish(row, quad, vec4f(results[4u * at], results[4u * at + 1u], results[4u * at + 2u], results[4u * at + 3u]));
         }
     }
@@ -61,7 +61,7 @@ fn main(
     @builtin(local_invocation_index) thread: u32,
     @builtin(subgroup_id) subgroup: u32,
 ) {
-    let group = span.first_group + piece.xy;
+    let group = spans.first_group + piece.xy;
     let multiplies = subgroup < 4u;
     let half = subgroup / 2u;
     let first_column = subgroup % 2u * ACROSS * SIZE;

@@ -5,13 +5,12 @@
 // Else: 16 words of f16 for each block, then the row's f32 scale in 16 bytes. The scale is the power
 // of two that brings the row's sum of magnitudes below 2^15, so no activation can overflow f16.
 #include common/halves
-#include common/span
+#include common/spans
 #include common/sums
 #if INT8
 requires packed_4x8_integer_dot_product;
 #endif
 
-@bind var<uniform> span: Span;
 @bind var<storage> input: array<vec4f>;
 @bind var<storage, read_write> output: array<u32>;
 
@@ -25,7 +24,7 @@ fn padded(row: u32, four: u32) -> vec4f {
 
 #include common/main
     let wanted = group.y * GROUP_ROWS + thread / LANES;
-    let row = min(wanted, span.rows - 1u);
+    let row = min(wanted, spans.rows - 1u);
     let start = row * ROW_WORDS;
 #if INT8
     for (var block = thread % LANES; block < BLOCKS && wanted == row; block += LANES) {

@@ -6,5 +6,5 @@
 const HEAD_QUADS = HEAD_SIZE / 4u;
 
 fn store(row: u32, quad: u32, value: vec4f) {
-    output[(quad / HEAD_QUADS * CAPACITY + span.position + row) * HEAD_QUADS + quad % HEAD_QUADS] = to_halves(value);
+    output[(quad / HEAD_QUADS * CAPACITY + spans.position + row) * HEAD_QUADS + quad % HEAD_QUADS] = to_halves(value);
 }

@@ -6,7 +6,7 @@
 @bind var<storage, read_write> keys: array<vec2u>;
 @bind var<storage, read_write> values: array<vec2u>;
 #if ROTARY
-// For each slot, (cos, sin) for each pair of adjacent dimensions of a head.
+// For each row, (cos, sin) for each pair of adjacent dimensions of a head.
 @bind var<storage> rotations: array<vec4f>;
 #endif
 
@@ -15,11 +15,11 @@ const QUERY_QUADS = HEADS * HEAD_QUADS;
 const KEY_QUADS = KV_HEADS * HEAD_QUADS;
 
 fn store(row: u32, quad: u32, value: vec4f) {
-    let slot = span.position + row;
+    let slot = spans.position + row;
     var turned = value;
 #if ROTARY
     if quad < QUERY_QUADS + KEY_QUADS {
-        let turn = rotations[slot * HEAD_QUADS + quad % HEAD_QUADS];
+        let turn = rotations[row * HEAD_QUADS + quad % HEAD_QUADS];
         turned = value * turn.xxzz + value.yxwz * turn.yyww * vec4f(-1.0, 1.0, -1.0, 1.0);
     }
 #endif

@@ -9,7 +9,7 @@ fn stage(place: Place, block: u32) {
     for (var at = place.thread; at < GROUP_ROWS * 8u; at += THREADS) {
         let row = at / 8u;
         input_tile[row / THREAD_ROWS][row % THREAD_ROWS][at % 8u] =
-            input_four(min(place.group_row + row, span.rows - 1u), block * 8u + at % 8u);
+            input_four(min(place.group_row + row, spans.rows - 1u), block * 8u + at % 8u);
     }
     for (var column = place.thread; column < 4u * GROUP_QUADS; column += THREADS) {
         let quad = min(place.group_quad + column % GROUP_QUADS, QUADS - 1u);
@@ -38,7 +38,7 @@ fn products(place: Place) -> Sums {
     var sums: Sums;
     // A thread below the last row only helps to stage. A bound that is not a constant also keeps the
     // loop from being unrolled, which would take more registers.
-    let fours = select(0u, 8u, first_row_of(place) < span.rows);
+    let fours = select(0u, 8u, first_row_of(place) < spans.rows);
     for (var block = 0u; block < BLOCKS; block++) {
         stage(place, block);
         workgroupBarrier();

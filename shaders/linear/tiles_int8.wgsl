@@ -26,7 +26,7 @@ fn add_sixteen(a: vec4u, b: vec4u, sum: i32) -> i32 {
 
 fn stage_inputs(place: Place, first_block: u32) {
     for (var item = place.thread; item < TILE_BLOCKS * GROUP_ROWS; item += THREADS) {
-        let row = min(place.group_row + item / TILE_BLOCKS, span.rows - 1u);
+        let row = min(place.group_row + item / TILE_BLOCKS, spans.rows - 1u);
         let block = min(first_block + item % TILE_BLOCKS, BLOCKS - 1u);
         let low = input_sixteen(row, 2u * block);
         let high = input_sixteen(row, 2u * block + 1u);
@@ -98,7 +98,7 @@ fn add_quad(rows: array<vec4u, 4>, x: vec4u, sum: vec4i) -> vec4i {
 fn products(place: Place) -> Sums {
     var sums: Sums;
     // A thread below the last row only helps to stage.
-    let most_blocks = select(0u, TILE_BLOCKS, first_row_of(place) < span.rows);
+    let most_blocks = select(0u, TILE_BLOCKS, first_row_of(place) < spans.rows);
     for (var first_block = 0u; first_block < BLOCKS; first_block += TILE_BLOCKS) {
         stage_inputs(place, first_block);
         stage_weights(place, first_block);

@@ -29,7 +29,7 @@ fn products(place: Place) -> Sums {
 #endfor
             // A branch for each row also keeps a CPU's compiler from interleaving all rows and spilling.
 #for m in THREAD_ROWS
-            if first_row + $m < span.rows {
+            if first_row + $m < spans.rows {
 #for i in STEP
                 let x$i = input_four(first_row + $m, packet * FOURS + first + $i);
 #for q in THREAD_QUADS

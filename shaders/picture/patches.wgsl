@@ -1,8 +1,5 @@
-// Cuts a tile out of a picture, normalizes it, and writes a row for each patch, laid out
-// [channel][frame][y][x] like the weights of a patch convolution. Outside the picture is black.
-//
-// Patches are ordered by square blocks of `merge` patches a side, row-major outside and inside.
-// The rows that a projector joins are then adjacent, so joining them needs no kernel.
+// Cuts a tile out of a picture, normalizes it, and writes a row for each patch, in the layout and the order
+// that `Patches` in the plan crate describes. Outside the picture is black.
 struct Tile {
     // value = level * scale + offset, for each channel.
     scale: vec4f,

@@ -1,4 +1,4 @@
-// Mirrors `Sampling` in the gpu crate.
+// Mirrors `Sampling` in the plan crate.
 struct Settings {
     // 0 picks the best token.
     temperature: f32,

@@ -1,10 +1,9 @@
 // Draws a token from each part of the vocabulary, so that the best of those is a draw from all of it.
 // The filters apply in the reference's order: temperature, top-k, top-p, min-p.
 #include common/scramble
-#include common/span
+#include common/spans
 #include sampling/search
 
-@bind var<uniform> span: Span;
 @bind var<storage, read_write> drawn: array<Best>;
 
 // The best of log weight plus Gumbel noise is a draw from the weights.
@@ -18,7 +17,7 @@ fn gumbel(stream: u32, token: u32) -> f32 {
 @compute @workgroup_size(THREADS)
 fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) thread: u32) {
     let search = resume(thread);
-    let stream = scramble(scramble(scramble(settings.seed.x) ^ settings.seed.y) + span.position + span.rows);
+    let stream = scramble(scramble(scramble(settings.seed.x) ^ settings.seed.y) + spans.position + 1u);
     var best = NONE;
     for (var token = group.x * THREADS + thread; token < VOCABULARY; token += PARTS * THREADS) {
         let gap = gap_of(scores[token], search.top);

@@ -1,11 +1,9 @@
-// Picks the next token from those of the parts, and sets up the step that reads it, so that the host need not wait.
-#include common/span
+// Picks the next token from those of the parts, and leaves it where the next step reads it, so that the host need not wait.
 #include sampling/common
 
 @bind var<storage, read_write> history: array<History>;
 @bind var<storage> parts: array<Best>;
 @bind var<storage> drawn: array<Best>;
-@bind var<storage, read_write> span: Span;
 @bind var<storage, read_write> ids: array<u32>;
 
 @compute @workgroup_size(THREADS)
@@ -19,7 +17,5 @@ fn main(@builtin(local_invocation_index) part: u32) {
         if token < VOCABULARY {
             history[token].seen += 2u;
         }
-        span.position += span.rows;
-        span.rows = 1u;
     }
 }

@@ -86,10 +86,15 @@ for (const folder of ["npm/src", "web/src"]) {
   });
 }
 
-test("the engine and the GPU layer name no family outside families/, tests and comments", () => {
+test("the engine imports no back end", () => {
+  const dependencies = read(path.join(root, "crates/engine/Cargo.toml")).split("[dev-dependencies]")[0];
+  assert.deepEqual(matches(dependencies, /^ocellus-(\w+)/gm), ["chat", "formats", "plan"]);
+});
+
+test("the engine and the back ends name no family outside families/, tests and comments", () => {
   // "llama3" is what transformers calls one way of scaling RoPE, which any family may use.
   const families = /llama(?!\.cpp|3")|qwen|llava|intern(lm|vl)|minicpm|smol|idefics/i;
-  for (const crate of ["engine", "gpu"]) {
+  for (const crate of ["engine", "gpu", "plan"]) {
     const folder = path.join(root, "crates", crate, "src");
     for (const module of declaredIn(codeOf(path.join(folder, "lib.rs"))).filter((name) => name !== "families")) {
       assert.equal(moduleCode(folder, module).split("\n").find((line) => families.test(line)), undefined, `${crate}: ${module}`);

@@ -4,6 +4,8 @@ use std::ops::Range;
 use std::path::PathBuf;
 use std::rc::Rc;
 
+use ocellus_gpu::GpuDriver;
+
 use crate::{Choice, Clock, FileInfo, Platform, Result, Source};
 
 pub(crate) const FIXTURES: &str = "../../tests/fixtures";
@@ -58,5 +60,5 @@ pub(crate) fn platform(model: &str) -> Platform {
         }
         None => Hosted { folder: PathBuf::from(FIXTURES).join(model), choice: Choice::default() },
     });
-    Platform { source: hosted.clone(), store: None, clock: hosted }
+    Platform { source: hosted.clone(), store: None, clock: hosted, driver: Rc::new(GpuDriver) }
 }

@@ -3,13 +3,13 @@
 //! This crate is internal to Ocellus, and changes freely. Programs use the `ocellus` crate.
 //!
 //! The engine is async without a runtime and without `Send` bounds, so the same code runs natively
-//! and in a browser. A [`Platform`] supplies what differs. docs/architecture.md has the order of the modules.
+//! and in a browser. A [`Platform`] supplies what differs, the back end included.
+//! docs/architecture.md has the order of the modules.
 
 mod answer;
 mod api;
 mod base;
 mod checkpoint;
-mod device;
 mod families;
 #[cfg(all(test, not(target_arch = "wasm32")))]
 mod fixtures;
@@ -33,6 +33,6 @@ pub use base::{
 };
 pub use load::{AdapterReport, Inspection, MemoryReport};
 pub use ocellus_chat as chat;
-pub use ocellus_gpu::{Counters, Tuning, Variants};
+pub use ocellus_plan::Counters;
 pub use picture::check_picture;
 pub use storage::{CachedModel, Remote, cached_models, remove_cached_model};

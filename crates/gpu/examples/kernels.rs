@@ -6,32 +6,34 @@
 fn main() {}
 
 #[cfg(not(target_arch = "wasm32"))]
-fn main() -> ocellus_gpu::Result<()> {
+fn main() -> ocellus_plan::Result<()> {
     use std::time::{Duration, Instant};
 
-    use ocellus_gpu::*;
+    use ocellus_formats::Dtype;
+    use ocellus_gpu::{Gpu, GpuBackend, Lowered};
+    use ocellus_plan::*;
+    use pollster::block_on;
 
-    let gpu = pollster::block_on(Gpu::open())?;
-    let (tuning, wanted) = (gpu.tuning(), std::env::args().nth(1).unwrap_or_default());
+    let gpu = block_on(Gpu::open())?;
+    let tuning = gpu.tuning();
+    let wanted = std::env::args().nth(1).unwrap_or_default();
     println!("{} with the {} parameters", gpu.adapter().name, tuning.name);
 
-    let time = |name: String, span: Span, work: u64, record: &dyn Fn(&mut Plan, &mut Program)| -> Result<()> {
+    let time = |name: String, spans: Spans, work: u64, record: &dyn Fn(&mut Plan, &mut Program)| -> Result<()> {
         if !name.contains(&wanted) {
             return Ok(());
         }
-        let mut plan = Plan::new(gpu.adapter().binding_limit);
-        let state = plan.span();
-        let mut program = if span.rows == 1 { Program::for_one_row } else { Program::for_rows }(tuning, state);
+        let mut plan = Plan::new(tuning.capacities(gpu.adapter().binding_limit));
+        let mut program = Program::new(if spans.rows() == 1 { Form::Step } else { Form::Rows });
         record(&mut plan, &mut program);
-        plan.provide_for(&program);
+        let command = Command::Run(plan.program(program), vec![spans]);
         let start = Instant::now();
-        let memory = pollster::block_on(Memory::allocate(&gpu, &plan))?;
-        let runnable = memory.bind(&gpu, &program);
-        gpu.write(&memory[state], 0, &[span]);
+        let mut backend = block_on(GpuBackend::allocate(&gpu, &plan, Lowered::new(&plan, tuning)))?;
+        backend.submission_work = Some(u64::MAX);
         let run = |repeats: u32| -> Result<Duration> {
-            let (mut commands, start) = (Commands::new(&gpu), Instant::now());
-            (0..repeats).for_each(|_| runnable.record(&mut commands, span));
-            pollster::block_on(commands.submit().wait(&gpu))?;
+            let commands = vec![command.clone(); repeats as usize];
+            let start = Instant::now();
+            block_on(async { backend.submit(&commands, &|| true).await?.await })?;
             Ok(start.elapsed() / repeats)
         };
         run(1)?;
@@ -43,29 +45,24 @@ fn main() -> ocellus_gpu::Result<()> {
         Ok(())
     };
 
-    for format in [Format::Q4, Format::Q8, Format::Bf16] {
+    for dtype in [Dtype::Q4_0, Dtype::Q8_0, Dtype::Bf16] {
         for (rows, outputs, width) in [(1, 3072, 576), (1, 576, 1536), (128, 3072, 576), (1024, 768, 3072)] {
-            let name =
-                format!("{} {} {rows}x{width}x{outputs}", if rows == 1 { "matvec" } else { "matmul" }, format.name());
-            time(name, Span::new(rows, 0), u64::from(rows * outputs) * u64::from(width), &|plan, program| {
-                let linear = Linear { matrix: plan.matrix("weights", format, outputs, width), bias: None };
-                program.linear(
-                    plan.rows("input", rows, width),
-                    &linear,
-                    Epilogue::Add(plan.rows("output", rows, outputs)),
-                );
+            let kernel = if rows == 1 { "matvec" } else { "matmul" };
+            let name = format!("{kernel} {} {rows}x{width}x{outputs}", dtype.layout().name);
+            time(name, Spans::plain(rows), u64::from(rows * outputs) * u64::from(width), &|plan, program| {
+                let linear = Linear { matrix: plan.matrix("weights", dtype, outputs, width), bias: None };
+                let input = plan.rows("input", rows, width);
+                program.linear(input, &linear, Epilogue::add(plan.rows("output", rows, outputs)));
             })?;
         }
     }
-    let (vision, text) = (Heads { query: 12, kv: 12, size: 64 }, Heads { query: 9, kv: 3, size: 64 });
-    for (heads, rows, position) in [(vision, 1024, 0), (text, 1, 127), (text, 1, 2047)] {
-        let keys = rows + position;
+    let vision = Heads { query: 12, kv: 12, size: 64 };
+    let text = Heads { query: 9, kv: 3, size: 64 };
+    for (heads, rows, keys) in [(vision, 1024, 1024), (text, 1, 128), (text, 1, 2048)] {
         let work = 2 * u64::from(rows * keys * heads.query_width());
-        time(format!("attention {rows}x{keys}"), Span::new(rows, position), work, &|plan, program| {
+        time(format!("attention {rows}x{keys}"), Spans::seeing(0, rows, 0..keys), work, &|plan, program| {
             let [queries, output] = ["queries", "output"].map(|label| plan.rows(label, rows, heads.query_width()));
-            let cache = plan.kv_cache(Role::Cache, heads, keys);
-            let attention = Attention { heads, mask: Mask::Bidirectional, queries, cache };
-            program.attend(&attention, plan.attention_partials(tuning, heads), output);
+            program.attend(Attention { heads, queries, cache: plan.kv_cache(Role::Cache, heads, keys) }, output);
         })?;
     }
     Ok(())

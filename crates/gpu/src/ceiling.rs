@@ -1,8 +1,9 @@
 //! What the adapter does at best, to hold the kernels' speed against.
 
+use ocellus_plan::{Ceiling, Error, Result};
 use ocellus_shaders::KernelKey;
 
-use crate::{Commands, Error, Gpu, Result};
+use crate::device::{Commands, Gpu};
 
 const THREADS: u32 = 256;
 /// Vectors of 16 bytes that a thread copies.
@@ -11,18 +12,9 @@ const COPY_STEPS: u32 = 4;
 const CHAINS: u32 = 3;
 const STEPS: u32 = 128;
 
-/// A limit of the adapter.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Ceiling {
-    /// Bytes read plus bytes written.
-    Copy,
-    /// `f32` operations, two to a multiply-add. Matrix units can do more.
-    Arithmetic,
-}
-
 impl Gpu {
     /// Measures a limit, in billions a second. `now` gives milliseconds.
-    pub async fn ceiling(&self, ceiling: Ceiling, now: impl Fn() -> f64) -> Result<f64> {
+    pub(crate) async fn ceiling(&self, ceiling: Ceiling, now: &dyn Fn() -> f64) -> Result<f64> {
         // Far more than the adapter's cache holds, and enough threads to fill it.
         let (bytes, groups) = if self.adapter().software { (64 << 20, 64) } else { (256 << 20, 4096) };
         let bytes: u64 = self.adapter().binding_limit.min(bytes);
@@ -41,18 +33,16 @@ impl Gpu {
             .number("THREADS", THREADS)
             .number("CHAINS", CHAINS)
             .number("STEPS", steps);
-        let buffers =
-            [("input", &input), ("output", &output)].map(|(name, buffer)| (name, buffer.0.as_entire_buffer_binding()));
-        let (kernel, readback) = (self.kernel(&variant, &buffers), self.readback_buffer("a ceiling's result", 4)?);
+        let kernel = self.kernel(&variant, &[("input", &input), ("output", &output)]);
 
         let (mut best, mut repeats) = (0.0, 1);
         for _ in 0..5 {
             let (mut commands, start) = (Commands::new(self), now());
-            commands.dispatch((0..repeats).map(|_| (&kernel, [groups, 1])));
-            commands.copy(&output, 0, &readback, 0, 4);
-            let result: Vec<f32> = commands.submit_and_read(&readback, 4).take(self).await?;
-            if (result[0] - expected).abs() > 1e-3 {
-                return Err(Error::Rejected(format!("the {ceiling:?} ceiling computed {}, not {expected}", result[0])));
+            commands.dispatch(&vec![(&kernel, [groups, 1]); repeats as usize]);
+            commands.send();
+            let result: f32 = bytemuck::pod_read_unaligned(&self.download(&output, 4).await?);
+            if (result - expected).abs() > 1e-3 {
+                return Err(Error::Rejected(format!("the {ceiling:?} ceiling computed {result}, not {expected}")));
             }
             let each = (now() - start).max(0.01) / f64::from(repeats);
             best = f64::max(best, work as f64 / each / 1e6);

@@ -1,9 +1,15 @@
 //! Timing other kernels against those in use, on shapes that stand for any model's.
 
-use crate::{
-    Activation, Attention, BufferId, Commands, Epilogue, Error, Format, Gpu, Heads, Linear, Mask, Memory, Plan,
-    Program, Result, Role, Runnable, Span, Tuning,
+use std::rc::Rc;
+
+use ocellus_formats::Dtype;
+use ocellus_plan::{
+    Attention, Backend, BufferId, Command, Epilogue, Error, Form, GoesOn, Heads, Linear, List, Plan, Program,
+    ProgramId, Result, Role, Spans,
 };
+
+use crate::lower::SpansUniform;
+use crate::{Gpu, GpuBackend, Lowered, Tuning};
 
 /// A trial takes less GPU memory than this.
 pub const TRIAL_BYTES: u64 = 32 << 20;
@@ -71,7 +77,6 @@ pub enum Outcome {
 /// A job's buffers.
 struct Bench {
     plan: Plan,
-    span: BufferId,
     input: BufferId,
     operation: Operation,
     rows: u32,
@@ -85,57 +90,53 @@ enum Operation {
 
 impl Bench {
     fn new(job: Job, binding_limit: u64) -> Self {
-        let mut plan = Plan::new(binding_limit);
+        let mut plan = Plan::new(Tuning::HARDWARE.capacities(binding_limit));
         let (rows, width, outputs) = match job {
             Job::Matmul => (512, 1024, 2048),
             Job::Matvec => (1, 4096, 8192),
             Job::Attention => (1024, 768, 768),
         };
-        let (span, input) = (plan.span(), plan.rows("a trial's input", rows, width));
-        let mut linear =
-            |format| Linear { matrix: plan.matrix("a trial's weights", format, outputs, width), bias: None };
+        let input = plan.rows("a trial's input", rows, width);
+        let mut linear = |dtype| Linear { matrix: plan.matrix("a trial's weights", dtype, outputs, width), bias: None };
         let operation = match job {
-            Job::Matmul => Operation::Linear(linear(Format::Q8)),
-            Job::Matvec => Operation::Linear(linear(Format::Q4)),
+            Job::Matmul => Operation::Linear(linear(Dtype::Q8_0)),
+            Job::Matvec => Operation::Linear(linear(Dtype::Q4_0)),
             Job::Attention => {
                 let heads = Heads { query: 12, kv: 12, size: 64 };
                 let cache = plan.kv_cache(Role::Scratch, heads, rows);
-                Operation::Attention(Attention { heads, mask: Mask::Cross, queries: input, cache })
+                Operation::Attention(Attention { heads, queries: input, cache })
             }
         };
-        Self { plan, span, input, operation, rows, outputs }
+        Self { plan, input, operation, rows, outputs }
     }
 
-    fn program(&mut self, tuning: Tuning, output: BufferId) -> Program {
-        let start = if self.rows == 1 { Program::for_one_row } else { Program::for_rows };
-        let mut program = start(tuning, self.span);
+    fn program(&mut self, output: BufferId) -> ProgramId {
+        let mut program = Program::new(if self.rows == 1 { Form::Step } else { Form::Rows });
         match &self.operation {
-            Operation::Linear(linear) => {
-                program.linear(self.input, linear, Epilogue::Write(Activation::Identity, output))
-            }
-            Operation::Attention(attention) => program.attend(attention, output, output),
+            Operation::Linear(linear) => program.linear(self.input, linear, Epilogue::write(output)),
+            Operation::Attention(attention) => program.attend(*attention, output),
         }
-        self.plan.provide_for(&program);
-        program
+        self.plan.program(program)
     }
 
-    async fn allocate(&self, gpu: &Gpu) -> Result<Memory> {
-        let memory = Memory::allocate(gpu, &self.plan).await?;
-        memory.randomize(gpu, self.input)?;
+    async fn allocate(&self, gpu: &Rc<Gpu>, lowered: Lowered) -> Result<GpuBackend> {
+        let mut backend = GpuBackend::allocate(gpu, &self.plan, lowered).await?;
+        // A first run may include a compilation, so its time must not go into the measured pace.
+        backend.submission_work = Some(u64::MAX);
+        backend.fill_with_singles(self.input)?;
         match &self.operation {
-            Operation::Linear(linear) => linear.matrix.segments[0].randomize(gpu, &memory)?,
+            Operation::Linear(linear) => backend.randomize_weights(&linear.matrix.segments[0])?,
             Operation::Attention(Attention { cache, .. }) => {
-                [cache.keys, cache.values].into_iter().try_for_each(|buffer| memory.randomize_halves(gpu, buffer))?;
+                backend.fill_with_halves(cache.keys)?;
+                backend.fill_with_halves(cache.values)?;
             }
         }
-        Ok(memory)
+        Ok(backend)
     }
 
-    /// Writes the span of a run of at most so many rows.
-    fn start(&self, gpu: &Gpu, memory: &Memory, most_rows: u32) -> Span {
-        let span = Span { rows: self.rows.min(most_rows), position: 0, keys: self.rows };
-        gpu.write(&memory[self.span], 0, &[span]);
-        span
+    /// The spans of a run of at most so many rows.
+    fn spans(&self, most_rows: u32) -> Spans {
+        Spans::seeing(0, self.rows.min(most_rows), 0..self.rows)
     }
 }
 
@@ -149,10 +150,10 @@ impl Gpu {
     /// Tries a candidate against `best`, which needs an adapter with timestamps. `goes_on` is asked before each
     /// compilation and each submission.
     pub async fn try_candidate(
-        &self,
+        self: &Rc<Self>,
         best: Tuning,
         candidate: Candidate,
-        goes_on: &dyn Fn() -> bool,
+        goes_on: GoesOn<'_>,
     ) -> Result<Outcome> {
         let changed = best.with(candidate.changes).map_err(Error::Rejected)?.within(self.adapter());
         match self.catching_rejections(self.race(candidate.job, best, changed, goes_on)).await {
@@ -161,67 +162,68 @@ impl Gpu {
         }
     }
 
-    async fn race(&self, job: Job, best: Tuning, changed: Tuning, goes_on: &dyn Fn() -> bool) -> Result<Outcome> {
+    async fn race(self: &Rc<Self>, job: Job, best: Tuning, changed: Tuning, goes_on: GoesOn<'_>) -> Result<Outcome> {
         let mut bench = Bench::new(job, self.adapter().binding_limit);
         let [expected, output] = [(); 2].map(|()| bench.plan.rows("a trial's output", bench.rows, bench.outputs));
         // The candidate is last, so that its numbers stay in the output.
-        let programs = [(best.baseline(), expected), (best, output), (changed, output)];
-        let programs = programs.map(|(tuning, output)| bench.program(tuning, output));
-        let sources = |program: &Program| program.kernels().map(|kernel| kernel.expand().source).collect::<Vec<_>>();
-        if sources(&programs[1]) == sources(&programs[2]) {
+        let programs = [expected, output, output].map(|output| bench.program(output));
+        let lowered = Lowered::with_tunings(&bench.plan, [best.baseline(), best, changed]);
+        let sources = |index: usize| -> Vec<String> {
+            lowered.programs[index].kernels().map(|kernel| kernel.expand().source).collect()
+        };
+        if sources(1) == sources(2) {
             return Ok(Outcome::NoGain);
         }
 
-        let memory = bench.allocate(self).await?;
-        let few = bench.start(self, &memory, FEW_ROWS);
-        let mut runnables = Vec::new();
-        for program in &programs {
+        let backend = bench.allocate(self, lowered).await?;
+        let few = bench.spans(FEW_ROWS);
+        let values = (few.rows() * bench.outputs) as usize;
+        for program in programs {
             if !goes_on() {
                 return Ok(Outcome::Stopped);
             }
-            self.compile_ahead(program.kernels()).await;
-            let mut commands = Commands::new(self);
-            commands.clear(&memory[output], 0, memory[output].bytes());
-            runnables.push_mut(memory.bind(self, program)).record(&mut commands, few);
-            commands.submit().wait(self).await?;
+            self.compile_ahead(&mut backend.lowered.programs[program.index()].kernels()).await;
+            let commands = [Command::Clear(output.at(0), 4 * values as u64), Command::Run(program, vec![few.clone()])];
+            backend.submit(&commands, &|| true).await?.await?;
         }
-        if !agree(&self.download(&memory[expected]).await?, &self.download(&memory[output]).await?) {
+        let reader: &dyn Backend = &backend;
+        if !agree(&reader.read(expected.at(0), values).await?, &reader.read(output.at(0), values).await?) {
             return Ok(Outcome::Wrong);
         }
 
-        let rivals = [&runnables[1], &runnables[2]];
-        let Some(mut times) = self.time_in_turns(rivals, few, 1, 1, goes_on).await? else {
+        let rivals = Rivals { gpu: self, backend: &backend, programs: [programs[1], programs[2]] };
+        if !goes_on() {
             return Ok(Outcome::Stopped);
-        };
+        }
+        let mut times = rivals.time(&few, 1, 1).await?;
         // A GPU that is this fast needs all the rows to fill it, and can afford several rounds.
         let slowest = times[0].max(times[1]).max(0.01);
         if slowest < BATCH_MS {
-            let all = bench.start(self, &memory, u32::MAX);
-            let repeats = (BATCH_MS / slowest * f64::from(few.rows) / f64::from(all.rows)).ceil() as u32;
-            let Some(better) = self.time_in_turns(rivals, all, repeats, 3, goes_on).await? else {
+            if !goes_on() {
                 return Ok(Outcome::Stopped);
-            };
-            times = better;
+            }
+            let repeats = (BATCH_MS / slowest * f64::from(few.rows()) / f64::from(bench.rows)).ceil() as u32;
+            times = rivals.time(&bench.spans(bench.rows), repeats, 3).await?;
         }
         Ok(if times[1] > 0.0 && times[0] > GAIN * times[1] { Outcome::Faster(changed) } else { Outcome::NoGain })
     }
+}
 
+/// The kernels in use, and those of a candidate.
+struct Rivals<'a> {
+    gpu: &'a Gpu,
+    backend: &'a GpuBackend,
+    programs: [ProgramId; 2],
+}
+
+impl Rivals<'_> {
     /// The least time that each takes for so many `repeats`. They take turns, since a GPU's clock changes under load.
-    async fn time_in_turns(
-        &self,
-        rivals: [&Runnable; 2],
-        span: Span,
-        repeats: u32,
-        rounds: usize,
-        goes_on: &dyn Fn() -> bool,
-    ) -> Result<Option<[f64; 2]>> {
-        if !goes_on() {
-            return Ok(None);
-        }
-        let batches =
-            rivals.repeat(rounds).into_iter().map(|rival| (0..repeats).flat_map(move |_| rival.kernels(span)));
-        let times = self.time_batches(batches).await?;
-        Ok(Some([0, 1].map(|rival| times[rival..].iter().step_by(2).copied().fold(f64::MAX, f64::min))))
+    async fn time(&self, spans: &Spans, repeats: u32, rounds: usize) -> Result<[f64; 2]> {
+        self.backend.write_list(List::default(), SpansUniform::of(spans));
+        let run = |program| self.backend.dispatches(program).map(|(dispatch, kernel)| (kernel, dispatch.groups(spans)));
+        let turns = self.programs.repeat(rounds).into_iter();
+        let times = self.gpu.time_batches(turns.map(|program| (0..repeats).flat_map(move |_| run(program)))).await?;
+        Ok([0, 1].map(|rival| times[rival..].iter().step_by(2).copied().fold(f64::MAX, f64::min)))
     }
 }
 
@@ -234,8 +236,10 @@ mod tests {
         for Candidate { job, changes } in CANDIDATES {
             let mut bench = Bench::new(job, 128 << 20);
             let [output, _, _download] = [(); 3].map(|()| bench.plan.rows("", bench.rows, bench.outputs));
-            bench.program(Tuning::HARDWARE.with("f16=1").unwrap().with(changes).unwrap(), output);
-            assert!(bench.plan.buffers().iter().map(|buffer| buffer.bytes).sum::<u64>() < TRIAL_BYTES, "{changes}");
+            bench.program(output);
+            let lowered = Lowered::new(&bench.plan, Tuning::HARDWARE.with("f16=1").unwrap().with(changes).unwrap());
+            let planned: u64 = bench.plan.buffers().iter().map(|buffer| buffer.bytes).sum();
+            assert!(planned + lowered.own_bytes.values().sum::<u64>() < TRIAL_BYTES, "{changes}");
         }
     }
 

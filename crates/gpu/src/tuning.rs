@@ -2,13 +2,15 @@
 
 use std::fmt;
 
+use ocellus_plan::Capacities;
+
 use crate::{Adapter, HlslCompiler, Units, Variants, Vendor};
 
 /// A round trip to the GPU takes 100 ms in Firefox, and next to nothing natively.
 const STEPS_IN_FLIGHT: u32 = if cfg!(target_arch = "wasm32") { 8 } else { 3 };
 
 macro_rules! parameters {
-    ($($(#[$doc:meta])* $visibility:vis $name:ident: $hardware:expr, $software:expr, $range:expr;)*) => {
+    ($($(#[$doc:meta])* $name:ident: $hardware:expr, $software:expr, $range:expr;)*) => {
         /// The parameters that kernels are specialized with. Every class fits WebGPU's default limits.
         #[derive(Clone, Copy, Debug, PartialEq, Eq)]
         pub struct Tuning {
@@ -20,7 +22,7 @@ macro_rules! parameters {
             pub(crate) staged: bool,
             /// The adapter's.
             pub(crate) units: Units,
-            $($(#[$doc])* $visibility $name: u32,)*
+            $($(#[$doc])* pub(crate) $name: u32,)*
         }
 
         impl Tuning {
@@ -52,53 +54,53 @@ macro_rules! parameters {
 // Each line has the value for real GPUs, that for software adapters, and the range in which powers of two may be set.
 parameters! {
     /// Decode steps to keep queued, so that the GPU never waits for a readback.
-    pub steps_in_flight: STEPS_IN_FLIGHT, STEPS_IN_FLIGHT, 1..=32;
+    steps_in_flight: STEPS_IN_FLIGHT, STEPS_IN_FLIGHT, 1..=32;
     /// Prompt rows in one prefill run.
-    pub prefill_rows: 512, 256, 1..=4096;
+    prefill_rows: 512, 256, 1..=4096;
     /// Tiles of pictures that go through the vision tower at once.
-    pub tile_batch: 4, 1, 1..=16;
+    tile_batch: 4, 1, 1..=16;
     /// Threads in a workgroup of the kernels that have no parameters of their own.
-    pub(crate) threads: 256, 32, 8..=256;
+    threads: 256, 32, 8..=256;
     /// The workgroup memory that tiles may take, in KiB. Tiles that would need more are made smaller.
-    pub(crate) workgroup_kib: 16, 16, 16..=64;
+    workgroup_kib: 16, 16, 16..=64;
     /// Threads in a workgroup of mat-vec.
-    pub(crate) matvec_threads: 128, 16, 4..=256;
+    matvec_threads: 128, 16, 4..=256;
     /// The most threads that share a row in mat-vec, and the fewest in a norm.
-    pub(crate) lanes: 32, 1, 1..=64;
+    lanes: 32, 1, 1..=64;
     /// Threads across a workgroup of matmul.
-    pub(crate) matmul_quad_threads: 16, 8, 4..=32;
+    matmul_quad_threads: 16, 8, 4..=32;
     /// Quads of outputs that each of them sums.
-    pub(crate) matmul_thread_quads: 1, 2, 1..=4;
+    matmul_thread_quads: 1, 2, 1..=4;
     /// Fours of weights that an unstaged matmul unpacks at a time.
-    pub(crate) matmul_step: 1, 2, 1..=8;
+    matmul_step: 1, 2, 1..=8;
     /// Threads down a workgroup of matmul.
-    pub(crate) matmul_row_threads: 8, 1, 1..=32;
+    matmul_row_threads: 8, 1, 1..=32;
     /// Rows that each of them sums.
-    pub(crate) matmul_thread_rows: 8, 32, 1..=64;
+    matmul_thread_rows: 8, 32, 1..=64;
     /// Blocks that an int8 matmul stages between barriers.
-    pub(crate) matmul_blocks: 2, 1, 1..=8;
+    matmul_blocks: 2, 1, 1..=8;
     /// The rows of a workgroup on cooperative matrices.
-    pub(crate) matrix_rows: 64, 32, 32..=128;
+    matrix_rows: 64, 32, 32..=128;
     /// The outputs of each of those rows.
-    pub(crate) matrix_columns: 64, 32, 32..=128;
+    matrix_columns: 64, 32, 32..=128;
     /// Threads down a workgroup of flash attention.
-    pub(crate) flash_row_threads: 32, 8, 4..=64;
+    flash_row_threads: 32, 8, 4..=64;
     /// Rows that each of them works on.
-    pub(crate) flash_thread_rows: 2, 2, 1..=4;
+    flash_thread_rows: 2, 2, 1..=4;
     /// Keys that flash attention stages between barriers.
-    pub(crate) flash_tile: 32, 8, 8..=128;
+    flash_tile: 32, 8, 8..=128;
     /// Threads in a workgroup of decode attention.
-    pub(crate) decode_threads: 128, 8, 8..=256;
+    decode_threads: 128, 8, 8..=256;
     /// The most query heads that it takes, with one read of their keys and values.
-    pub(crate) decode_heads: 4, 8, 1..=8;
+    decode_heads: 4, 8, 1..=8;
     /// Keys that decode attention scores between barriers.
-    pub(crate) decode_tile: 128, 256, 32..=256;
+    decode_tile: 128, 256, 32..=256;
     /// Keys for each split of decode attention, until there are `max_splits`.
-    pub(crate) split_keys: 128, 512, 32..=4096;
+    split_keys: 128, 512, 32..=4096;
     /// The most workgroups that share a head's keys.
-    pub(crate) max_splits: 32, 4, 1..=128;
+    max_splits: 32, 4, 1..=128;
     /// The most workgroups that share the vocabulary when a token is picked.
-    pub(crate) sample_parts: 32, 4, 1..=64;
+    sample_parts: 32, 4, 1..=64;
 }
 
 /// For GPUs that give a thread up to 256 registers, which hold twice the outputs.
@@ -186,6 +188,12 @@ impl Tuning {
             return Err("lanes must be 1 in the software class".to_owned());
         }
         Ok(self)
+    }
+
+    /// What a plan must keep to with this tuning, on an adapter that binds so many bytes.
+    pub fn capacities(&self, binding_limit: u64) -> Capacities {
+        let Self { prefill_rows, tile_batch, steps_in_flight, .. } = *self;
+        Capacities { buffer_bytes: binding_limit, part_bytes: binding_limit, prefill_rows, tile_batch, steps_in_flight }
     }
 
     /// The threads that share a row of `width` values in a norm, and the rows in its workgroup.

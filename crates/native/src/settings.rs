@@ -4,6 +4,7 @@ use std::path::Path;
 use std::rc::Rc;
 
 use ocellus_engine::{Hub, Platform, Result, Source};
+use ocellus_gpu::GpuDriver;
 
 use crate::clock::SystemClock;
 use crate::disk::DiskStore;
@@ -35,6 +36,7 @@ impl Settings {
             source: self.source(&self.model)?,
             store: Some(Rc::new(self.store.clone())),
             clock: Rc::new(SystemClock::new()),
+            driver: Rc::new(GpuDriver),
         };
         let Some(projector) = &self.projector else { return Ok(platform) };
         let is_elsewhere = Path::new(projector).exists() || projector.contains(':');

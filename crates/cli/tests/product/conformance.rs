@@ -1,9 +1,14 @@
 //! The reference implementations' answers, from `tests/fixtures/cases`.
 
-use ocellus_engine::{Engine, Quant, Variants};
+use std::rc::Rc;
+
+use ocellus_engine::{Engine, Quant};
+use ocellus_gpu::Variants;
+use ocellus_plan::Interpreter;
 use serde_json::{Value, json};
 
 use crate::families::check_prompts;
+use crate::rig::{RiggedGpu, load_on};
 use crate::support::*;
 use crate::tensors::{edit_tensors, snap_to_four_bits};
 
@@ -80,6 +85,10 @@ macro_rules! suites {
     ($($test:ident: $suite:literal,)*) => {
         $(#[test] fn $test() { check_tiny($suite); })*
 
+        mod on_the_interpreter {
+            $(#[test] fn $test() { super::check_interpreter($suite); })*
+        }
+
         /// Too slow on a software adapter for every run.
         mod exhaustive {
             $(#[test] #[ignore = "run by scripts/test exhaustive"] fn $test() {
@@ -87,7 +96,7 @@ macro_rules! suites {
                 for vendor in ["amd", "apple", "intel", "nvidia"] {
                     super::check_tuning($suite, vendor);
                 }
-                ocellus_engine::Variants::NAMES.into_iter().for_each(|variant| super::check_variant($suite, variant));
+                ocellus_gpu::Variants::NAMES.into_iter().for_each(|variant| super::check_variant($suite, variant));
             })*
         }
     };
@@ -105,6 +114,35 @@ suites! {
     qwen2vl: "qwen2vl",
 }
 
+/// The interpreter gives the reference's answers. So it can stand for the reference where there is none: at every step
+/// of an answer with quantized weights.
+fn check_interpreter(suite: &str) {
+    let cases = cases(suite);
+    let model = cases[0]["model"].as_str().unwrap();
+    let mut interpreter = load_on(Rc::new(Interpreter), model, &options(Quant::None));
+    assert_eq!(interpreter.info().adapter.as_ref().unwrap().name, "the interpreter");
+    cases.iter().for_each(|case| check(&mut interpreter, case, 0.05));
+
+    // That is the last case with a picture, if there is one.
+    let case = cases.iter().rfind(|case| case["request"].to_string().contains("image_url")).unwrap_or(&cases[0]);
+    for quant in [Quant::Q8, Quant::Q4] {
+        check_against_interpreter(model, quant, &case["request"]);
+    }
+}
+
+/// Holds every step of the GPU's answer, with operands of `f32`, to the interpreter's.
+pub fn check_against_interpreter(model: impl AsRef<std::path::Path>, quant: Quant, request: &Value) {
+    let mut options = options(quant);
+    options.tuning = "int8=0,f16=0,matrices=0".to_owned();
+    let [expected, actual] = [load_on(Rc::new(Interpreter), &model, &options), load(&model, &options).unwrap()]
+        .map(|mut engine| top_logprobs(&ask(&mut engine, request).unwrap()));
+    assert!(expected.len() > 1 && actual.len() == expected.len());
+    for (step, (actual, expected)) in actual.iter().zip(&expected).enumerate() {
+        let is_close = actual.iter().zip(expected).all(|(a, b)| (a - b).abs() <= 0.05);
+        assert!(is_close, "{:?} at {quant:?}: step {step} is {actual:?}, not {expected:?}", model.as_ref());
+    }
+}
+
 fn check_tuning(suite: &str, tuning: &str) {
     let (cases, mut options) = (cases(suite), options(Quant::None));
     options.tuning = tuning.to_owned();
@@ -114,11 +152,10 @@ fn check_tuning(suite: &str, tuning: &str) {
 
 /// At 4 to 7 segments for the largest tensors.
 fn check_split(suite: &str) {
-    let (cases, mut options) = (cases(suite), options(Quant::None));
+    let (cases, options) = (cases(suite), options(Quant::None));
     let model = cases[0]["model"].as_str().unwrap();
     let whole = load(model, &options).unwrap().counters().buffers;
-    options.binding_limit = Some(64_000);
-    let mut engine = load(model, &options).unwrap();
+    let mut engine = load_on(RiggedGpu::with_parts_of(64_000), model, &options);
     assert!(engine.counters().buffers > whole + 5, "{suite}");
     cases.iter().for_each(|case| check(&mut engine, case, 0.05));
 }

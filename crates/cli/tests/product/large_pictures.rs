@@ -4,6 +4,7 @@ use ocellus_engine::{Cancel, Quant};
 use serde_json::json;
 
 use crate::conformance::{cases, check};
+use crate::rig::{RiggedGpu, load_on};
 use crate::support::*;
 
 fn with_published_pixels() -> tempfile::TempDir {
@@ -23,9 +24,7 @@ fn an_a4_scan_gets_the_tokens_and_logprobs_of_the_reference() {
 
 #[test]
 fn a_tower_in_small_pieces_gives_the_same_answers() {
-    let mut options = options(Quant::None);
-    options.binding_limit = Some(200_000);
-    let mut engine = load("models/qwen2vl", &options).unwrap();
+    let mut engine = load_on(RiggedGpu::with_parts_of(200_000), "models/qwen2vl", &options(Quant::None));
     cases("qwen2vl").iter().for_each(|case| check(&mut engine, case, 0.05));
 }
 

@@ -22,6 +22,7 @@ mod parsers;
 mod picture_files;
 mod real_models;
 mod reuse;
+mod rig;
 mod sampling;
 mod scripting;
 mod server;

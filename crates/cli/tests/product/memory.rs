@@ -1,10 +1,13 @@
 //! The memory plan against what is allocated, and a device that is lost.
 
+use std::rc::Rc;
+
 use ocellus_engine::{Cancel, Quant};
 use pollster::block_on;
 use serde_json::json;
 
 use crate::families::VISION_MODELS;
+use crate::rig::{RiggedGpu, load_on};
 use crate::support::*;
 
 #[test]
@@ -36,15 +39,16 @@ fn memory_is_linear_in_the_context_and_a_prefill_adds_none() {
 
 #[test]
 fn a_lost_device_fails_the_answer_in_flight_and_the_next_request_loads_again() {
-    let mut engine = load("models/smolvlm", &options(Quant::Q8)).unwrap();
+    let gpu = Rc::new(RiggedGpu::default());
+    let mut engine = load_on(gpu.clone(), "models/smolvlm", &options(Quant::Q8));
     let content = json!([photo("cat"), text("What is this?")]);
     let expected = fingerprint(&mut engine, content.clone());
 
-    let (reset, endless) = (engine.reset_switch(), parse(&question(json!("Hi"), json!({"max_tokens": 500}))));
-    assert_refused(block_on(engine.chat(&endless, &Cancel::default(), |_| reset())), "device_lost", "next request");
+    let endless = parse(&question(json!("Hi"), json!({"max_tokens": 500})));
+    assert_refused(block_on(engine.chat(&endless, &Cancel::default(), |_| gpu.reset())), "device_lost", "next request");
     assert_eq!(fingerprint(&mut engine, content.clone()), expected);
 
     // A loss between requests fails none.
-    engine.reset_switch()();
+    gpu.reset();
     assert_eq!(fingerprint(&mut engine, content), expected);
 }

@@ -1,6 +1,7 @@
 //! What a decode step asks of the GPU.
 
-use ocellus_engine::{Counters, Engine, Quant, Tuning};
+use ocellus_engine::{Counters, Engine, Quant};
+use ocellus_gpu::Tuning;
 use serde_json::json;
 
 use crate::support::*;

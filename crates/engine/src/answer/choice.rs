@@ -1,12 +1,12 @@
 //! Generating one of a request's answers.
 
 use ocellus_chat::{ChatRequest, Choice, ChunkChoice, Constraint, Delta, Logprobs, ReplyBuilder};
-use ocellus_gpu::{History, Sampling, Span};
+use ocellus_plan::{History, Sampling};
 
 use super::bans::Bans;
 use super::{Answerer, Order, logprobs};
 use crate::base::panics::contain;
-use crate::run::{Choosing, Masking};
+use crate::run::{Choosing, Masking, Picked, Prefilled};
 use crate::{Cancel, ErrorCode, Result};
 
 /// The most log probabilities in a completion, rivals included. Each takes over a hundred bytes.
@@ -24,7 +24,7 @@ pub(super) struct Chooser<'a> {
     /// The request's stop strings and the checkpoint's.
     stops: Vec<String>,
     /// The most tokens in an answer.
-    pub limit: u32,
+    limit: u32,
     unique: u64,
     /// How many log probabilities the completion holds so far, if it gets them.
     kept_logprobs: Option<usize>,
@@ -77,11 +77,11 @@ impl<'a> Chooser<'a> {
         self.constraint.as_ref().map_or(&[], |constraint| &constraint.warnings)
     }
 
-    /// The answer `index` to a prompt whose prefill ended with `span`, and its number of tokens.
+    /// The answer `index` to a prompt, and its number of tokens.
     pub async fn generate(
         &mut self,
         index: u32,
-        span: Span,
+        prompt: &Prefilled,
         cancel: &Cancel,
         send: &mut dyn FnMut(ChunkChoice),
     ) -> Result<(Choice, u32)> {
@@ -96,7 +96,7 @@ impl<'a> Chooser<'a> {
             masking,
             with_logits: request.logprobs == Some(true),
         };
-        let mut generation = runner.generate(span, self.limit, choosing);
+        let mut generation = runner.generate(prompt, self.limit, choosing);
         let call_id = format!("call_{:016x}{index:02x}", self.unique);
         let mut reply = ReplyBuilder::new(&prompter.tokenizer, request, &self.stops, &prompter.tool_format, call_id);
         let mut send = |delta, logprobs, finish_reason| send(ChunkChoice { index, delta, logprobs, finish_reason });
@@ -109,7 +109,7 @@ impl<'a> Chooser<'a> {
             } else if masking == Masking::EachStep || (masking == Masking::Once && tokens == 0) {
                 generation.allow(&bans.allowed());
             }
-            let Some((token, logits)) = generation.next().await? else { break };
+            let Some(Picked { token, logits }) = generation.next().await? else { break };
             if tokens == 0 {
                 // An answer of calls alone has no content, streamed or not.
                 let content = request.offered_tools().is_empty().then(String::new);

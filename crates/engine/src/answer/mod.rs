@@ -39,14 +39,15 @@ impl Answerer {
     ) -> Result<ChatCompletion> {
         let runner = &self.runner;
         let prompt = self.prompter.prompt(&runner.model, request, runner.plan.context)?;
-        runner.check_room(&prompt.pictures)?;
+        runner.check_room(&prompt.items, &prompt.pictures)?;
         let mut chooser = Chooser::new(self, request, &prompt.ids, &order)?;
         let (blank, warnings) = (order.blank, [&prompt.warnings, chooser.warnings()].concat());
 
-        let (resume, start) = (runner.resume(&prompt.ids, &prompt.pictures), clock.now());
+        let resume = runner.resume(&prompt.items, &prompt.pictures);
+        let start = clock.now();
         let embeddings = runner.encode(&prompt.pictures, &resume.wanted, cancel).await?;
         let encoded = clock.now();
-        let span = runner.prefill(&prompt.ids, &prompt.pictures, &embeddings, chooser.limit, cancel).await?;
+        let prefilled = runner.prefill(&prompt.items, &prompt.pictures, &embeddings, cancel).await?;
         drop(embeddings);
 
         let (mut choices, mut completion_tokens, mut first_token) = (Vec::new(), 0, None);
@@ -56,7 +57,7 @@ impl Answerer {
                 first_token.get_or_insert_with(|| clock.now());
                 on_chunk(ChatChunk { choices: vec![choice], warnings, ..blank.clone() });
             };
-            let (choice, tokens) = chooser.generate(index, span, cancel, &mut send).await?;
+            let (choice, tokens) = chooser.generate(index, &prefilled, cancel, &mut send).await?;
             choices.push(choice);
             completion_tokens += tokens;
         }

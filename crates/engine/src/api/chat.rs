@@ -53,7 +53,7 @@ impl Engine {
         if outcome.as_ref().is_err_and(|error| spoils_caches(error.code)) {
             answerer.runner.forget();
             // Commands that were queued behind the failure fail too, and must not be blamed on the next request.
-            _ = answerer.runner.gpu.flush().await;
+            _ = answerer.runner.backend.flush().await;
         }
         outcome
     }

@@ -1,10 +1,11 @@
 //! How far quantizing moves a model's predictions.
 
 use ocellus_chat::Shield;
-use ocellus_gpu::Sampling;
+use ocellus_plan::Sampling;
 use serde::Serialize;
 
 use super::engine::Loaded;
+use crate::model::Item;
 use crate::run::{Choosing, Masking, Runner};
 use crate::{Cancel, ErrorCode, Event, LoadOptions, Platform, Quant, Result};
 
@@ -28,16 +29,19 @@ pub struct Comparison {
 
 /// The logits after each of the tokens from `first` on.
 async fn predict(runner: &Runner, ids: &[u32], first: usize, cancel: &Cancel) -> Result<Vec<Vec<f32>>> {
-    let (mut all, step) = (Vec::new(), runner.plan.prefill_rows as usize);
+    let items = Item::text(ids);
+    let mut all = Vec::new();
     runner.forget();
-    runner.prefill(&ids[..first], &[], &[], 1, cancel).await?;
-    for start in (first..ids.len()).step_by(step) {
-        let span = runner.prefill(&ids[..ids.len().min(start + step)], &[], &[], 1, cancel).await?;
-        for row in 0..span.rows {
-            runner.choose_after(row);
+    runner.prefill(&items[..first], &[], &[], cancel).await?;
+    for start in (first..items.len()).step_by(runner.plan.prefill_rows as usize) {
+        let end = items.len().min(start + runner.plan.prefill_rows as usize);
+        let prefilled = runner.prefill(&items[..end], &[], &[], cancel).await?;
+        // A generation overwrites only the stream's first row, which has been used by then.
+        for row in 0..(end - start) as u32 {
+            runner.choose_after(row, cancel).await?;
             let choosing =
                 Choosing { sampling: Sampling::GREEDY, history: &[], masking: Masking::Never, with_logits: true };
-            all.extend(runner.generate(span, 1, choosing).next().await?.map(|(_, logits)| logits));
+            all.extend(runner.generate(&prefilled, 1, choosing).next().await?.map(|picked| picked.logits));
         }
     }
     Ok(all)

@@ -1,15 +1,18 @@
 //! Loading a model, and loading it again when its device is lost.
 
+use futures_util::FutureExt;
 use futures_util::future::{try_join, try_join3};
-use ocellus_gpu::TRIAL_BYTES;
+use ocellus_plan::Device;
 
 use crate::answer::Answerer;
-use crate::device::{Device, Trials};
-use crate::load::{open_checkpoint, upload};
+use crate::load::{Blueprint, open_checkpoint, open_device, upload};
 use crate::prompt::{Defaults, Prompter, TextFiles};
 use crate::run::Runner;
 use crate::storage::{Files, with_files};
 use crate::{Cancel, Counters, Event, Inspection, LoadOptions, Platform, Progress, Result, Stage};
+
+/// A shorter gap between two requests is no idle time. Trials that began in it would only be cancelled.
+const PAUSE_MS: u32 = 1000;
 
 /// A loaded model. It answers one request at a time; dropping it frees its GPU memory.
 pub struct Engine {
@@ -23,7 +26,7 @@ pub struct Engine {
 
 pub(crate) struct Loaded {
     pub answerer: Answerer,
-    trials: Option<Trials>,
+    pub device: Box<dyn Device>,
 }
 
 impl Engine {
@@ -38,7 +41,7 @@ impl Engine {
     /// The model on a device that works, as far as is known.
     pub(crate) async fn ready(&mut self, cancel: &Cancel) -> Result<&Answerer> {
         // The lost one is dropped first, since the two may not fit side by side.
-        let loaded = match self.loaded.take().filter(|loaded| !loaded.answerer.runner.gpu.is_lost()) {
+        let loaded = match self.loaded.take().filter(|loaded| !loaded.answerer.runner.backend.is_lost()) {
             Some(loaded) => loaded,
             None => {
                 let (loaded, info) = cancel.guard(self.reload()).await?;
@@ -60,18 +63,27 @@ impl Engine {
         Loaded::new(&self.platform, &self.options, &notify).await
     }
 
-    /// Uses idle time to try other kernels on this GPU. Later loads take those that were faster; this engine keeps its own.
+    /// Uses idle time to try other kernels on this device. Later loads take those that were faster; this engine keeps
+    /// its own.
     ///
     /// Call it whenever no request waits, and use `cancel` when one comes. It starts after a pause of a second. Once
     /// the adapter has had 2 seconds of trials in all, it returns at once.
     pub async fn tune(&mut self, cancel: &Cancel) {
-        let Some(Loaded { answerer: Answerer { runner, .. }, trials }) = &mut self.loaded else { return };
-        let Some(running) = trials else { return };
+        let Some(Loaded { device, .. }) = &mut self.loaded else { return };
+        let spare = self.options.memory_budget.map_or(u64::MAX, |budget| budget.saturating_sub(self.info.memory.total));
+        if device.trial_bytes().is_none_or(|bytes| bytes > spare) {
+            return;
+        }
+        let clock = &self.platform.clock;
+        // A native sleep holds a thread to its end, so the pause is made of short ones.
+        for _ in 0..10 {
+            if cancel.guard(clock.sleep(PAUSE_MS / 10).map(Ok)).await.is_err() {
+                return;
+            }
+        }
         // No answer depends on the trials, so a failure only ends them. A lost device is found by the next request.
-        if let Err(error) = running.run(&runner.gpu, &*self.platform.clock, cancel).await {
+        if let Err(error) = device.run_trials(&|| clock.now(), &cancel.goes_on()).await {
             log::debug!("the trials of other kernels have ended: {error}");
-            *trials = None;
-            _ = runner.gpu.flush().await;
         }
     }
 
@@ -80,15 +92,9 @@ impl Engine {
         &self.info
     }
 
-    /// What has been asked of the GPU device since it was opened, and the memory that the engine holds on it.
+    /// What has been asked of the device since it was opened, and the memory that the engine holds on it.
     pub fn counters(&self) -> Counters {
-        self.loaded.as_ref().map(|loaded| loaded.answerer.runner.gpu.counters()).unwrap_or_default()
-    }
-
-    /// A function that destroys the engine's present device, as a driver's reset would. It is for trying out recovery.
-    pub fn reset_switch(&self) -> impl Fn() + use<> {
-        let switch = self.loaded.as_ref().map(|loaded| loaded.answerer.runner.gpu.reset_switch());
-        move || switch.iter().for_each(|destroy| destroy())
+        self.loaded.as_ref().map(|loaded| loaded.answerer.runner.backend.counters()).unwrap_or_default()
     }
 }
 
@@ -108,15 +114,12 @@ impl Loaded {
         options: &LoadOptions,
     ) -> Result<(Self, Inspection, Progress)> {
         let notify = files.notify;
-        let (mut device, checkpoint) =
-            try_join(Device::open(platform, options, notify), open_checkpoint(files)).await?;
-        let (blueprint, info) = device.plan_and_test(platform.source.title(), &checkpoint, options, notify).await?;
+        let (mut device, checkpoint) = try_join(open_device(platform, options, notify), open_checkpoint(files)).await?;
+        let blueprint = Blueprint::verified(&checkpoint, options, &mut *device, notify).await?;
+        let info = blueprint.inspection(platform.source.title(), Some(device.hardware()));
         blueprint.warnings.iter().for_each(|text| notify(Event::Warning(text.clone())));
 
-        let Device { gpu, trials, .. } = device;
-        let trials =
-            trials.filter(|_| options.memory_budget.is_none_or(|budget| budget >= info.memory.total + TRIAL_BYTES));
-        let memory = blueprint.allocate(&gpu).await?;
+        let backend = blueprint.allocate(&*device).await?;
         let text = async {
             let text = TextFiles::open(files, &checkpoint, &blueprint.model.style).await?;
             let mut defaults = Defaults::new(&checkpoint, blueprint.generation.clone(), &text, &blueprint.model.style);
@@ -124,19 +127,19 @@ impl Loaded {
             Ok((prompter, defaults))
         };
         let weights = async {
-            let progress = upload(files, &checkpoint.shards, &blueprint.chunks, (&gpu, &memory)).await?;
+            let progress = upload(files, &checkpoint.shards, &blueprint.chunks, &*backend).await?;
             notify(Event::Progress(Progress { stage: Stage::Kernels, ..progress }));
-            gpu.flush().await.map(|()| progress).map_err(Into::into)
+            backend.flush().await.map(|()| progress).map_err(Into::into)
         };
         let kernels = async {
-            blueprint.compile(&gpu).await;
+            backend.compile().await;
             Ok(())
         };
         let ((prompter, defaults), progress, ()) =
             try_join3(text, weights, kernels).await.map_err(|error| blueprint.explain(error))?;
-        let runner = Runner::new(gpu, memory, blueprint, options);
-        runner.gpu.flush().await?;
+        let runner = Runner::new(backend, blueprint, options);
+        runner.backend.flush().await?;
         files.mark_loaded();
-        Ok((Self { answerer: Answerer { runner, prompter, defaults }, trials }, info, progress))
+        Ok((Self { answerer: Answerer { runner, prompter, defaults }, device }, info, progress))
     }
 }

@@ -1,19 +1,17 @@
 //! What a model is given for a request: its prompt and its tiles.
 
-use std::collections::hash_map::{Entry, HashMap};
 use std::io::Cursor;
 
 use image::{ImageFormat, RgbImage};
 use ocellus_chat::ChatRequest;
-use ocellus_gpu::{Gpu, Tuning, Window};
+use ocellus_plan::{Rgb, Size, Window};
 use serde::Serialize;
 
 use crate::answer::Answerer;
 use crate::base::panics::contain_future;
 use crate::load::{Blueprint, open_checkpoint};
-use crate::model::{Model, Tile};
+use crate::model::{Model, PictureOp, Tile};
 use crate::prompt::{Defaults, PromptPicture, Prompter, TextFiles};
-use crate::run::Pictures;
 use crate::storage::{Files, with_files};
 use crate::{Cancel, Engine, ErrorCode, Event, LoadOptions, Platform, Result};
 
@@ -67,7 +65,7 @@ pub struct TileReport {
     pub png: Option<Vec<u8>>,
 }
 
-/// Shows what a model is given for a request, without fetching its weights. Only `with_pngs` needs a GPU.
+/// Shows what a model is given for a request, without fetching its weights. It needs no device.
 pub async fn preview(
     platform: &Platform,
     options: &LoadOptions,
@@ -77,7 +75,7 @@ pub async fn preview(
 ) -> Result<PromptReport> {
     let open = async |files: &Files<'_>| {
         let checkpoint = open_checkpoint(files).await?;
-        let blueprint = Blueprint::new(&checkpoint, options, Tuning::HARDWARE, u64::MAX)?;
+        let blueprint = Blueprint::for_any_device(&checkpoint, options, &*platform.driver)?;
         let style = &blueprint.model.style;
         let text = TextFiles::open(files, &checkpoint, style).await?;
         let mut defaults = Defaults::new(&checkpoint, blueprint.generation.clone(), &text, style);
@@ -85,68 +83,52 @@ pub async fn preview(
     };
     let (prompter, Blueprint { model, decoder, warnings, .. }) = with_files(platform, options, notify, open).await?;
     warnings.into_iter().for_each(|text| notify(Event::Warning(text)));
-    let gpu = if with_pngs { Some(Gpu::open().await?) } else { None };
-    contain_future(prompter.report(&model, request, decoder.context, gpu.as_ref())).await
+    contain_future(async { prompter.report(&model, request, decoder.context, with_pngs) }).await
 }
 
 impl Engine {
     /// Shows what this model is given for a request.
     pub async fn preview(&mut self, request: &ChatRequest, with_pngs: bool) -> Result<PromptReport> {
         let Answerer { runner, prompter, .. } = self.ready(&Cancel::default()).await?;
-        let gpu = with_pngs.then_some(&runner.gpu);
-        contain_future(prompter.report(&runner.model, request, runner.plan.context, gpu)).await
+        contain_future(async { prompter.report(&runner.model, request, runner.plan.context, with_pngs) }).await
     }
 }
 
 impl Prompter {
-    async fn report(
-        &self,
-        model: &Model,
-        request: &ChatRequest,
-        context: u32,
-        gpu: Option<&Gpu>,
-    ) -> Result<PromptReport> {
+    fn report(&self, model: &Model, request: &ChatRequest, context: u32, with_pngs: bool) -> Result<PromptReport> {
         request.validate()?;
         let prompt = self.prompt_within(model, request, context, LONGEST_PROMPT.max(context))?;
-        let mut pictures = Vec::new();
-        for picture in &prompt.pictures {
-            let resized = match gpu {
-                Some(gpu) => resized(gpu, picture).await?,
-                None => HashMap::new(),
-            };
-            let tiles = picture.plan.tiles.iter().map(|&Tile { picture, window }| {
-                let png = resized.get(&picture).map(|whole| png(whole, window)).transpose()?;
-                Ok(TileReport { width: window.size.width, height: window.size.height, png })
-            });
-            let (size, tokens) = (picture.file.size, picture.token_indices.len() as u32);
-            pictures.push(PictureReport {
-                width: size.width,
-                height: size.height,
-                tokens,
-                tiles: tiles.collect::<Result<_>>()?,
-            });
-        }
+        let pictures = prompt.pictures.iter().map(|picture| PictureReport::of(picture, with_pngs));
+        let pictures = pictures.collect::<Result<_>>()?;
         Ok(PromptReport { text: prompt.text, ids: prompt.ids, pictures, warnings: prompt.warnings })
     }
 }
 
-/// Each picture of the plan that tiles are cut from, by its index.
-async fn resized(gpu: &Gpu, picture: &PromptPicture<'_>) -> Result<HashMap<usize, RgbImage>> {
-    let (mut pictures, mut images) = (Pictures::upload(gpu, picture)?, HashMap::new());
-    picture.plan.ops.iter().try_for_each(|op| pictures.follow(gpu, op))?;
-    for &Tile { picture, .. } in &picture.plan.tiles {
-        if let Entry::Vacant(entry) = images.entry(picture) {
-            let (size, rgb) = (pictures.0[picture].size(), pictures.0[picture].download(gpu).await?);
-            entry.insert(RgbImage::from_raw(size.width, size.height, rgb).unwrap_or_default());
-        }
+impl PictureReport {
+    fn of(picture: &PromptPicture<'_>, with_pngs: bool) -> Result<Self> {
+        let resized = if with_pngs { resized(picture)? } else { Vec::new() };
+        let tiles = picture.plan.tiles.iter().map(|&Tile { picture, window }| {
+            let png = resized.get(picture).map(|whole| png(whole, window)).transpose()?;
+            Ok(TileReport { width: window.size.width, height: window.size.height, png })
+        });
+        let Size { width, height } = picture.file.size;
+        Ok(Self { width, height, tokens: picture.token_indices.len() as u32, tiles: tiles.collect::<Result<_>>()? })
     }
-    Ok(images)
 }
 
-fn png(whole: &RgbImage, Window { origin: [left, top], size }: Window) -> Result<Vec<u8>> {
-    let tile = RgbImage::from_fn(size.width, size.height, |x, y| {
-        whole.get_pixel_checked(left + x, top + y).copied().unwrap_or([0; 3].into())
-    });
+/// A picture's source, and each picture that its plan makes of it. Every back end gets these very pixels.
+fn resized(picture: &PromptPicture<'_>) -> Result<Vec<Rgb>> {
+    let mut all = vec![picture.file.decode()?];
+    for op in &picture.plan.ops {
+        if let PictureOp::Resize { picture, resize } = op {
+            all.push(all[*picture].resized(resize));
+        }
+    }
+    Ok(all)
+}
+
+fn png(whole: &Rgb, Window { origin: [left, top], size }: Window) -> Result<Vec<u8>> {
+    let tile = RgbImage::from_fn(size.width, size.height, |x, y| whole.pixel(left + x, top + y).into());
     let mut file = Cursor::new(Vec::new());
     tile.write_to(&mut file, ImageFormat::Png)
         .map_err(|error| ErrorCode::Io.with(format!("a tile cannot be written: {error}")))?;

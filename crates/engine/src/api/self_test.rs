@@ -2,11 +2,10 @@
 
 use std::fmt;
 
-use ocellus_gpu::Verdict;
+use ocellus_plan::Check;
 use serde::Serialize;
 
-use crate::device::Device;
-use crate::load::look_at;
+use crate::load::{Blueprint, look_at, open_device};
 use crate::{AdapterReport, Event, LoadOptions, Platform, Result};
 
 /// The self-test of a model's kernels.
@@ -42,21 +41,15 @@ pub async fn self_test(
     notify: &dyn Fn(Event),
 ) -> Result<SelfTestReport> {
     let checkpoint = look_at(platform, options, synthetic, notify).await?;
-    let device = Device::open(platform, options, notify).await?;
-    let (blueprint, info) = device.plan(platform.source.title(), &checkpoint, options)?;
+    let device = open_device(platform, options, notify).await?;
+    let blueprint = Blueprint::new(&checkpoint, options, device.target())?;
     blueprint.check_fit()?;
-    let subjects = blueprint.subjects();
-    device.compile_for_tests(&subjects).await;
-    let mut checks = Vec::new();
-    for subject in subjects {
-        options.cancel.check()?;
-        let fault = match device.gpu.test(&subject).await? {
-            Verdict::Passed => None,
-            Verdict::Failed(fault) => Some(fault),
-        };
-        checks.push(KernelCheck { kernel: subject.name(), fault });
-    }
-    Ok(SelfTestReport { adapter: AdapterReport::of(device.gpu.adapter()), tuning: info.tuning, checks })
+    let checks = device.self_test(&blueprint.plan, &options.cancel.goes_on()).await?;
+    Ok(SelfTestReport {
+        adapter: AdapterReport::of(device.hardware()),
+        tuning: device.target().tuning(),
+        checks: checks.into_iter().map(|Check { kernel, fault }| KernelCheck { kernel, fault }).collect(),
+    })
 }
 
 impl SelfTestReport {

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use event_listener::Event;
 use futures_util::future::{Either, select};
 
-use crate::{Error, ErrorCode, Result};
+use crate::{Error, Result};
 
 /// Stops a load at once, or an answer at its next submission. Clones share one state, and any number of calls may
 /// have the same one.
@@ -21,7 +21,7 @@ struct State {
 }
 
 fn aborted() -> Error {
-    ErrorCode::Aborted.with("cancelled by the caller")
+    ocellus_plan::Error::Stopped.into()
 }
 
 impl Cancel {
@@ -35,6 +35,11 @@ impl Cancel {
     #[doc(hidden)]
     pub fn check(&self) -> Result<()> {
         if self.0.is_cancelled.load(Ordering::SeqCst) { Err(aborted()) } else { Ok(()) }
+    }
+
+    /// This as a back end's [`GoesOn`](ocellus_plan::GoesOn).
+    pub(crate) fn goes_on(&self) -> impl Fn() -> bool {
+        || !self.0.is_cancelled.load(Ordering::SeqCst)
     }
 
     /// Runs `work`, and drops it wherever it is waiting once this is cancelled.

@@ -114,15 +114,20 @@ impl From<ocellus_chat::Error> for Error {
     }
 }
 
-impl From<ocellus_gpu::Error> for Error {
-    fn from(error: ocellus_gpu::Error) -> Self {
-        use ocellus_gpu::Error::*;
-        match error {
-            NoAdapter(_) => ErrorCode::NoAdapter.with(error.to_string()),
-            OutOfMemory => ErrorCode::OutOfMemory.with(format!("{error}; use a smaller context, or quantize to q4")),
-            TooLarge { .. } => ErrorCode::TooLarge.with(error.to_string()),
-            Lost(_) => ErrorCode::DeviceLost.with(error.to_string()),
-            Rejected(_) => ErrorCode::GpuFailure.with(error.to_string()),
-        }
+impl From<ocellus_plan::Error> for Error {
+    fn from(error: ocellus_plan::Error) -> Self {
+        use ocellus_plan::Error::*;
+        let code = match error {
+            OutOfMemory => {
+                return ErrorCode::OutOfMemory.with(format!("{error}; use a smaller context, or quantize to q4"));
+            }
+            NoDevice(_) => ErrorCode::NoAdapter,
+            InvalidTuning(_) => ErrorCode::InvalidRequest,
+            TooLarge { .. } => ErrorCode::TooLarge,
+            Lost(_) => ErrorCode::DeviceLost,
+            Rejected(_) | WrongValues(_) => ErrorCode::GpuFailure,
+            Stopped => ErrorCode::Aborted,
+        };
+        code.with(error.to_string())
     }
 }

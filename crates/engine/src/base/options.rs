@@ -92,9 +92,6 @@ pub struct LoadOptions {
     /// Changes to the adapter's kernel parameters and variants, such as `int8=1,lanes=16`. With any change, no other
     /// kernels are tried in idle time, unless `measure=1` is among them.
     pub tuning: String,
-    /// Splits weight matrices and large pictures as an adapter with this binding limit would. It is for tests.
-    #[doc(hidden)]
-    pub binding_limit: Option<u64>,
     /// Stops the load.
     pub cancel: Cancel,
 }

@@ -1,10 +1,11 @@
-//! What a platform supplies: files, a cache, HTTP and a clock.
+//! What a platform supplies: files, a cache, HTTP, a clock and a back end.
 
 use std::ops::Range;
 use std::rc::Rc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use ocellus_plan::Driver;
 use serde::{Deserialize, Serialize};
 
 use crate::{ErrorCode, Result, Visit};
@@ -18,6 +19,8 @@ pub struct Platform {
     pub store: Option<Rc<dyn Store>>,
     /// The clock.
     pub clock: Rc<dyn Clock>,
+    /// What opens the device that the model runs on.
+    pub driver: Rc<dyn Driver>,
 }
 
 /// What tells one version of a file from another.

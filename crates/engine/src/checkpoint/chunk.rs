@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use bytes::Bytes;
 use ocellus_formats::{Dtype, Packer, store_row};
-use ocellus_gpu::{BufferId, Gpu, Memory, Segment};
+use ocellus_plan::{Backend, BufferId, Segment};
 
 use super::rows::{Place, Rows};
 use super::shard::Shard;
@@ -22,7 +22,7 @@ pub(crate) type Extent = (usize, Range<u64>);
 /// Where some rows go.
 #[derive(Clone, Copy)]
 pub(crate) enum Destination {
-    Segment(Segment, Dtype),
+    Segment(Segment),
     /// A plain array of `f32`.
     Vector(BufferId),
     /// A packed model's file.
@@ -45,7 +45,7 @@ pub(crate) fn chunk_bytes(checkpoint_bytes: u64) -> u64 {
 /// Cuts a destination's rows into chunks that cover about `bytes` each.
 pub(crate) fn chunks(rows: &Rows, destination: Destination, bytes: u64) -> impl Iterator<Item = Chunk> {
     let all = match destination {
-        Destination::Segment(segment, _) => segment.first_row..segment.first_row + segment.rows,
+        Destination::Segment(segment) => segment.first_row..segment.first_row + segment.rows,
         _ => 0..rows.count,
     };
     // Whole quads; where it can be, also whole heads, whose reordered rows are then one range.
@@ -107,7 +107,7 @@ impl Chunk {
 
     /// The type that it gives rows of a tensor of this width, if it takes them as they are, in whole blocks.
     pub fn stores_rows_of(&self, width: u32) -> Option<Dtype> {
-        let Destination::Segment(_, dtype) = self.destination else { return None };
+        let Destination::Segment(Segment { dtype, .. }) = self.destination else { return None };
         (self.rows.whole_rows && self.rows.width == width && width.is_multiple_of(32)).then_some(dtype)
     }
 
@@ -129,7 +129,9 @@ impl Chunk {
     pub fn is_worth_caching(&self, is_local: bool) -> bool {
         match self.destination {
             Destination::File(_) => false,
-            Destination::Segment(_, dtype) if !dtype.is_float() && self.places().any(|place| place.dtype != dtype) => {
+            Destination::Segment(Segment { dtype, .. })
+                if !dtype.is_float() && self.places().any(|place| place.dtype != dtype) =>
+            {
                 true
             }
             _ => !is_local,
@@ -140,7 +142,7 @@ impl Chunk {
     /// change of layout.
     pub fn entry(&self, shards: &[Shard]) -> (String, Stamp) {
         let format =
-            if let Destination::Segment(segment, _) = self.destination { segment.format.name() } else { "vector" };
+            if let Destination::Segment(segment) = self.destination { segment.dtype.layout().name } else { "vector" };
         let sources = self.places().flat_map(|place| [shards[place.shard].stamp.value(), place.offset]);
         let stamp = Stamp::default().with_numbers(sources.chain([self.rows.width.into(), self.rows.stride.into()]));
         let stamp = self.rows.updates.iter().fold(stamp, |stamp, Update { left, right, scale, .. }| {
@@ -178,8 +180,8 @@ impl Chunk {
                 (dtype, row)
             });
             match destination {
-                Destination::Segment(_, destination) => {
-                    let mut packer = Packer::new(destination, width as usize);
+                Destination::Segment(segment) => {
+                    let mut packer = Packer::new(segment.dtype, width as usize);
                     rows.for_each(|(dtype, row)| packer.push(dtype, &row));
                     packer.finish()
                 }
@@ -197,14 +199,14 @@ impl Chunk {
         }
     }
 
-    pub fn write(&self, gpu: &Gpu, memory: &Memory, packed: &[u8]) {
+    pub fn write(&self, backend: &dyn Backend, packed: &[u8]) {
         match self.destination {
-            Destination::Segment(segment, _) => {
-                segment.write(gpu, memory, self.range.start - segment.first_row, packed)
+            Destination::Segment(segment) => {
+                backend.write_weights(&segment, self.range.start - segment.first_row, packed)
             }
             Destination::File(_) => {}
             Destination::Vector(buffer) => {
-                gpu.write(&memory[buffer], 4 * u64::from(self.range.start) * u64::from(self.rows.width), packed);
+                backend.write(buffer.at(4 * u64::from(self.range.start) * u64::from(self.rows.width)), packed);
             }
         }
     }
@@ -216,13 +218,13 @@ fn extent_of(Place { shard, offset, dtype }: Place, width: u32, stride: u32) -> 
 }
 
 /// Fills the weight buffers with random values.
-pub(crate) fn randomize(chunks: &[Chunk], gpu: &Gpu, memory: &Memory) -> Result<()> {
+pub(crate) fn randomize(chunks: &[Chunk], backend: &dyn Backend) -> Result<()> {
     for chunk in chunks {
         match chunk.destination {
-            Destination::Segment(segment, _) if chunk.range.start == segment.first_row => {
-                segment.randomize(gpu, memory)?
+            Destination::Segment(segment) if chunk.range.start == segment.first_row => {
+                backend.randomize_weights(&segment)?
             }
-            Destination::Vector(buffer) if chunk.range.start == 0 => memory.randomize(gpu, buffer)?,
+            Destination::Vector(buffer) if chunk.range.start == 0 => backend.randomize_values(buffer)?,
             _ => {}
         }
     }

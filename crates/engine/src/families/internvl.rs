@@ -1,7 +1,7 @@
 //! InternVL2: a grid of tiles and a thumbnail through InternViT, with 2x2 patches joined into a token.
 
 use ocellus_chat::Detail;
-use ocellus_gpu::{Activation, BufferId, Size};
+use ocellus_plan::{Activation, BufferId, Size};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -12,7 +12,7 @@ use crate::checkpoint::Origin;
 use crate::checkpoint::gguf::{self, Projector, ProjectorForm};
 use crate::model::{
     Builder, Content, Decoder, Layer, LayerNames, Model, OutputGains, PictureOptions, PicturePlan, PixelConfig, Qkv,
-    Style, Tower, TowerConfig, Vision,
+    Style, TileRows, Tower, TowerConfig, Vision,
 };
 
 pub(super) const FAMILY: Family = Family {
@@ -42,7 +42,7 @@ const NAMES: LayerNames = LayerNames {
     qkv: Qkv::Stacked("attn.qkv"),
     attention_output: "attn.proj",
     mlp_norm: "norm2",
-    gains: OutputGains::Vectors(["ls1", "ls2"]),
+    gains: OutputGains::Vectors { attention: "ls1", mlp: "ls2" },
     ..TowerConfig::CLIP_NAMES
 };
 
@@ -85,7 +85,8 @@ fn build(builder: &mut Builder<'_>) -> Result<Model> {
     let decoder = Decoder::load(builder, &root["llm_config"], decoder_kind(&root["llm_config"])?)?;
 
     let (spec, patches) = (config.spec(NAMES)?, config.side().pow(2));
-    let mut tower = Tower::batched(builder, spec, &config, [patches + 1, 4, decoder.spec.width]);
+    let tile = TileRows { rows: patches + 1, joined: 4, token_width: decoder.spec.width };
+    let tower = Tower::batched(builder, spec, &config, tile);
     tower.convolve(builder, "vision_model.embeddings.patch_embedding", &config.patch_shape())?;
     let class_rows = tower.class_token(builder, "vision_model.embeddings.class_embedding")?;
     let positions = tower.add_table(builder, "vision_model.embeddings.position_embedding", patches + 1)?;
@@ -97,7 +98,8 @@ fn build(builder: &mut Builder<'_>) -> Result<Model> {
 
     let (joined, width, scratch) = (4 * spec.width, decoder.spec.width, tower.scratch);
     let norm = builder.layer_norm("mlp1.0", joined, 1e-5)?;
-    tower.next_program(builder).norm(&norm, joined, scratch.stream, scratch.narrow);
+    tower.change_rows(builder);
+    tower.record(builder).norm(&norm, joined, scratch.stream, scratch.narrow);
     tower.project(
         builder,
         (scratch.narrow, tower.rows / 4),

@@ -1,6 +1,6 @@
 //! LLaVA-1.5: the middle square of a picture through CLIP, and a token for each patch.
 
-use ocellus_gpu::{BufferId, Size, Window};
+use ocellus_plan::{BufferId, Size, Window};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -8,8 +8,8 @@ use super::{Family, decoder_kind, require, require_type, unsupported};
 use crate::Result;
 use crate::checkpoint::gguf::{self, Projector, ProjectorForm};
 use crate::model::{
-    Builder, Content, Decoder, LayerSpec, Model, PictureOptions, PicturePlan, PixelConfig, Style, Tower, TowerConfig,
-    Vision,
+    Builder, Content, Decoder, LayerSpec, Model, PictureOptions, PicturePlan, PixelConfig, Style, TileRows, Tower,
+    TowerConfig, Vision,
 };
 
 pub(super) const FAMILY: Family = Family {
@@ -76,7 +76,8 @@ fn build(builder: &mut Builder<'_>) -> Result<Model> {
 
     let prefix = builder.prefix("embeddings.class_embedding");
     let name = |part: &str| format!("{prefix}{part}");
-    let mut tower = Tower::batched(builder, spec, &config, [tokens + 1, 1, decoder.spec.width]);
+    let tile = TileRows { rows: tokens + 1, joined: 1, token_width: decoder.spec.width };
+    let mut tower = Tower::batched(builder, spec, &config, tile);
     builder.expect_bias(&name("embeddings.patch_embedding"), false)?;
     tower.convolve(builder, &name("embeddings.patch_embedding"), &config.patch_shape())?;
     let class_rows = tower.class_token(builder, &name("embeddings.class_embedding"))?;
@@ -93,7 +94,7 @@ fn build(builder: &mut Builder<'_>) -> Result<Model> {
     }
     let activation = LayerSpec::activation_named(root["projector_hidden_act"].as_str().unwrap_or("gelu"))?;
     let (features, width) = ((tower.scratch.stream, tower.rows), decoder.spec.width);
-    tower.next_program(builder);
+    tower.change_rows(builder);
     tower.project(builder, features, [&first, &second], [spec.width, width, width], activation)?;
 
     let template = |published: Option<&str>| Some(published.unwrap_or(TEMPLATE).to_owned());

@@ -3,7 +3,7 @@
 use std::fmt::Write;
 
 use ocellus_chat::Detail;
-use ocellus_gpu::{Activation, Attention, BufferId, Epilogue, Heads, Linear, Mask, Role, Size};
+use ocellus_plan::{Attention, BufferId, Epilogue, Heads, Linear, NormFirst, Role, Size};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -62,7 +62,12 @@ struct MiniCpmV {
     largest: u32,
     tower: Tower,
     positions: BufferId,
-    /// The resampler's sines and cosines, a row for each patch.
+    resampler: Resampler,
+}
+
+/// The buffers that the resampler reads and writes.
+struct Resampler {
+    /// Sines and cosines, a row for each patch.
     waves: BufferId,
     query_ids: BufferId,
     output: BufferId,
@@ -97,14 +102,14 @@ fn build(builder: &mut Builder<'_>) -> Result<Model> {
     let spec = config.spec(TowerConfig::CLIP_NAMES)?;
     let rows = largest.max(usual * Tower::batch_size(builder, usual, spec.mlp_width.max(width)));
     let layers = config.num_hidden_layers.saturating_sub((root["drop_vision_last_layer"] != false).into());
-    let mut tower = Tower::batched_by_size(builder, spec, config.patch_width(), rows, rows);
+    let mut tower = Tower::new(builder, spec, config.patch_width(), rows, rows);
     tower.convolve(builder, "vpm.embeddings.patch_embedding", &config.patch_shape())?;
     let positions = tower.add_table(builder, "vpm.embeddings.position_embedding.weight", config.side().pow(2))?;
     tower.layers(builder, "vpm.encoder.layers.", 0..layers)?;
     config.do_without_later_layers(builder, "vpm.encoder.layers.", layers);
     builder.do_without("resampler.pos_embed");
     tower.norm(builder, "vpm.post_layernorm")?;
-    let [waves, query_ids, output] = resampler(builder, &mut tower, queries, width)?;
+    let resampler = resampler(builder, &tower, queries, width)?;
 
     let style = Style {
         content: Content::Joined { between: "\n", after_picture: "" },
@@ -113,12 +118,12 @@ fn build(builder: &mut Builder<'_>) -> Result<Model> {
         grounding: &["<ref>", "</ref>", "<box>", "</box>", "<quad>", "</quad>", "<point>", "</point>"],
         ..Style::with_picture("(<image>./</image>)")
     };
-    let vision = MiniCpmV { config, resolution, queries, width, largest, tower, positions, waves, query_ids, output };
+    let vision = MiniCpmV { config, resolution, queries, width, largest, tower, positions, resampler };
     Ok(Model { decoder, vision: Some(Box::new(vision)), style })
 }
 
-/// Learned queries attend to the patches. Returns the buffers for the patches' waves, the queries' ids and the output.
-fn resampler(builder: &mut Builder<'_>, tower: &mut Tower, queries: u32, width: u32) -> Result<[BufferId; 3]> {
+/// Learned queries attend to the patches.
+fn resampler(builder: &mut Builder<'_>, tower: &Tower, queries: u32, width: u32) -> Result<Resampler> {
     let heads = Heads { query: width / 128, kv: width / 128, size: 128 };
     let [kv_norm, query_norm, post_norm] =
         ["kv", "q", "post"].map(|name| builder.layer_norm(&format!("resampler.ln_{name}"), width, 1e-6));
@@ -138,22 +143,23 @@ fn resampler(builder: &mut Builder<'_>, tower: &mut Tower, queries: u32, width: 
     let [waves, first, second] =
         ["patch waves", "resampler input", "resampler output"].map(|label| builder.plan.rows(label, tower.rows, width));
     let (cache, features) = (builder.plan.kv_cache(Role::Scratch, heads, tower.rows), tower.scratch.stream);
-    let write = |buffer| Epilogue::Write(Activation::Identity, buffer);
+    let write = Epilogue::write;
 
-    let program = tower.program();
+    let program = tower.record(builder);
     program.linear(features, &widen, write(first));
     program.norm(&kv_norm?, width, first, second);
     program.linear(second, &value?, Epilogue::Values(heads, cache));
     program.add(width, waves, second);
     program.linear(second, &key?, Epilogue::Keys(heads, cache));
 
-    let program = tower.next_program(builder);
+    // From here on the rows are the queries of each tile.
+    program.list = Tower::LATE_ROWS;
     program.embed(&learned, query_ids, waves);
-    program.norm_linear(waves, &query_norm?, second, &query?, write(first));
-    program.attend(&Attention { heads, mask: Mask::CrossRuns(queries), queries: first, cache }, second, second);
+    program.norm_linear(waves, NormFirst { norm: query_norm?, scratch: second }, &query?, write(first));
+    program.attend(Attention { heads, queries: first, cache }, second);
     program.linear(second, &attention_output, write(first));
-    program.norm_linear(first, &post_norm?, waves, &last, write(second));
-    Ok([waves, query_ids, second])
+    program.norm_linear(first, NormFirst { norm: post_norm?, scratch: waves }, &last, write(second));
+    Ok(Resampler { waves, query_ids, output: second })
 }
 
 impl Vision for MiniCpmV {
@@ -208,12 +214,12 @@ impl Vision for MiniCpmV {
             let positions =
                 move || places().map(|[x, y]| side * y / shape.height * side + side * x / shape.width).collect();
             let (tile_shape, queries) =
-                (TileShape::unpadded(shape.area() as u32, self.queries, self.output), self.queries);
+                (TileShape::unpadded(shape.area() as u32, self.queries, self.resampler.output), self.queries);
             for origin in PicturePlan::origins(grid, tile) {
                 self.tower.enqueue_in(&mut plan, tile_shape, (picture, origin), patches, |plan| {
                     plan.write(self.positions, positions);
-                    plan.write(self.waves, move || waves(shape, width));
-                    plan.write(self.query_ids, move || (0..queries).collect());
+                    plan.write(self.resampler.waves, move || waves(shape, width));
+                    plan.write(self.resampler.query_ids, move || (0..queries).collect());
                 });
             }
         }

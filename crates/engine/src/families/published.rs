@@ -1,12 +1,13 @@
 //! The dimensions of the published checkpoints, and what must hold for plans of that size.
 
-use ocellus_gpu::{Size, Span, Tuning};
+use ocellus_gpu::{GpuTarget, Tuning};
+use ocellus_plan::{Command, Size, Spans};
 use serde_json::{Value, json};
 
 use crate::checkpoint::Checkpoint;
 use crate::load::Blueprint;
 use crate::model::{PictureOp, PictureOptions};
-use crate::{LoadOptions, MemoryReport, Quant};
+use crate::{LoadOptions, Quant};
 
 const BINDING_LIMIT: u64 = 128 << 20;
 
@@ -49,7 +50,11 @@ pub(crate) fn configs() -> Vec<(&'static str, f64, Value)> {
 
 pub(crate) fn blueprint(config: &Value, quant: Quant, tuning: Tuning) -> Blueprint {
     let options = LoadOptions { quant, ..LoadOptions::default() };
-    Blueprint::new(&Checkpoint::synthetic(config.clone()), &options, tuning, BINDING_LIMIT).unwrap()
+    Blueprint::new(&Checkpoint::synthetic(config.clone()), &options, &GpuTarget::new(tuning, BINDING_LIMIT)).unwrap()
+}
+
+fn lists_of(command: &Command) -> Vec<Spans> {
+    if let Command::Run(_, lists) = command { lists.clone() } else { Vec::new() }
 }
 
 /// No buffer above 128 MiB also means no score matrix: one head of Mllama's 6,432 rows would take 165 MB.
@@ -65,39 +70,28 @@ fn full_size_plans_fit_the_default_limits_of_webgpu() {
         {
             let blueprint = blueprint(&config, quant, tuning);
             blueprint.check_fit().unwrap();
-            let Blueprint { model, decoder, plan, parameters, .. } = &blueprint;
+            let Blueprint { model, decoder, plan, needs, parameters, .. } = &blueprint;
             assert!(plan.buffers().iter().all(|buffer| buffer.bytes <= BINDING_LIMIT), "{name}");
             assert!((*parameters as f64 / 1e9 / billions - 1.0).abs() < 0.01, "{name} has {parameters} parameters");
-            assert!(
-                decoder.context >= 2048 && MemoryReport::of(plan).scratch < 700_000_000,
-                "{name}: {:?}",
-                MemoryReport::of(plan)
-            );
+            assert!(decoder.context >= 2048 && needs.memory.scratch < 700_000_000, "{name}: {:?}", needs.memory);
 
-            let keys = decoder.cross.as_ref().map_or(0, |cross| cross.capacity);
-            let span = Span { rows: decoder.prefill_rows, position: decoder.context - decoder.prefill_rows, keys };
-            assert!(decoder.programs().all(|program| program.most_workgroups(span) <= 65_535), "{name}");
-
+            // No kernel has more than a workgroup for each row.
+            assert!(decoder.prefill_rows <= 65_535, "{name}");
             let Some(vision) = &model.vision else { continue };
-            let whole = Span { rows: vision.tower().rows, position: 0, keys: 1 };
-            assert!(vision.tower().programs[0].most_workgroups(whole) <= 65_535, "{name}");
+            let tower = vision.tower();
+            assert!(tower.rows <= 65_535, "{name}");
             for (width, height) in sizes {
                 let plan = vision.plan(Size { width, height }, &options).unwrap();
                 assert!(4 * u64::from(plan.rows()) * u64::from(model.decoder.spec.width) <= BINDING_LIMIT, "{name}");
-                assert!(keys == 0 || plan.rows() <= keys);
+                assert!(decoder.seeing.as_ref().is_none_or(|seeing| plan.rows() <= seeing.slots));
                 for op in &plan.ops {
-                    let (program, rows, keys) = match *op {
-                        PictureOp::Run { program, span } => (program, span.rows, span.keys),
-                        PictureOp::Join(tile_shape) => {
-                            (0, vision.tower().room(tile_shape) * tile_shape.stride, tile_shape.rows)
-                        }
+                    let lists = match op {
+                        PictureOp::Submit(commands) => commands.iter().flat_map(lists_of).collect(),
+                        PictureOp::Join(tile_shape) => tile_shape.lists(tower.room(*tile_shape)),
                         _ => continue,
                     };
-                    let groups = vision.tower().programs[program].most_workgroups(Span { rows, position: 0, keys });
-                    assert!(
-                        (1..=vision.tower().rows).contains(&rows) && groups <= 65_535,
-                        "{name} at {width}x{height}"
-                    );
+                    let fits = lists.iter().all(|spans| (1..=tower.rows).contains(&spans.rows()));
+                    assert!(fits, "{name} at {width}x{height}");
                 }
             }
         }
@@ -109,11 +103,11 @@ fn llama_2_7b_gets_a_context_within_5_gb_and_is_refused_under_2() {
     let checkpoint = Checkpoint::synthetic(configs().remove(0).2);
     let plan = |budget| {
         let options = LoadOptions { quant: Quant::Q4, memory_budget: Some(budget), ..LoadOptions::default() };
-        Blueprint::new(&checkpoint, &options, Tuning::HARDWARE, BINDING_LIMIT).unwrap()
+        Blueprint::new(&checkpoint, &options, &GpuTarget::new(Tuning::HARDWARE, BINDING_LIMIT)).unwrap()
     };
     let fitting = plan(5_000_000_000);
     fitting.check_fit().unwrap();
-    assert!((1024..4096).contains(&fitting.decoder.context) && MemoryReport::of(&fitting.plan).total > 4_999_000_000);
+    assert!((1024..4096).contains(&fitting.decoder.context) && fitting.needs.memory.total > 4_999_000_000);
     assert!(plan(2_000_000_000).check_fit().unwrap_err().message.contains("smaller model"));
 }
 

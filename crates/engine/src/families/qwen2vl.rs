@@ -1,7 +1,7 @@
 //! Qwen2-VL: a picture at about its own size, with rotary positions in two dimensions in tower and decoder.
 
 use ocellus_chat::Detail;
-use ocellus_gpu::{Activation, BufferId, Patches, Size, Span, Window};
+use ocellus_plan::{Activation, BufferId, Patches, Size, Window};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -11,8 +11,8 @@ use crate::checkpoint::Rows;
 use crate::checkpoint::gguf::{self, DecoderForm, Projector, ProjectorForm};
 use crate::checkpoint::tensors::Stored;
 use crate::model::{
-    Builder, Decoder, DecoderKind, LayerNames, LayerSpec, Model, PictureOp, PictureOptions, PicturePlan, Pieces,
-    PixelConfig, Qkv, Rope, Stages, Style, Tile, TileShape, Tower, TowerConfig, Vision, rotation,
+    Builder, Decoder, DecoderKind, Item, LayerNames, LayerSpec, Model, PictureOp, PictureOptions, PicturePlan, Pieces,
+    PixelConfig, PlacedPicture, Qkv, Rope, Stages, Style, Tile, TileShape, Tower, TowerConfig, Vision, rotation,
 };
 use crate::{Error, Result};
 
@@ -110,7 +110,7 @@ impl Ceiling {
         let ceilings = [
             (u64::from(context), FOR_CONTEXT),
             (builder.limits.picture_tokens, "for the limit on a picture's tokens, which can be raised"),
-            (builder.plan.binding_limit() / token_bytes, "to fit the largest buffer of this GPU"),
+            (builder.plan.capacities.buffer_bytes / token_bytes, "to fit the largest buffer of this GPU"),
         ];
         let (tokens, reason) = ceilings.into_iter().min_by_key(|(tokens, _)| *tokens).unwrap_or(ceilings[0]);
         Self { tokens: tokens.max(1) as u32, reason }
@@ -154,14 +154,14 @@ fn build(builder: &mut Builder<'_>) -> Result<Model> {
     // A token's keys, its embedding and its pixels.
     let token_bytes = [2 * group * spec.width, 4 * decoder.spec.width, 4 * group * patch_size.pow(2)];
     let token_bytes = token_bytes.into_iter().fold(1, u32::max).into();
-    let ceiling = Ceiling::new(builder, builder.context.min(decoder.longest_context), token_bytes);
+    let ceiling = Ceiling::new(builder, decoder.context, token_bytes);
     let widest = [spec.width, spec.mlp_width, patch_width, decoder.spec.width / group].into_iter().fold(1, u32::max);
-    let fitting = builder.plan.segment_limit.min(builder.plan.binding_limit()) / (4 * u64::from(widest));
+    let fitting = builder.plan.capacities.part_bytes / (4 * u64::from(widest));
     let piece_tokens = (fitting.min(PIECE_ROWS) as u32 / group).clamp(1, ceiling.tokens);
 
     let prefix = builder.prefix("patch_embed.proj.weight");
     let name = |part: &str| format!("{prefix}{part}");
-    let mut tower = Tower::batched_by_size(builder, spec, patch_width, piece_tokens * group, ceiling.tokens * group);
+    let mut tower = Tower::new(builder, spec, patch_width, piece_tokens * group, ceiling.tokens * group);
     builder.expect_bias(&name("patch_embed.proj"), false)?;
     let stages = Stages {
         convolution: tower.convolve(builder, &name("patch_embed.proj"), &[3, frames, patch_size, patch_size])?,
@@ -169,7 +169,7 @@ fn build(builder: &mut Builder<'_>) -> Result<Model> {
         norm: tower.norm(builder, &name("merger.ln_q"))?,
     };
     let (features, joined) = ((tower.scratch.stream, piece_tokens), group * spec.width);
-    tower.next_program(builder);
+    tower.change_rows(builder);
     let names = [&*name("merger.mlp.0"), &*name("merger.mlp.2")];
     let output = tower.project(builder, features, names, [joined, joined, decoder.spec.width], Activation::Gelu)?;
     let pieces = (ceiling.tokens > piece_tokens).then(|| tower.in_pieces(builder, &stages, ceiling.tokens * group));
@@ -200,6 +200,24 @@ impl Vision for Qwen2Vl {
         true
     }
 
+    /// A picture takes one moment, in which its tokens have a row and a column. Text resumes after its longer side.
+    fn place(&self, items: &mut [Item], pictures: &[PlacedPicture<'_>]) {
+        Item::fill_with_pictures(items, pictures);
+        let mut next = 0;
+        for item in items {
+            let in_picture = item.picture_row.and_then(|at| Some((at.row, pictures[at.picture].plan.grid?)));
+            let Some((row, grid)) = in_picture else {
+                item.position = [next; 3];
+                next += 1;
+                continue;
+            };
+            item.position = [next, next + row / grid.width, next + row % grid.width];
+            if u64::from(row) + 1 == grid.area() {
+                next += grid.width.max(grid.height);
+            }
+        }
+    }
+
     fn plan(&self, source: Size, options: &PictureOptions<'_>) -> Result<PicturePlan> {
         options.require("do_resize", &[json!(true)])?;
         options.require("patch_size", &[json!(self.patch_size)])?;
@@ -222,8 +240,8 @@ impl Vision for Qwen2Vl {
                 .map(f32::to_bits)
                 .collect()
         };
-        let write_angles = |plan: &mut PicturePlan| {
-            if let Some(rotations) = self.tower.rotations {
+        let write_angles = |plan: &mut PicturePlan, rotations: Option<BufferId>| {
+            if let Some(rotations) = rotations {
                 plan.write(rotations, angles);
             }
         };
@@ -232,18 +250,14 @@ impl Vision for Qwen2Vl {
             Some(pieces) => {
                 plan.tiles.push(Tile { picture, window: Window::whole(patches.tile_size()) });
                 plan.ops.push(PictureOp::FinishBatch);
-                write_angles(&mut plan);
-                pieces.run(&mut plan, picture, patches, |plan, rows| {
-                    let (buffer, rows) = (self.output, rows / group);
-                    plan.ops.extend([
-                        PictureOp::Run { program: 1, span: Span::new(rows, 0) },
-                        PictureOp::Emit { buffer, rows },
-                    ]);
-                });
+                write_angles(&mut plan, pieces.rotations);
+                pieces.run(&mut plan, picture, patches, self.output);
             }
             None => {
                 let tile_shape = TileShape::unpadded(count * group, count, self.output);
-                self.tower.enqueue_in(&mut plan, tile_shape, (picture, [0, 0]), patches, write_angles);
+                self.tower.enqueue_in(&mut plan, tile_shape, (picture, [0, 0]), patches, |plan| {
+                    write_angles(plan, self.tower.scratch.rotations)
+                });
             }
         }
         (plan.text, plan.grid, plan.warning) = (PICTURE_TOKEN.repeat(count as usize), Some(tokens), warning);

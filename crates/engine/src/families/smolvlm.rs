@@ -3,15 +3,15 @@
 use std::fmt::Write;
 
 use ocellus_chat::Detail;
-use ocellus_gpu::{Activation, BufferId, Epilogue, Patches, Size};
+use ocellus_plan::{BufferId, Epilogue, Patches, Size};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{Family, decoder_kind, require_type};
 use crate::checkpoint::gguf::{self, Projector, ProjectorForm};
 use crate::model::{
-    Builder, Content, Decoder, Model, PictureOptions, PicturePlan, PixelConfig, Precision, Style, Tower, TowerConfig,
-    Vision,
+    Builder, Content, Decoder, Model, PictureOptions, PicturePlan, PixelConfig, Precision, Style, TileRows, Tower,
+    TowerConfig, Vision,
 };
 use crate::{Error, Result};
 
@@ -75,7 +75,8 @@ fn build(builder: &mut Builder<'_>) -> Result<Model> {
     let merge = merge as u32;
 
     let name = |part: &str| format!("model.vision_model.{part}");
-    let mut tower = Tower::batched(builder, spec, &config, [rows, merge * merge, decoder.spec.width]);
+    let tile = TileRows { rows, joined: merge * merge, token_width: decoder.spec.width };
+    let mut tower = Tower::batched(builder, spec, &config, tile);
     tower.convolve(builder, &name("embeddings.patch_embedding"), &config.patch_shape())?;
     let positions = tower.add_table(builder, &name("embeddings.position_embedding.weight"), rows)?;
     tower.layers(builder, &name("encoder.layers."), 0..config.num_hidden_layers)?;
@@ -86,7 +87,8 @@ fn build(builder: &mut Builder<'_>) -> Result<Model> {
     builder.expect_bias(PROJECTOR, false)?;
     let projector = builder.linear(PROJECTOR, width, joined, Precision::High)?;
     let output = tower.tokens(builder, tower.rows / (merge * merge), width);
-    tower.next_program(builder).linear(features, &projector, Epilogue::Write(Activation::Identity, output));
+    tower.change_rows(builder);
+    tower.record(builder).linear(features, &projector, Epilogue::write(output));
 
     let style = Style { content: Content::Parts, ..Style::with_picture(IMAGE) };
     Ok(Model { decoder, vision: Some(Box::new(SmolVlm { config, merge, tower, positions })), style })

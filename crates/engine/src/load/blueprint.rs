@@ -1,6 +1,6 @@
 //! Every buffer and program of a model, worked out from configs and headers alone.
 
-use ocellus_gpu::{Adapter, Gpu, Memory, Plan, Program, Role, Size, Subject, Tuning};
+use ocellus_plan::{Capacities, Driver, Hardware, Plan, PlannedBuffer, Size, Target};
 
 use super::{AdapterReport, Inspection, MemoryReport};
 use crate::base::{show_size, show_size_at_least};
@@ -21,32 +21,51 @@ const Q4_PARAMETERS: u64 = 1_000_000_000;
 /// A phone's photo. Room is planned for its embeddings, so that a second question about it runs no tower.
 const PHOTO: Size = Size { width: 4032, height: 3024 };
 
+/// The memory that a plan takes on its target, with the back end's own buffers.
+pub(crate) struct Needs {
+    pub memory: MemoryReport,
+    /// The first buffer that is larger than the target allows.
+    unbindable: Option<PlannedBuffer>,
+}
+
+impl Needs {
+    fn of(plan: &Plan, target: &dyn Target) -> Self {
+        let buffers = [plan.buffers(), &target.own_buffers(plan)].concat();
+        let memory = MemoryReport::of(&buffers);
+        Self { memory, unbindable: buffers.into_iter().find(|buffer| buffer.bytes > plan.capacities.buffer_bytes) }
+    }
+
+    fn are_within(&self, budget: u64) -> bool {
+        self.memory.total <= budget && self.unbindable.is_none()
+    }
+}
+
 /// A model as it is laid out for one context.
 struct Draft<'a> {
     model: Model,
     decoder: DecoderPlan,
     builder: Builder<'a>,
+    needs: Needs,
     /// The bytes of a picture's embeddings, as far as the limits let them be kept.
     picture_bytes: u64,
 }
 
 impl<'a> Draft<'a> {
-    fn new(family: &Family, mut builder: Builder<'a>) -> Result<Self> {
+    fn new(family: &Family, mut builder: Builder<'a>, target: &dyn Target) -> Result<Self> {
         let model = (family.build)(&mut builder)?;
-        let context = builder.context.clamp(1, model.decoder.longest_context);
-        let decoder = model.decoder.plan(&mut builder.plan, builder.tuning, context);
-        model.vision_programs().chain(decoder.programs()).for_each(|program| builder.plan.provide_for(program));
+        let decoder = model.decoder.plan(&mut builder.plan);
+        let needs = Needs::of(&builder.plan, target);
 
         // This also refuses a preprocessor config that no picture would get through.
         let options = PictureOptions::usual(&builder.checkpoint.preprocessor);
         let photo = model.vision.as_ref().map(|vision| vision.plan(PHOTO, &options)).transpose()?;
         let photo_bytes = 4 * u64::from(photo.map_or(0, |plan| plan.rows())) * u64::from(model.decoder.spec.width);
         let picture_bytes = photo_bytes.next_multiple_of(16).min(builder.limits.picture_cache_bytes);
-        Ok(Self { model, decoder, builder, picture_bytes })
+        Ok(Self { model, decoder, builder, needs, picture_bytes })
     }
 
     fn fits(&self, budget: u64) -> bool {
-        fits(&self.builder.plan, budget)
+        self.needs.are_within(budget)
     }
 
     fn fits_with_picture(&self, budget: u64) -> bool {
@@ -56,12 +75,13 @@ impl<'a> Draft<'a> {
 
 pub(crate) struct Blueprint {
     family: &'static Family,
-    /// What was asked for. Where memory is short, the plan has no batches of tiles whatever this says.
-    tuning: Tuning,
+    /// The target's. Where memory is short, the plan has no batches of tiles whatever this says.
+    tuning: String,
     pub model: Model,
     pub decoder: DecoderPlan,
     pub generation: GenerationConfig,
     pub plan: Plan,
+    pub needs: Needs,
     pub chunks: Vec<Chunk>,
     pub quant: Quant,
     pub budget: u64,
@@ -75,26 +95,44 @@ pub(crate) struct Blueprint {
 }
 
 impl Blueprint {
-    pub fn new(checkpoint: &Checkpoint, options: &LoadOptions, mut tuning: Tuning, binding_limit: u64) -> Result<Self> {
-        let batched = Self::with_tuning(checkpoint, options, tuning, binding_limit)?;
-        if tuning.tile_batch == 1 || batched.has_wanted_context {
+    pub fn new(checkpoint: &Checkpoint, options: &LoadOptions, target: &dyn Target) -> Result<Self> {
+        Self::within(checkpoint, options, target, target.capacities())
+    }
+
+    /// A blueprint that is only looked at. No device's limit on a buffer splits its matrices or shrinks its pictures.
+    pub fn for_any_device(checkpoint: &Checkpoint, options: &LoadOptions, driver: &dyn Driver) -> Result<Self> {
+        let target = driver.least("")?;
+        Self::within(checkpoint, options, &*target, target.capacities().with_buffer_bytes(u64::MAX))
+    }
+
+    fn within(
+        checkpoint: &Checkpoint,
+        options: &LoadOptions,
+        target: &dyn Target,
+        capacities: Capacities,
+    ) -> Result<Self> {
+        let batched = Self::choose(checkpoint, options, target, capacities)?;
+        if capacities.tile_batch == 1 || batched.has_wanted_context {
             return Ok(batched);
         }
         // Where memory is short, context is worth more than batches of tiles.
-        tuning.tile_batch = 1;
-        Ok(Self { tuning: batched.tuning, ..Self::with_tuning(checkpoint, options, tuning, binding_limit)? })
+        Self::choose(checkpoint, options, target, Capacities { tile_batch: 1, ..capacities })
     }
 
-    fn with_tuning(checkpoint: &Checkpoint, options: &LoadOptions, tuning: Tuning, binding_limit: u64) -> Result<Self> {
+    /// Chooses the quantization and the context.
+    fn choose(
+        checkpoint: &Checkpoint,
+        options: &LoadOptions,
+        target: &dyn Target,
+        capacities: Capacities,
+    ) -> Result<Self> {
         let family = families::find(&checkpoint.config)?;
         let generation = GenerationConfig::read(checkpoint)?;
         let draft_as = |quant, context| {
-            let mut plan = Plan::new(binding_limit);
-            plan.segment_limit = options.binding_limit.unwrap_or(u64::MAX);
-            Draft::new(family, Builder::new(checkpoint, plan, tuning, quant, options.limits, context))
+            Draft::new(family, Builder::new(checkpoint, Plan::new(capacities), quant, options.limits, context), target)
         };
         let parameters = if checkpoint.is_synthetic() {
-            draft_as(Quant::None, LEAST_CONTEXT)?.builder.plan.bytes(Role::Weights) / 2
+            draft_as(Quant::None, LEAST_CONTEXT)?.needs.memory.weights / 2
         } else {
             checkpoint.parameters()
         };
@@ -115,7 +153,7 @@ impl Blueprint {
             let message = format!("context must be between 2 and this model's limit of {longest}, not {context}");
             return Err(ErrorCode::InvalidRequest.with(message));
         }
-        let needs = MemoryReport::of(&wanted.builder.plan);
+        let needs = wanted.needs.memory;
         let budget = match (options.memory_budget, options.context) {
             (Some(budget), _) => budget,
             // A context that the caller chose is only held to a budget that the caller chose.
@@ -138,7 +176,7 @@ impl Blueprint {
         });
         let mut chosen = if context == wanted_context { wanted } else { draft(context)? };
         if chosen.fits(budget) && !chosen.fits_with_picture(budget) {
-            let more = show_size_at_least(MemoryReport::of(&chosen.builder.plan).total + chosen.picture_bytes - budget);
+            let more = show_size_at_least(chosen.needs.memory.total + chosen.picture_bytes - budget);
             chosen.builder.warnings.push(format!(
                 "the memory budget has no room to keep a picture's embeddings, so the tower runs again for a known \
                 picture in a new chat; raise the budget by {more}"
@@ -151,15 +189,17 @@ impl Blueprint {
         let fits_at_q4 =
             can_quantize && !chosen.fits(budget) && draft_as(Quant::Q4, context).is_ok_and(|draft| draft.fits(budget));
 
-        let Draft { model, decoder, builder, .. } = chosen;
-        let (chunks, Builder { plan, warnings, .. }) = (builder.chunks(), builder);
+        let Draft { model, decoder, builder, needs, .. } = chosen;
+        let chunks = builder.chunks();
+        let Builder { plan, warnings, .. } = builder;
         Ok(Self {
             family,
-            tuning,
+            tuning: target.tuning(),
             model,
             decoder,
             generation,
             plan,
+            needs,
             chunks,
             quant,
             budget,
@@ -171,8 +211,8 @@ impl Blueprint {
         })
     }
 
-    /// The report on this plan, for a model of this name. `adapter` is the one that it was made for, if any.
-    pub fn inspection(&self, model: &str, adapter: Option<&Adapter>) -> Inspection {
+    /// The report on this plan, for a model of this name. `hardware` is what it was made for, if any.
+    pub fn inspection(&self, model: &str, hardware: Option<Hardware>) -> Inspection {
         let problem = self.check_fit().err().map(|error| error.message);
         Inspection {
             model: model.to_owned(),
@@ -182,38 +222,22 @@ impl Blueprint {
             download_bytes: self.chunks.iter().map(|chunk| chunk.source_bytes()).sum(),
             quant: self.quant,
             context: self.decoder.context,
-            memory: MemoryReport::of(&self.plan),
+            memory: self.needs.memory,
             memory_budget: self.budget,
             fits: problem.is_none(),
             problem,
-            tuning: self.tuning.to_string(),
-            adapter: adapter.map(AdapterReport::of),
+            tuning: self.tuning.clone(),
+            adapter: hardware.map(AdapterReport::of),
         }
-    }
-
-    pub fn programs(&self) -> impl Iterator<Item = &Program> {
-        self.model.vision_programs().chain(self.decoder.programs())
-    }
-
-    /// Every kernel that the model uses, in the groups that the self-test takes.
-    pub fn subjects(&self) -> Vec<Subject> {
-        let mut subjects = Subject::all_of(self.programs());
-        subjects.extend(self.model.vision.is_some().then(Subject::pictures));
-        subjects
-    }
-
-    /// Compiles those kernels, while the caller's other futures go on.
-    pub async fn compile(&self, gpu: &Gpu) {
-        gpu.compile_ahead(self.subjects().iter().flat_map(Subject::kernels)).await;
     }
 
     /// Fails if the plan is over the budget or the adapter's limits, and says what would fit.
     pub fn check_fit(&self) -> Result<()> {
-        if fits(&self.plan, self.budget) {
+        if self.needs.are_within(self.budget) {
             return Ok(());
         }
-        let limit = self.plan.binding_limit();
-        let unbindable = self.plan.buffers().iter().find(|buffer| buffer.bytes > limit);
+        let limit = self.plan.capacities.buffer_bytes;
+        let unbindable = &self.needs.unbindable;
         let problem = match unbindable {
             Some(buffer) => {
                 format!(
@@ -225,7 +249,7 @@ impl Blueprint {
             }
             None => format!("the memory budget is {}", show_size(self.budget)),
         };
-        let needed = show_size_at_least(MemoryReport::of(&self.plan).total);
+        let needed = show_size_at_least(self.needs.memory.total);
         let mut remedy = match unbindable {
             Some(_) => "Choose a smaller model, or a GPU that binds more".to_owned(),
             None if self.fits_at_q4 => format!("Raise the budget to {needed}, or set quant to q4"),
@@ -235,10 +259,6 @@ impl Blueprint {
             remedy += &format!(". A context of {} would fit", self.fitting_context);
         }
         Err(self.too_much(&format!("{problem}. {remedy}")))
-    }
-
-    pub async fn allocate(&self, gpu: &Gpu) -> Result<Memory> {
-        Memory::allocate(gpu, &self.plan).await.map_err(|error| self.explain(error.into()))
     }
 
     /// Adds the sizes to a failed allocation, since the context is often its cause.
@@ -251,17 +271,13 @@ impl Blueprint {
     }
 
     fn too_much(&self, but: &str) -> Error {
-        let MemoryReport { weights, cache, scratch, total, .. } = MemoryReport::of(&self.plan);
+        let MemoryReport { weights, cache, scratch, total, .. } = self.needs.memory;
         let [weights, cache, scratch, total] = [weights, cache, scratch, total].map(show_size);
         let (quant, context) = (self.quant.name(), self.decoder.context);
         let parts =
             format!("weights {weights} at quant {quant}, cache {cache} for a context of {context}, scratch {scratch}");
         ErrorCode::OutOfMemory.with(format!("the model needs {total} ({parts}), but {but}"))
     }
-}
-
-fn fits(plan: &Plan, budget: u64) -> bool {
-    MemoryReport::of(plan).total <= budget && plan.buffers().iter().all(|buffer| buffer.bytes <= plan.binding_limit())
 }
 
 /// The greatest number below `bad` for which `holds` is true, or 0.

@@ -1,6 +1,6 @@
 //! Holds each family's chunks to those of cache version 1. A chunk that moves would make its users download again.
 
-use ocellus_gpu::Tuning;
+use ocellus_gpu::{GpuTarget, Tuning};
 
 use super::{Blueprint, open_checkpoint};
 use crate::fixtures::{FIXTURES, platform};
@@ -12,7 +12,7 @@ fn summary(model: &str, quant: Quant) -> String {
     let options = LoadOptions { quant, ..LoadOptions::default() };
     let open = async |files: &Files<'_>| open_checkpoint(files).await;
     let checkpoint = pollster::block_on(with_files(&platform(model), &options, &|_| {}, open)).unwrap();
-    let chunks = Blueprint::new(&checkpoint, &options, Tuning::HARDWARE, 128 << 20).unwrap().chunks;
+    let chunks = Blueprint::new(&checkpoint, &options, &GpuTarget::new(Tuning::HARDWARE, 128 << 20)).unwrap().chunks;
 
     let mut hashes = Vec::new();
     for chunk in &chunks {

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use ocellus_gpu::{Adapter, Plan, Role};
+use ocellus_plan::{Hardware, PlannedBuffer, Role};
 use serde::Serialize;
 
 use super::upload::STAGING_BYTES;
@@ -82,25 +82,17 @@ pub struct AdapterReport {
 }
 
 impl AdapterReport {
-    pub(crate) fn of(adapter: &Adapter) -> Self {
-        Self {
-            name: adapter.name.clone(),
-            backend: adapter.backend,
-            software: adapter.software,
-            driver: adapter.driver.clone(),
-            compiler: adapter.compiler.map(|compiler| compiler.name()),
-            variants: adapter.variants.names(),
-            timestamps: adapter.timestamps,
-        }
+    pub(crate) fn of(hardware: Hardware) -> Self {
+        let Hardware { name, interface, software, driver, compiler, variants, timestamps } = hardware;
+        Self { name, backend: interface, software, driver, compiler, variants, timestamps }
     }
 }
 
 impl MemoryReport {
-    pub(crate) fn of(plan: &Plan) -> Self {
-        let [weights, cache, scratch, readback] =
-            [Role::Weights, Role::Cache, Role::Scratch, Role::Readback].map(|role| plan.bytes(role));
-        let (total, staging) = (weights + cache + scratch + readback, STAGING_BYTES.min(weights));
-        Self { weights, cache, scratch: scratch + readback, total, staging }
+    pub(crate) fn of(buffers: &[PlannedBuffer]) -> Self {
+        let bytes_of = |role| buffers.iter().filter(|buffer| buffer.role == role).map(|buffer| buffer.bytes).sum();
+        let [weights, cache, scratch]: [u64; 3] = [Role::Weights, Role::Cache, Role::Scratch].map(bytes_of);
+        Self { weights, cache, scratch, total: weights + cache + scratch, staging: STAGING_BYTES.min(weights) }
     }
 }
 

@@ -1,4 +1,4 @@
-//! From a model's files to weights on the GPU.
+//! From a model's files to weights on a device.
 //!
 //! [`open_checkpoint`] reads configs and headers. Its family then describes the model, which gives a [`Blueprint`]:
 //! every buffer and program, with no weight fetched yet. [`upload`] streams the weights in.
@@ -6,6 +6,7 @@
 mod blueprint;
 #[cfg(all(test, not(target_arch = "wasm32")))]
 mod cache_keys;
+mod device;
 mod fetch;
 mod inspection;
 mod open;
@@ -13,6 +14,7 @@ mod schedule;
 mod upload;
 
 pub(crate) use blueprint::Blueprint;
+pub(crate) use device::open_device;
 pub(crate) use fetch::{Arrival, fetch};
 pub use inspection::{AdapterReport, Inspection, MemoryReport};
 pub(crate) use open::{is_bare_config, look_at, open_checkpoint, open_config};

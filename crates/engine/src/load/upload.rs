@@ -1,6 +1,6 @@
-//! Streams weights to the GPU.
+//! Streams weights to a back end.
 
-use ocellus_gpu::{Commands, Gpu, Memory};
+use ocellus_plan::Backend;
 
 use super::fetch::{Arrival, fetch};
 use crate::checkpoint::Shard;
@@ -18,17 +18,18 @@ pub(crate) async fn upload(
     files: &Files<'_>,
     shards: &[Shard],
     chunks: &[Chunk],
-    (gpu, memory): (&Gpu, &Memory),
+    backend: &dyn Backend,
 ) -> Result<Progress> {
-    let (mut staged, mut last) = (0, None);
+    let mut staged = 0;
+    let mut last = None;
     let write = async |Arrival { chunk, packed, .. }: Arrival<'_>| {
-        chunk.write(gpu, memory, &packed);
+        chunk.write(backend, &packed);
         staged += packed.len() as u64;
         if staged >= BATCH_BYTES {
             staged = 0;
             // Waiting for the batch before this one bounds the staging memory, and does not hold up the downloads.
-            if let Some(previous) = last.replace(Commands::new(gpu).submit()) {
-                previous.wait(gpu).await?;
+            if let Some(previous) = last.replace(backend.submit(&[], &|| true).await?) {
+                previous.await?;
             }
         }
         Ok(())

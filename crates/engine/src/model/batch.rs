@@ -1,18 +1,21 @@
 //! How tiles share a run of the tower, whichever pictures they are from.
 
-use ocellus_gpu::{BufferId, Mask, Patches};
+use ocellus_plan::{BufferId, Patches, Spans};
 
 use super::{Builder, LayerSpec, PictureOp, PicturePlan, Tower, TowerConfig};
 
 /// The room that a tile takes in a batch. Consecutive tiles of one shape run together.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) struct TileShape {
-    /// Its rows in program 0, and those with the padding up to the next tile.
+    /// Its patches, with its class token if it has one.
     pub rows: u32,
+    /// Those with the padding up to the next tile.
     pub stride: u32,
-    /// The same in program 1, which leaves its embeddings in `output`.
+    /// The rows of embeddings that it gives.
     pub tokens: u32,
+    /// Those with the padding up to the next tile.
     pub token_stride: u32,
+    /// Where the tower leaves them.
     pub output: BufferId,
 }
 
@@ -20,47 +23,42 @@ impl TileShape {
     pub fn unpadded(rows: u32, tokens: u32, output: BufferId) -> Self {
         Self { rows, stride: rows, tokens, token_stride: tokens, output }
     }
+
+    /// The tower's early and [late](Tower::LATE_ROWS) rows for so many tiles. In both, a row sees
+    /// the patches of its own tile.
+    pub fn lists(&self, tiles: u32) -> Vec<Spans> {
+        [self.stride, self.token_stride].map(|rows| Spans::tiles(tiles, rows, self.rows, self.stride)).into()
+    }
+}
+
+/// The rows of each tile, in a tower whose tiles all have the same size.
+pub(crate) struct TileRows {
+    /// Its patches, with its class token if it has one.
+    pub rows: u32,
+    /// How many patches make a token. A class token makes none.
+    pub joined: u32,
+    /// The values in a token.
+    pub token_width: u32,
 }
 
 impl Tower {
     /// How many tiles of `rows` rows, each at most `widest` values wide, a tower should have room for.
     pub fn batch_size(builder: &Builder<'_>, rows: u32, widest: u32) -> u32 {
-        let fitting = builder.plan.binding_limit() / (4 * u64::from(rows) * u64::from(widest));
+        let fitting = builder.plan.rows_in_a_buffer(4 * u64::from(rows) * u64::from(widest));
         // Some kernels have a workgroup for each row.
-        builder.tuning.tile_batch.min(fitting.min(65_535 / u64::from(rows)) as u32).max(1)
+        builder.plan.capacities.tile_batch.min(fitting).min(65_535 / rows).max(1)
     }
 
-    /// A tower whose tiles all have `rows` rows, of which `join` make a token of `token_width` values.
-    /// A class token makes none. The last stage writes [`Tower::tokens`].
-    pub fn batched(
-        builder: &mut Builder<'_>,
-        spec: LayerSpec,
-        config: &TowerConfig,
-        [rows, join, token_width]: [u32; 3],
-    ) -> Self {
-        let (stride, patch_width) = (rows.next_multiple_of(join), config.patch_width());
-        let widest = [spec.width, spec.mlp_width, patch_width, token_width].into_iter().fold(1, u32::max);
-        let tiles = Self::batch_size(builder, stride, widest);
-        let output = builder.plan.rows("tile embeddings", tiles * stride / join, token_width);
-        let tile_shape =
-            TileShape { rows, stride, tokens: config.side().pow(2) / join, token_stride: stride / join, output };
-        let mut tower = Self::new(builder, spec, patch_width, tiles * stride);
-        (tower.tile_shape, tower.mask) = (Some(tile_shape), Mask::Tiles(stride));
-        tower
-    }
-
-    /// A tower for tiles of any size up to `rows` rows, which is also the room that a batch has. A tile
-    /// that goes through it [in pieces](Tower::in_pieces) may have as many rows as there are `slots`.
-    pub fn batched_by_size(
-        builder: &mut Builder<'_>,
-        spec: LayerSpec,
-        patch_width: u32,
-        rows: u32,
-        slots: u32,
-    ) -> Self {
-        let mut tower = Self::with_slots(builder, spec, patch_width, rows, slots);
-        tower.mask = Mask::Runs;
-        tower
+    /// A tower whose tiles all have the same size. The last stage writes [`Tower::tokens`].
+    pub fn batched(builder: &mut Builder<'_>, spec: LayerSpec, config: &TowerConfig, tile: TileRows) -> Self {
+        let TileRows { rows, joined, token_width } = tile;
+        let stride = rows.next_multiple_of(joined);
+        let widest = [spec.width, spec.mlp_width, config.patch_width(), token_width].into_iter().fold(1, u32::max);
+        let all_rows = Self::batch_size(builder, stride, widest) * stride;
+        let output = builder.plan.rows("tile embeddings", all_rows / joined, token_width);
+        let tokens = config.side().pow(2) / joined;
+        let tile_shape = Some(TileShape { rows, stride, tokens, token_stride: stride / joined, output });
+        Self { tile_shape, ..Self::new(builder, spec, config.patch_width(), all_rows, all_rows) }
     }
 
     /// How many such tiles run together.

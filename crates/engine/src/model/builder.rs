@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::ops::Range;
 
 use ocellus_formats::Dtype;
-use ocellus_gpu::{BufferId, Format, Linear, Matrix, Norm, Plan, Role, Tuning};
+use ocellus_plan::{BufferId, Linear, Matrix, Norm, Plan, Role};
 
 use crate::checkpoint::chunk::{Destination, chunk_bytes, chunks};
 use crate::checkpoint::tensors::{MAX_DIMENSION, Stored};
@@ -34,7 +34,6 @@ impl Precision {
 pub(crate) struct Builder<'a> {
     pub checkpoint: &'a Checkpoint,
     pub plan: Plan,
-    pub tuning: Tuning,
     /// Never `Auto`.
     quant: Quant,
     uploads: Vec<(Rows, Destination)>,
@@ -48,16 +47,9 @@ pub(crate) struct Builder<'a> {
 }
 
 impl<'a> Builder<'a> {
-    pub fn new(
-        checkpoint: &'a Checkpoint,
-        plan: Plan,
-        tuning: Tuning,
-        quant: Quant,
-        limits: Limits,
-        context: u32,
-    ) -> Self {
+    pub fn new(checkpoint: &'a Checkpoint, plan: Plan, quant: Quant, limits: Limits, context: u32) -> Self {
         let (uploads, unbiased, warnings) = Default::default();
-        Self { checkpoint, plan, tuning, quant, uploads, unbiased, limits, context, warnings }
+        Self { checkpoint, plan, quant, uploads, unbiased, limits, context, warnings }
     }
 
     /// What stands before `ending` in the name of the tensor that ends so; empty if there is none.
@@ -70,7 +62,7 @@ impl<'a> Builder<'a> {
     /// The weights declared so far, in the pieces that they are loaded in.
     pub fn chunks(&self) -> Vec<Chunk> {
         let sizes = self.uploads.iter().map(|(rows, destination)| match destination {
-            Destination::Segment(segment, _) if segment.first_row > 0 => 0,
+            Destination::Segment(segment) if segment.first_row > 0 => 0,
             _ => rows.dtype.bytes(u64::from(rows.count) * u64::from(rows.width)),
         });
         let bytes = chunk_bytes(sizes.sum());
@@ -197,9 +189,9 @@ impl<'a> Builder<'a> {
         }
         let mut matrix = Matrix { rows: rows.count, width: rows.width, segments: Vec::new() };
         for (dtype, run) in runs {
-            for segment in self.plan.segments(&rows.label, format_of(dtype), run, rows.width) {
+            for segment in self.plan.segments(&rows.label, dtype, run, rows.width) {
                 matrix.segments.push(segment);
-                self.uploads.push((rows.clone(), Destination::Segment(segment, dtype)));
+                self.uploads.push((rows.clone(), Destination::Segment(segment)));
             }
         }
         Ok(matrix)
@@ -253,23 +245,5 @@ impl<'a> Builder<'a> {
     pub fn layer_norm(&mut self, name: &str, width: u32, epsilon: f32) -> Result<Norm> {
         let bias = self.vector(self.rows(&format!("{name}.bias"), width, 1)?);
         Ok(Norm { bias: Some(bias), ..self.rms_norm(name, width, epsilon)? })
-    }
-}
-
-/// The form that a type has on the GPU.
-fn format_of(dtype: Dtype) -> Format {
-    match dtype {
-        Dtype::F16 => Format::F16,
-        Dtype::Bf16 => Format::Bf16,
-        Dtype::F32 => Format::F32,
-        Dtype::Q4_0 => Format::Q4,
-        Dtype::Q4_1 => Format::Q4Min,
-        Dtype::Q5_0 => Format::Q5,
-        Dtype::Q5_1 => Format::Q5Min,
-        Dtype::Q6_0 => Format::Q6,
-        Dtype::Q8_0 => Format::Q8,
-        Dtype::Q4_K => Format::Q4K,
-        Dtype::Q5_K => Format::Q5K,
-        Dtype::Q6_K => Format::Q6K,
     }
 }

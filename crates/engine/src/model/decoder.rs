@@ -1,11 +1,10 @@
 //! The language model's weights.
 
 use ocellus_formats::Dtype;
-use ocellus_gpu::{Heads, Linear, Mask, Matrix, Norm, Sampler};
+use ocellus_plan::{Heads, Linear, Matrix, Norm, Role, Sampler};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::cross::CrossLayer;
 use super::{Builder, Layer, LayerNames, LayerSpec, Precision, Qkv, Rope};
 use crate::base::{overlay, read_config};
 use crate::{Error, ErrorCode, Result};
@@ -29,8 +28,6 @@ struct Config {
     use_sliding_window: Option<bool>,
     sliding_window: Option<u32>,
     layer_types: Option<Vec<LayerType>>,
-    #[serde(default)]
-    cross_attention_layers: Vec<u32>,
 }
 
 #[derive(Deserialize, PartialEq)]
@@ -77,23 +74,51 @@ pub(crate) struct DecoderKind {
     pub defaults: fn() -> Value,
 }
 
-pub(super) enum DecoderLayer {
-    Text(Box<Layer>),
-    Cross(Box<CrossLayer>),
+/// A place in the decoder's stack, for which a layer is to be loaded.
+pub(crate) struct LayerSite<'a> {
+    pub index: u32,
+    /// What the names of its tensors start with. It ends in a dot.
+    pub prefix: String,
+    pub spec: &'a LayerSpec,
+    /// The slots that a cache of the text needs.
+    pub context: u32,
+    biases: Biases,
+}
+
+impl LayerSite<'_> {
+    /// Loads self-attention with a cache of its own, and an MLP.
+    pub fn usual_layer(&self, builder: &mut Builder<'_>) -> Result<Layer> {
+        self.biases.expect(builder, &self.spec.names, &self.prefix)?;
+        let cache = builder.plan.kv_cache(Role::Cache, self.spec.heads, self.context);
+        Layer::load(builder, self.spec, &self.prefix, cache)
+    }
 }
 
 pub(crate) struct Decoder {
     pub spec: LayerSpec,
     pub rope: Rope,
+    /// The context that it is planned for.
+    pub context: u32,
     pub longest_context: u32,
     pub embedding: Matrix,
-    pub(super) layers: Vec<DecoderLayer>,
+    pub(super) layers: Vec<Layer>,
     pub(super) norm: Norm,
     pub(super) head: Linear,
 }
 
 impl Decoder {
+    /// Loads a decoder whose layers are all [the usual one](LayerSite::usual_layer).
     pub fn load(builder: &mut Builder<'_>, text_config: &Value, kind: &DecoderKind) -> Result<Self> {
+        Self::load_with(builder, text_config, kind, &|builder, site| site.usual_layer(builder))
+    }
+
+    /// Loads a decoder with the layer that `load_layer` gives for each site.
+    pub fn load_with(
+        builder: &mut Builder<'_>,
+        text_config: &Value,
+        kind: &DecoderKind,
+        load_layer: &dyn Fn(&mut Builder<'_>, &LayerSite<'_>) -> Result<Layer>,
+    ) -> Result<Self> {
         // Published configs rely on the defaults of transformers' classes.
         let usual = json!({
             "hidden_size": 4096, "intermediate_size": 11008, "num_hidden_layers": 32, "num_attention_heads": 32,
@@ -108,7 +133,6 @@ impl Decoder {
             width,
             mlp_width: config.intermediate_size,
             heads: Heads { query, kv: config.num_key_value_heads.unwrap_or(query), size },
-            mask: Mask::Causal,
             activation: LayerSpec::activation_named(&config.hidden_act)?,
             layer_norm: false,
             epsilon: config.rms_norm_eps,
@@ -138,15 +162,10 @@ impl Decoder {
         let tied = tie && !builder.has(&head);
         let embedding = table(builder, &format!("{body}{embedding}"), if tied { HEAD } else { Precision::Any })?;
         let biases = (kind.biases)(&whole);
-        let layers = (0..config.num_hidden_layers.min(Layer::MAX_LAYERS)).map(|layer| {
-            let prefix = format!("{body}layers.{layer}.");
-            Ok(match config.cross_attention_layers.contains(&layer) {
-                true => DecoderLayer::Cross(CrossLayer::load(builder, &spec, &prefix)?.into()),
-                false => {
-                    biases.expect(builder, &kind.layer, &prefix)?;
-                    DecoderLayer::Text(Layer::load(builder, &spec, &prefix)?.into())
-                }
-            })
+        let context = builder.context.clamp(1, longest_context);
+        let layers = (0..config.num_hidden_layers.min(Layer::MAX_LAYERS)).map(|index| {
+            let prefix = format!("{body}layers.{index}.");
+            load_layer(builder, &LayerSite { index, prefix, spec: &spec, context, biases })
         });
         let layers = layers.collect::<Result<_>>()?;
         let norm = spec.norm(builder, &format!("{body}norm"))?;
@@ -158,11 +177,11 @@ impl Decoder {
             );
             return Err(ErrorCode::UnsupportedModel.with(message));
         }
-        Ok(Self { spec, rope, longest_context, embedding, layers, norm, head })
+        Ok(Self { spec, rope, context, longest_context, embedding, layers, norm, head })
     }
 
-    /// Whether pictures reach it through layers of their own, rather than as rows of the prompt.
-    pub fn attends_to_pictures(&self) -> bool {
-        self.layers.iter().any(|layer| matches!(layer, DecoderLayer::Cross(_)))
+    /// If pictures reach it through layers of their own, rather than as rows of the prompt: how many rows those hold.
+    pub fn picture_slots(&self) -> Option<u32> {
+        self.layers.iter().filter_map(Layer::picture_slots).min()
     }
 }

@@ -1,132 +1,114 @@
-//! A decoder's buffers and programs for one context length.
+//! A decoder's buffers and programs.
 
-use ocellus_gpu::{Activation, BufferId, Draw, Epilogue, KvCache, Plan, Program, Role, Sampler, Tuning};
+use ocellus_plan::{BufferId, Draw, Epilogue, Form, List, NormFirst, Op, Plan, Program, ProgramId, Sample, Sampler};
 
-use super::decoder::DecoderLayer;
 use super::{Decoder, Scratch};
-
-/// Slots for picture rows in a cross-attention cache, for each token of context. At the default context,
-/// Llama-3.2-Vision holds five adjacent pictures of four tiles, in as much memory as its text takes.
-const PICTURE_SLOTS_PER_TOKEN: u32 = 4;
 
 pub(crate) struct DecoderPlan {
     pub context: u32,
     pub vocabulary: u32,
     /// The most rows that a prefill takes at once.
     pub prefill_rows: u32,
-    pub span: BufferId,
-    /// The tokens of the span. Sampling leaves the next token in the first.
+    pub steps_in_flight: u32,
+    /// The tokens of a run. Picking a token leaves it in the first place, where the next step reads it.
     pub ids: BufferId,
-    pub stream: BufferId,
-    /// The prompt's last row of `stream`, which `first_token` reads.
+    pub scratch: Scratch,
+    /// A copy of the stream's row for the prompt's last token, which each of its answers starts from.
     pub last_row: BufferId,
-    pub rotations: BufferId,
     pub logits: BufferId,
     pub sampler: Sampler,
-    /// For each step in flight, room for a token and its logits.
-    pub readbacks: Vec<BufferId>,
-    /// Computes the logits after the prompt.
-    pub first_token: Program,
+    /// The layers, for tokens that see no picture through a layer of its own.
+    pub text: TextPrograms,
+    /// It is present if some layers attend to pictures.
+    pub seeing: Option<Seeing>,
+    /// It turns the stream's first row into logits.
+    pub head: ProgramId,
     /// For each kind of [`Draw`], the program that picks a token from the logits.
-    pub pickers: [Program; 4],
-    /// The prefill, and the step from the last token to the next one's logits. Cross-attention layers are left out.
-    pub text: [Program; 2],
-    /// Present if there are cross-attention layers.
-    pub cross: Option<CrossPlan>,
+    pub pickers: [ProgramId; 4],
 }
 
-pub(crate) struct CrossPlan {
+/// The same operations, from tokens to the end of the last layer, in both forms.
+#[derive(Clone, Copy)]
+pub(crate) struct TextPrograms {
+    pub prefill: ProgramId,
+    pub step: ProgramId,
+}
+
+pub(crate) struct Seeing {
     /// The picture rows that the caches hold.
-    pub capacity: u32,
-    /// Caches the picture rows in the stream, from the span's position on.
-    pub picture: Program,
-    /// The prefill and the step, with every layer.
-    pub text: [Program; 2],
+    pub slots: u32,
+    /// It caches the picture rows that are in the stream.
+    pub store_pictures: ProgramId,
+    /// All layers, with those that attend to pictures.
+    pub text: TextPrograms,
 }
 
 impl DecoderPlan {
-    pub fn programs(&self) -> impl Iterator<Item = &Program> {
-        let cross = self.cross.iter().flat_map(|cross| cross.text.iter().chain([&cross.picture]));
-        self.text.iter().chain([&self.first_token]).chain(&self.pickers).chain(cross)
-    }
+    /// The spans in which a run's tokens see the text so far.
+    pub const TEXT_KEYS: List = List(0);
+    /// The spans in which the same rows see pictures.
+    pub const PICTURE_KEYS: List = List(1);
 }
 
 impl Decoder {
-    pub fn plan(&self, plan: &mut Plan, tuning: Tuning, context: u32) -> DecoderPlan {
-        let (spec, vocabulary) = (&self.spec, self.head.matrix.rows);
-        let fitting = |plan: &Plan, row_bytes: u32| {
-            (plan.binding_limit() / u64::from(row_bytes)).clamp(1, u32::MAX.into()) as u32
-        };
+    pub fn plan(&self, plan: &mut Plan) -> DecoderPlan {
+        let spec = &self.spec;
+        let vocabulary = self.head.matrix.rows;
         let widest = spec.mlp_width.max(spec.width).max(spec.heads.query_width());
-        let prefill_rows = tuning.prefill_rows.min(context).min(fitting(plan, 4 * widest));
-        let scratch =
-            Scratch { partials: plan.attention_partials(tuning, spec.heads), ..Scratch::new(plan, spec, prefill_rows) };
-        let (span, ids, sampler) =
-            (plan.span(), plan.rows("token ids", prefill_rows, 1), plan.sampler(tuning, vocabulary));
-        let (last_row, logits) = (plan.rows("the last row", 1, spec.width), plan.rows("logits", 1, vocabulary));
-        let rotations = plan.buffer("rotary angles", Role::Cache, 4 * u64::from(context) * u64::from(spec.heads.size));
-        let capacity = (PICTURE_SLOTS_PER_TOKEN * context).min(fitting(plan, 2 * spec.heads.kv_width()));
-        let slots = |layer: &DecoderLayer| if let DecoderLayer::Cross(_) = layer { capacity } else { context };
-        let layers: Vec<(&DecoderLayer, KvCache)> =
-            self.layers.iter().map(|layer| (layer, plan.kv_cache(Role::Cache, spec.heads, slots(layer)))).collect();
-        let readback = |_| plan.buffer("a step's result", Role::Readback, 4 + 4 * u64::from(vocabulary));
-        let readbacks = (0..tuning.steps_in_flight).map(readback).collect();
+        let prefill_rows =
+            plan.capacities.prefill_rows.min(self.context).min(plan.rows_in_a_buffer(4 * u64::from(widest)));
+        let scratch = Scratch::new(plan, spec, prefill_rows);
+        let ids = plan.rows("token ids", prefill_rows, 1);
+        let logits = plan.rows("logits", 1, vocabulary);
+        let sampler = plan.sampler(vocabulary);
+        // A step gives a token, and its logits if they are asked for.
+        plan.step_result_bytes = 4 + 4 * u64::from(vocabulary);
 
-        let with_head = |mut program: Program, row: BufferId| {
-            program.norm_linear(
-                row,
-                &self.norm,
-                scratch.narrow,
-                &self.head,
-                Epilogue::Write(Activation::Identity, logits),
-            );
-            program
-        };
-        let pickers = Draw::ALL.map(|draw| {
-            let mut program = Program::for_one_row(tuning, span);
-            program.sample(&sampler, draw, logits, vocabulary, ids);
-            program
-        });
-        let text = |sees: bool| {
-            let [prefill, step] =
-                [Program::for_rows(tuning, span), Program::for_one_row(tuning, span)].map(|mut program| {
-                    program.embed(&self.embedding, ids, scratch.stream);
-                    for &(layer, cache) in &layers {
-                        match layer {
-                            DecoderLayer::Text(layer) => layer.record(&mut program, &scratch, cache, Some(rotations)),
-                            DecoderLayer::Cross(layer) if sees => layer.record(&mut program, &scratch, cache),
-                            DecoderLayer::Cross(_) => {}
-                        }
-                    }
-                    program
-                });
-            [prefill, with_head(step, scratch.stream)]
-        };
-        let cross = self.attends_to_pictures().then(|| {
-            let mut picture = Program::for_rows(tuning, span);
-            for &(layer, cache) in &layers {
-                if let DecoderLayer::Cross(layer) = layer {
-                    layer.record_picture(&mut picture, &scratch, cache);
-                }
+        let text = self.text_programs(plan, &scratch, ids, false);
+        let seeing = self.picture_slots().map(|slots| {
+            let mut store_pictures = Program::new(Form::Rows);
+            for layer in self.layers.iter().filter(|layer| layer.picture_slots().is_some()) {
+                layer.record_keys(&mut store_pictures, &scratch);
             }
-            CrossPlan { capacity, picture, text: text(true) }
+            let text = self.text_programs(plan, &scratch, ids, true);
+            Seeing { slots, store_pictures: plan.program(store_pictures), text }
         });
+
+        let mut head = Program::new(Form::Step);
+        let norm = NormFirst { norm: self.norm, scratch: scratch.narrow };
+        head.norm_linear(scratch.stream, norm, &self.head, Epilogue::write(logits));
+        let head = plan.program(head);
+        let pickers = Draw::ALL.map(|draw| {
+            let mut picker = Program::new(Form::Step);
+            picker.record(Op::Sample(Sample { sampler, draw, logits, vocabulary, ids }));
+            plan.program(picker)
+        });
+
+        let last_row = plan.rows("the last row", 1, spec.width);
         DecoderPlan {
-            first_token: with_head(Program::for_one_row(tuning, span), last_row),
-            pickers,
-            text: text(false),
-            cross,
-            context,
+            context: self.context,
             vocabulary,
             prefill_rows,
-            span,
+            steps_in_flight: plan.capacities.steps_in_flight,
             ids,
-            stream: scratch.stream,
+            scratch,
             last_row,
-            rotations,
             logits,
             sampler,
-            readbacks,
+            text,
+            seeing,
+            head,
+            pickers,
         }
+    }
+
+    fn text_programs(&self, plan: &mut Plan, scratch: &Scratch, ids: BufferId, sees_pictures: bool) -> TextPrograms {
+        let mut program = Program::new(Form::Rows);
+        program.embed(&self.embedding, ids, scratch.stream);
+        for layer in self.layers.iter().filter(|layer| sees_pictures || layer.picture_slots().is_none()) {
+            layer.record(&mut program, scratch);
+        }
+        let step = plan.program(Program { form: Form::Step, ..program.clone() });
+        TextPrograms { prefill: plan.program(program), step }
     }
 }

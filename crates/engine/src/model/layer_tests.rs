@@ -7,7 +7,9 @@ use std::rc::Rc;
 use async_trait::async_trait;
 use ocellus_formats::Dtype;
 use ocellus_formats::safetensors::Tensor;
-use ocellus_gpu::{Activation, Commands, Gpu, Mask, Memory, Plan, Program, Role, Span};
+use ocellus_gpu::{GpuDriver, Tuning};
+use ocellus_plan::reference::activate;
+use ocellus_plan::{Command, Device, Driver, Form, Plan, Program, Role, Spans};
 use serde_json::json;
 
 use super::{Builder, Layer, LayerSpec, OutputGains, Qkv, Rope, Scratch, rotation};
@@ -89,15 +91,19 @@ impl Weights {
     fn add(&mut self, spec: &LayerSpec, part: usize, stream: &mut Rows, terms: &Rows) {
         let gain = match spec.names.gains {
             OutputGains::None => vec![1.0],
-            OutputGains::Vectors(names) => self.tensor(names[part].to_owned(), terms[0].len(), 1),
-            OutputGains::Gates(names) => vec![self.tensor(names[part].to_owned(), 1, 1)[0].tanh()],
+            OutputGains::Vectors { attention, mlp } => {
+                self.tensor([attention, mlp][part].to_owned(), terms[0].len(), 1)
+            }
+            OutputGains::Gates { attention, mlp } => {
+                vec![self.tensor([attention, mlp][part].to_owned(), 1, 1)[0].tanh()]
+            }
         };
         for ((x, term), &gain) in stream.iter_mut().flatten().zip(terms.iter().flatten()).zip(gain.iter().cycle()) {
             *x += term * f64::from(gain);
         }
     }
 
-    fn layer(&mut self, spec: &LayerSpec, table: &[[f32; 2]], mut stream: Rows) -> Rows {
+    fn layer(&mut self, spec: &LayerSpec, is_causal: bool, table: &[[f32; 2]], mut stream: Rows) -> Rows {
         let (names, size) = (spec.names, spec.heads.size as usize);
         let normalized = self.norm(spec, names.attention_norm, &stream);
         let [mut queries, mut keys, values] = self.qkv(spec, &normalized);
@@ -110,11 +116,7 @@ impl Weights {
             }
         }
         let attend = |row: usize, head: usize| {
-            let visible = match spec.mask {
-                Mask::Causal => row + 1,
-                Mask::Padded if row >= 3 => 3,
-                _ => ROWS,
-            };
+            let visible = if is_causal { row + 1 } else { ROWS };
             let start = head / (spec.heads.query / spec.heads.kv) as usize * size;
             let score =
                 |key: &Vec<f64>| (0..size).map(|at| queries[row][head * size + at] * key[start + at]).sum::<f64>();
@@ -139,16 +141,6 @@ impl Weights {
         let output = self.linear(names.down, spec.width, &inside);
         self.add(spec, 1, &mut stream, &output);
         stream
-    }
-}
-
-fn activate(activation: Activation, x: f64) -> f64 {
-    x * match activation {
-        Activation::Identity => 1.0,
-        Activation::Silu => 1.0 / (1.0 + (-x).exp()),
-        Activation::QuickGelu => 1.0 / (1.0 + (-1.702 * x).exp()),
-        Activation::Gelu => 0.5 + 0.5 * libm::erf(x / 2f64.sqrt()),
-        Activation::GeluTanh => 0.5 + 0.5 * (std::f64::consts::FRAC_2_PI.sqrt() * (x + 0.044715 * x.powi(3))).tanh(),
     }
 }
 
@@ -183,41 +175,49 @@ impl Clock for InMemory {
 }
 
 /// Runs all rows at once and, in a decoder, the last again as a decode step.
-async fn check(gpu: &Gpu, name: &str, spec: LayerSpec) {
-    let (mut weights, width, tuning) = (Weights::default(), spec.width as usize, gpu.tuning().baseline());
+async fn check(device: &dyn Device, name: &str, spec: LayerSpec, is_decoder: bool) {
+    let (mut weights, width) = (Weights::default(), spec.width as usize);
     let input: Vec<f32> = weights.tensor("input".to_owned(), ROWS * width, 1);
     let table: Vec<[f32; 2]> = (0..ROWS as u32)
         .flat_map(|row| Rope::plain(100.0, spec.heads.size).map(move |frequency| rotation(row, frequency)))
         .collect();
     let expected = weights
-        .layer(&spec, &table, input.chunks(width).map(|row| row.iter().map(|&x| x.into()).collect()).collect())
+        .layer(
+            &spec,
+            is_decoder,
+            &table,
+            input.chunks(width).map(|row| row.iter().map(|&x| x.into()).collect()).collect(),
+        )
         .concat();
 
     let mut checkpoint = Checkpoint::synthetic(json!({"model_type": "llama"}));
     (checkpoint.tensors, checkpoint.origin) = (weights.tensors, Origin::Safetensors);
     checkpoint.shards = vec![Default::default()];
-    let mut builder = Builder::new(&checkpoint, Plan::new(128 << 20), tuning, Quant::None, Limits::default(), 8);
-    let layer = Layer::load(&mut builder, &spec, "").unwrap();
-    let plan = &mut builder.plan;
-    let scratch =
-        Scratch { partials: plan.attention_partials(tuning, spec.heads), ..Scratch::new(plan, &spec, ROWS as u32) };
-    let (state, cache, rotations) =
-        (plan.span(), plan.kv_cache(Role::Cache, spec.heads, 8), plan.rows("angles", 8, spec.heads.size));
-    let memory = Memory::allocate(gpu, plan).await.unwrap();
-    let platform =
-        Platform { source: Rc::new(InMemory(weights.bytes)), store: None, clock: Rc::new(InMemory(Vec::new())) };
-    let fill = async |files: &Files<'_>| upload(files, &checkpoint.shards, &builder.chunks(), (gpu, &memory)).await;
+    let plan = Plan::new(device.target().capacities().with_buffer_bytes(128 << 20));
+    let mut builder = Builder::new(&checkpoint, plan, Quant::None, Limits::default(), 8);
+    let cache = builder.plan.kv_cache(Role::Cache, spec.heads, 8);
+    let layer = Layer::load(&mut builder, &spec, "", cache).unwrap();
+    let scratch = Scratch::new(&mut builder.plan, &spec, ROWS as u32);
+    let [prefill, step] = [Form::Rows, Form::Step].map(|form| {
+        let mut program = Program::new(form);
+        layer.record(&mut program, &scratch);
+        builder.plan.program(program)
+    });
+    let backend = device.allocate(&builder.plan).await.unwrap();
+    let source = Rc::new(InMemory(weights.bytes));
+    let platform = Platform { source: source.clone(), store: None, clock: source, driver: Rc::new(GpuDriver) };
+    let fill = async |files: &Files<'_>| upload(files, &checkpoint.shards, &builder.chunks(), &*backend).await;
     crate::storage::with_files(&platform, &Default::default(), &|_| {}, fill).await.unwrap();
-    gpu.write(&memory[rotations], 0, &table);
 
-    let step = (spec.mask == Mask::Causal).then(|| (Program::for_one_row(tuning, state), ROWS - 1));
-    for (mut program, first) in [(Program::for_rows(tuning, state), 0)].into_iter().chain(step) {
-        layer.record(&mut program, &scratch, cache, spec.rotary.then_some(rotations));
-        let span = Span { rows: (ROWS - first) as u32, position: first as u32, keys: 3 };
-        gpu.write(&memory[state], 0, &[span]);
-        gpu.write(&memory[scratch.stream], 0, &input[first * width..]);
-        memory.bind(gpu, &program).in_parts(gpu, span).for_each(Commands::send);
-        let actual: Vec<f32> = gpu.download(&memory[scratch.stream]).await.unwrap();
+    for (program, first) in [(prefill, 0)].into_iter().chain(is_decoder.then_some((step, ROWS - 1))) {
+        let rows = (ROWS - first) as u32;
+        let spans = if is_decoder { Spans::causal(first as u32, rows) } else { Spans::seeing(0, rows, 0..rows) };
+        if let Some(rotations) = scratch.rotations {
+            backend.write(rotations.at(0), &table[first * spec.heads.size as usize / 2..]);
+        }
+        backend.write(scratch.stream.at(0), &input[first * width..]);
+        drop(backend.submit(&[Command::Run(program, vec![spans])], &|| true).await.unwrap());
+        let actual: Vec<f32> = backend.read(scratch.stream.at(0), rows as usize * width).await.unwrap();
         for (&actual, expected) in actual.iter().zip(&expected[first * width..]) {
             // Keys and values are rounded to f16, which is good to 5e-4.
             assert!((f64::from(actual) - expected).abs() < 5e-3, "{name} from row {first}: {actual} is not {expected}");
@@ -225,16 +225,17 @@ async fn check(gpu: &Gpu, name: &str, spec: LayerSpec) {
     }
 }
 
-fn check_each(spec_of: impl Fn(&super::Model) -> Option<LayerSpec>, distinct: usize) {
-    let (gpu, mut seen) = (pollster::block_on(Gpu::open()).unwrap(), Vec::new());
+fn check_each(spec_of: impl Fn(&super::Model) -> Option<LayerSpec>, is_decoder: bool, distinct: usize) {
+    let device = pollster::block_on(GpuDriver.open("f16=0,matrices=0", None)).unwrap();
+    let mut seen = Vec::new();
     for (name, _, config) in published::configs() {
-        let Some(spec) = spec_of(&published::blueprint(&config, Quant::None, gpu.tuning().baseline()).model) else {
+        let Some(spec) = spec_of(&published::blueprint(&config, Quant::None, Tuning::HARDWARE).model) else {
             continue;
         };
         let shape = (spec.width, spec.mlp_width, spec.heads, spec.activation);
         if !seen.contains(&shape) {
             seen.push(shape);
-            pollster::block_on(check(&gpu, name, spec));
+            pollster::block_on(check(&*device, name, spec, is_decoder));
         }
     }
     assert_eq!(seen.len(), distinct);
@@ -242,10 +243,10 @@ fn check_each(spec_of: impl Fn(&super::Model) -> Option<LayerSpec>, distinct: us
 
 #[test]
 fn a_layer_of_each_published_decoder_matches() {
-    check_each(|model| Some(model.decoder.spec), 6);
+    check_each(|model| Some(model.decoder.spec), true, 6);
 }
 
 #[test]
 fn a_layer_of_each_published_tower_matches() {
-    check_each(|model| Some(model.vision.as_ref()?.tower().spec), 5);
+    check_each(|model| Some(model.vision.as_ref()?.tower().spec), false, 5);
 }

@@ -1,42 +1,41 @@
 //! The one decoder and the one vision transformer that every family is made of.
 
+mod attention;
 mod batch;
 mod builder;
-mod cross;
 mod decoder;
 mod decoder_plan;
+mod item;
 mod layer;
 #[cfg(all(test, not(target_arch = "wasm32")))]
 mod layer_tests;
+mod mlp;
 mod pieces;
 mod rope;
 mod rope_settings;
+mod spec;
 mod style;
 mod tower;
 mod vision;
 
-pub(crate) use batch::TileShape;
+use attention::SelfAttention;
+pub(crate) use batch::{TileRows, TileShape};
 pub(crate) use builder::{Builder, Precision};
-pub(crate) use decoder::{Biases, Decoder, DecoderKind};
-pub(crate) use decoder_plan::DecoderPlan;
-pub(crate) use layer::{Layer, LayerNames, LayerSpec, OutputGains, Qkv, Scratch};
+pub(crate) use decoder::{Biases, Decoder, DecoderKind, LayerSite};
+pub(crate) use decoder_plan::{DecoderPlan, TextPrograms};
+pub(crate) use item::{Item, PictureRow, PlacedPicture};
+pub(crate) use layer::{Body, Layer, Scratch};
+use mlp::Mlp;
 pub(crate) use pieces::{Pieces, Stages};
 pub(crate) use rope::{Rope, rotation};
+pub(crate) use spec::{LayerNames, LayerSpec, OutputGains, Qkv};
 pub(crate) use style::{Content, Style};
 pub(crate) use tower::{Tower, TowerConfig};
 pub(crate) use vision::{PictureOp, PictureOptions, PicturePlan, PixelConfig, Tile, Vision};
-
-use ocellus_gpu::Program;
 
 /// What a family makes of a checkpoint.
 pub(crate) struct Model {
     pub decoder: Decoder,
     pub vision: Option<Box<dyn Vision>>,
     pub style: Style,
-}
-
-impl Model {
-    pub fn vision_programs(&self) -> impl Iterator<Item = &Program> {
-        self.vision.iter().flat_map(|vision| &vision.tower().programs)
-    }
 }

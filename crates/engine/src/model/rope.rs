@@ -53,11 +53,6 @@ impl Rope {
         self.sections.is_some()
     }
 
-    /// Whether the table depends on the prompt.
-    pub fn varies(&self) -> bool {
-        self.scaling == Scaling::Dynamic || self.sections.is_some()
-    }
-
     /// Whether the angles in a sequence of `length` tokens differ from those of the same slots in a shorter one.
     pub fn stretches(&self, length: u32) -> bool {
         self.scaling == Scaling::Dynamic && length > self.trained
@@ -84,23 +79,18 @@ impl Rope {
             .collect()
     }
 
-    /// The rotation of each pair in each of `slots` cache slots. `prompt` has the time, row and column of
-    /// the prompt's tokens; later ones count on from the greatest.
-    pub fn table(&self, prompt: &[[u32; 3]], slots: u32) -> Vec<[f32; 2]> {
-        let next = prompt.iter().flatten().max().map_or(0, |position| position + 1);
-        let positions = prompt.iter().copied().chain((next..).map(|position| [position; 3]));
-        let sections = self.sections.unwrap_or([u16::MAX, 0, 0]);
-        let axes: Vec<usize> =
-            (0..3).flat_map(|axis| vec![axis; sections[axis].into()]).take(self.head_size as usize).collect();
-        let (mut table, mut frequencies) = (Vec::new(), self.frequencies(prompt.len() as u32));
-        for (slot, position) in (0..slots).zip(positions) {
-            // The reference reads the prompt at once, and each later token in a sequence that ends with it.
-            if self.scaling == Scaling::Dynamic && slot >= self.trained.max(prompt.len() as u32) {
-                frequencies = self.frequencies(slot + 1);
-            }
-            table.extend(frequencies.iter().zip(&axes).map(|(&frequency, &axis)| rotation(position[axis], frequency)));
+    /// The rotation of each pair for tokens with these times, rows and columns. `length` is that of the sequence as the
+    /// reference sees it: it reads a prompt at once, and each later token in a sequence that ends with that token.
+    pub fn rotations(&self, positions: impl Iterator<Item = [u32; 3]>, length: u32) -> Vec<[f32; 2]> {
+        let frequencies = self.frequencies(length);
+        let pairs = self.sections.map_or([frequencies.len(), 0, 0], |sections| sections.map(usize::from));
+        let axes: Vec<usize> = (0..3).flat_map(|axis| std::iter::repeat_n(axis, pairs[axis])).collect();
+        let mut rotations = Vec::new();
+        for position in positions {
+            rotations
+                .extend(frequencies.iter().zip(&axes).map(|(&frequency, &axis)| rotation(position[axis], frequency)));
         }
-        table
+        rotations
     }
 }
 

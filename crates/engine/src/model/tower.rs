@@ -1,6 +1,8 @@
 //! The vision transformer.
 
-use ocellus_gpu::{Activation, BufferId, Epilogue, Heads, KvCache, Linear, Mask, Matrix, Norm, Program, Role};
+use ocellus_plan::{
+    Activation, BufferId, Epilogue, Form, Heads, KvCache, Linear, List, Matrix, Norm, Program, ProgramId, Role,
+};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -78,7 +80,6 @@ impl TowerConfig {
             width,
             mlp_width: self.intermediate_size,
             heads: Heads { query: count, kv: count, size: width.checked_div(count).unwrap_or(0) },
-            mask: Mask::Bidirectional,
             activation: LayerSpec::activation_named(&self.hidden_act)?,
             layer_norm: true,
             epsilon: self.layer_norm_eps,
@@ -89,7 +90,7 @@ impl TowerConfig {
     }
 }
 
-/// A vision transformer under construction: its buffers, and the stages that a family adds to its programs.
+/// A vision transformer: its buffers, and the program that a family adds stages to.
 pub(crate) struct Tower {
     pub spec: LayerSpec,
     pub scratch: Scratch,
@@ -97,45 +98,32 @@ pub(crate) struct Tower {
     pub rows: u32,
     /// A row of pixels for each patch.
     pub patches: BufferId,
-    /// Present if queries and keys are rotated. See [`Epilogue::Qkv`].
-    pub rotations: Option<BufferId>,
-    /// [`PictureOp::Run`](super::PictureOp::Run) counts in these. Stages are added to the last.
-    pub programs: Vec<Program>,
-    /// Present if all tiles have the same size.
+    pub program: ProgramId,
+    /// It is present if all tiles have the same size.
     pub(super) tile_shape: Option<TileShape>,
     pub(super) most_tiles: u32,
-    /// The spec's mask, or its form for batches.
-    pub(super) mask: Mask,
     /// Keys and values last only for one layer, so all layers share these.
     pub(super) cache: KvCache,
 }
 
 impl Tower {
-    /// A tower for up to `rows` patches of `patch_width` values.
-    pub fn new(builder: &mut Builder<'_>, spec: LayerSpec, patch_width: u32, rows: u32) -> Self {
-        Self::with_slots(builder, spec, patch_width, rows, rows)
-    }
+    /// The rows of the stages after [`Tower::change_rows`]. The stages before work on a run's first list.
+    pub const LATE_ROWS: List = List(1);
 
-    /// The same, with keys and values for so many `slots`.
-    pub(super) fn with_slots(
-        builder: &mut Builder<'_>,
-        spec: LayerSpec,
-        patch_width: u32,
-        rows: u32,
-        slots: u32,
-    ) -> Self {
+    /// A tower for up to `rows` patches of `patch_width` values, with keys and values for so many `slots`. There are
+    /// more slots than rows if a tile may go through it [in pieces](Tower::in_pieces).
+    pub fn new(builder: &mut Builder<'_>, spec: LayerSpec, patch_width: u32, rows: u32, slots: u32) -> Self {
         let plan = &mut builder.plan;
+        plan.takes_pictures = true;
         Self {
             spec,
             scratch: Scratch::new(plan, &spec, rows),
             rows,
             patches: plan.rows("patches", rows, patch_width),
-            rotations: spec.rotary.then(|| plan.rows("patch rotary angles", slots, spec.heads.size)),
-            programs: vec![Program::for_rows(builder.tuning, plan.span())],
+            program: plan.program(Program::new(Form::Rows)),
             cache: plan.kv_cache(Role::Scratch, spec.heads, slots),
             tile_shape: None,
-            most_tiles: builder.tuning.tile_batch,
-            mask: spec.mask,
+            most_tiles: plan.capacities.tile_batch,
         }
     }
 
@@ -145,80 +133,67 @@ impl Tower {
             .map_or_else(|| builder.plan.rows("tile embeddings", rows, width), |tile_shape| tile_shape.output)
     }
 
-    /// The program that stages are being added to.
-    pub fn program(&mut self) -> &mut Program {
-        let last = self.programs.len() - 1;
-        &mut self.programs[last]
+    /// Its program, to add operations to.
+    pub fn record<'a>(&self, builder: &'a mut Builder<'_>) -> &'a mut Program {
+        &mut builder.plan[self.program]
     }
 
-    /// Starts another program, which may run over another number of rows.
-    pub fn next_program(&mut self, builder: &mut Builder<'_>) -> &mut Program {
-        self.programs.push_mut(Program::for_rows(builder.tuning, builder.plan.span()))
+    /// Has the stages that follow work on other rows. In a batch of tiles, those are the tiles' tokens.
+    pub fn change_rows(&self, builder: &mut Builder<'_>) {
+        self.record(builder).list = Self::LATE_ROWS;
     }
 
     /// Sets the stream to the convolution `name` of each row of `patches`, which holds a patch of this `shape`.
-    pub fn convolve(&mut self, builder: &mut Builder<'_>, name: &str, shape: &[u32]) -> Result<Linear> {
+    pub fn convolve(&self, builder: &mut Builder<'_>, name: &str, shape: &[u32]) -> Result<Linear> {
         let convolution = builder.convolution(name, self.spec.width, shape)?;
-        let (patches, stream) = (self.patches, self.scratch.stream);
-        self.program().linear(patches, &convolution, Epilogue::Write(Activation::Identity, stream));
+        self.record(builder).linear(self.patches, &convolution, Epilogue::write(self.scratch.stream));
         Ok(convolution)
     }
 
     /// Replaces some rows by the class token `name`: those whose id, in the returned buffer, is 0.
-    pub fn class_token(&mut self, builder: &mut Builder<'_>, name: &str) -> Result<BufferId> {
-        let (token, ids, stream) = (
-            builder.table(name, 1, 1, self.spec.width)?,
-            builder.plan.rows("class rows", self.rows, 1),
-            self.scratch.stream,
-        );
-        self.program().embed(&token, ids, stream);
+    pub fn class_token(&self, builder: &mut Builder<'_>, name: &str) -> Result<BufferId> {
+        let token = builder.table(name, 1, 1, self.spec.width)?;
+        let ids = builder.plan.rows("class rows", self.rows, 1);
+        self.record(builder).embed(&token, ids, self.scratch.stream);
         Ok(ids)
     }
 
     /// Adds to each row an entry of the table `name`, by its id in the returned buffer.
-    pub fn add_table(&mut self, builder: &mut Builder<'_>, name: &str, entries: u32) -> Result<BufferId> {
+    pub fn add_table(&self, builder: &mut Builder<'_>, name: &str, entries: u32) -> Result<BufferId> {
         let table = builder.table(name, entries, 1, self.spec.width)?;
         Ok(self.add_entries(builder, &table, None))
     }
 
     /// The same for any `table`, through a `gain` if there is one.
-    pub fn add_entries(&mut self, builder: &mut Builder<'_>, table: &Matrix, gain: Option<BufferId>) -> BufferId {
-        let stream = self.scratch.stream;
+    pub fn add_entries(&self, builder: &mut Builder<'_>, table: &Matrix, gain: Option<BufferId>) -> BufferId {
         let ids = builder.plan.rows("table ids", self.rows, 1);
-        self.program().add_embedding(table, ids, gain, stream);
+        self.record(builder).add_embedding(table, ids, gain, self.scratch.stream);
         ids
     }
 
     /// Normalizes the stream. The result is in `scratch.stream`, which is another buffer than before.
     pub fn norm(&mut self, builder: &mut Builder<'_>, name: &str) -> Result<Norm> {
-        let (norm, width, Scratch { stream, narrow, .. }) =
-            (self.spec.norm(builder, name)?, self.spec.width, self.scratch);
-        self.program().norm(&norm, width, stream, narrow);
-        (self.scratch.stream, self.scratch.narrow) = (narrow, stream);
+        let norm = self.spec.norm(builder, name)?;
+        self.record(builder).norm(&norm, self.spec.width, self.scratch.stream, self.scratch.narrow);
+        std::mem::swap(&mut self.scratch.stream, &mut self.scratch.narrow);
         Ok(norm)
     }
 
     /// Runs these layers, whose names are `prefix` and their number.
-    pub fn layers(
-        &mut self,
-        builder: &mut Builder<'_>,
-        prefix: &str,
-        layers: std::ops::Range<u32>,
-    ) -> Result<Vec<Layer>> {
-        let (spec, scratch, cache, rotations) =
-            (LayerSpec { mask: self.mask, ..self.spec }, self.scratch, self.cache, self.rotations);
-        let load = |layer| Layer::load(builder, &spec, &format!("{prefix}{layer}."));
-        let loaded = layers.take(Layer::MAX_LAYERS as usize).map(load).collect::<Result<Vec<Layer>>>()?;
-        for layer in &loaded {
-            layer.record(self.program(), &scratch, cache, rotations);
+    pub fn layers(&self, builder: &mut Builder<'_>, prefix: &str, numbers: std::ops::Range<u32>) -> Result<Vec<Layer>> {
+        let mut layers = Vec::new();
+        for number in numbers.take(Layer::MAX_LAYERS as usize) {
+            let layer = Layer::load(builder, &self.spec, &format!("{prefix}{number}."), self.cache)?;
+            layer.record(self.record(builder), &self.scratch);
+            layers.push(layer);
         }
-        Ok(loaded)
+        Ok(layers)
     }
 
     /// Passes rows of `input`, `widths[0]` wide, through two linear layers with `activation` between. Returns
     /// the output, for up to `rows` rows. Adjacent rows of the stream may be read as one wide row.
     pub fn project(
-        &mut self,
+        &self,
         builder: &mut Builder<'_>,
         (input, rows): (BufferId, u32),
         names: [&str; 2],
@@ -227,10 +202,10 @@ impl Tower {
     ) -> Result<BufferId> {
         let first = builder.linear(names[0], widths[1], widths[0], Precision::High)?;
         let second = builder.linear(names[1], widths[2], widths[1], Precision::High)?;
-        let (inside, output) =
-            (builder.plan.rows("the projector", rows, widths[1]), self.tokens(builder, rows, widths[2]));
-        self.program().linear(input, &first, Epilogue::Write(activation, inside));
-        self.program().linear(inside, &second, Epilogue::Write(Activation::Identity, output));
+        let inside = builder.plan.rows("the projector", rows, widths[1]);
+        let output = self.tokens(builder, rows, widths[2]);
+        self.record(builder).linear(input, &first, Epilogue::Write(activation, inside));
+        self.record(builder).linear(inside, &second, Epilogue::write(output));
         Ok(output)
     }
 }

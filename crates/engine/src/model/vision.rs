@@ -2,13 +2,12 @@
 //! before any pixel is decoded, and the runner knows no family.
 
 use ocellus_chat::Detail;
-use ocellus_gpu::{BufferId, Filter, Patches, Size, Span, Window};
+use ocellus_plan::{BufferId, Command, Filter, Patches, Resize, Size, Window};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
-use super::pieces::Start;
-use super::{TileShape, Tower};
+use super::{Item, PlacedPicture, TileShape, Tower};
 use crate::base::overlay;
 use crate::{ErrorCode, Result};
 
@@ -20,6 +19,11 @@ pub(crate) trait Vision {
     /// Whether its plans heed [`PictureOptions::most_tokens`].
     fn scales_to_fit(&self) -> bool {
         false
+    }
+
+    /// Puts a prompt's pictures into its `items`, which start as plain text.
+    fn place(&self, items: &mut [Item], pictures: &[PlacedPicture<'_>]) {
+        Item::fill_with_pictures(items, pictures);
     }
 }
 
@@ -129,45 +133,16 @@ pub(crate) struct Tile {
 }
 
 pub(crate) enum PictureOp {
-    /// Makes the next picture from a window of an earlier one at `size`. The source is picture 0.
-    Resize {
-        picture: usize,
-        size: Size,
-        window: Window,
-        filter: Filter,
-    },
+    /// Makes the next picture from an earlier one. The source is picture 0.
+    Resize { picture: usize, resize: Resize },
     /// Cuts a rectangle of a picture into patches.
-    Cut {
-        picture: usize,
-        origin: [u32; 2],
-        patches: Patches,
-        output: BufferId,
-        first_row: u32,
-    },
+    Cut { picture: usize, origin: [u32; 2], patches: Patches, output: BufferId, first_row: u32 },
     /// Fills the current tile's part of a buffer. The words are made only when the operation runs, since they can take megabytes.
-    Write {
-        buffer: BufferId,
-        words: Box<dyn Fn() -> Vec<u32>>,
-    },
-    /// Zeroes a range of `f32` values.
-    Clear {
-        buffer: BufferId,
-        values: std::ops::Range<u64>,
-    },
-    Run {
-        program: usize,
-        span: Span,
-    },
-    Copy {
-        from: Start,
-        to: Start,
-        bytes: u64,
-    },
+    Write { buffer: BufferId, words: Box<dyn Fn() -> Vec<u32>> },
+    /// Gives the back end commands, for a tile that does not go through the tower's batch.
+    Submit(Vec<Command>),
     /// Appends rows of the decoder's width to the picture's embeddings.
-    Emit {
-        buffer: BufferId,
-        rows: u32,
-    },
+    Emit { buffer: BufferId, rows: u32 },
     /// Makes room in the tower's batch for the next tile, by running the batch if its tiles have another size.
     Reserve(TileShape),
     /// That tile joins the batch, which appends its tokens once it runs.
@@ -203,7 +178,7 @@ impl PicturePlan {
     }
 
     pub fn resize_and_crop(&mut self, picture: usize, size: Size, window: Window, filter: Filter) -> usize {
-        self.ops.push(PictureOp::Resize { picture, size, window, filter });
+        self.ops.push(PictureOp::Resize { picture, resize: Resize { size, window, filter } });
         self.sizes.push(window.size);
         self.sizes.len() - 1
     }

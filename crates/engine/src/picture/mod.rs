@@ -6,7 +6,7 @@ mod decode;
 use std::borrow::Cow;
 
 use ocellus_chat::{Image, ImageSource};
-use ocellus_gpu::{Picture, Size};
+use ocellus_plan::{Rgb, Size};
 use sha2::{Digest, Sha256};
 
 use crate::base::panics::contain;
@@ -68,8 +68,8 @@ impl<'a> PictureFile<'a> {
                 "it has {width}x{height} pixels, and the limit is {limit} pixels; scale it down"
             ));
         }
-        if size.width.max(size.height) > Picture::LONGEST_SIDE {
-            return too_large(format!("a side has more than {} pixels; scale it down", Picture::LONGEST_SIDE));
+        if size.width.max(size.height) > Rgb::LONGEST_SIDE {
+            return too_large(format!("a side has more than {} pixels; scale it down", Rgb::LONGEST_SIDE));
         }
         Ok(Self { bytes, decoded: given_size.is_some(), number, size })
     }
@@ -80,8 +80,12 @@ impl<'a> PictureFile<'a> {
         Sha256::new().chain_update(start).chain_update(&self.bytes).finalize().into()
     }
 
-    /// Rows of RGB bytes, with transparency laid over white.
-    pub fn decode(&self) -> Result<Vec<u8>> {
+    /// Its pixels, with transparency laid over white.
+    pub fn decode(&self) -> Result<Rgb> {
+        Ok(Rgb { size: self.size, bytes: self.rgb_bytes()? })
+    }
+
+    fn rgb_bytes(&self) -> Result<Vec<u8>> {
         if self.decoded {
             return Ok(decode::over_white(self.bytes.to_vec()));
         }

@@ -1,7 +1,7 @@
 //! What a checkpoint says about generating: its stop tokens and sampling settings.
 
 use ocellus_chat::ChatRequest;
-use ocellus_gpu::Sampling;
+use ocellus_plan::Sampling;
 use serde_json::Value;
 
 use super::{GenerationConfig, TextFiles};

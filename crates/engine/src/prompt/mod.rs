@@ -12,12 +12,12 @@ use ocellus_chat::{ChatRequest, Constraint, Grammars, Shield, Template, Tokenize
 use serde_json::{Value, json};
 
 use crate::checkpoint::Checkpoint;
-use crate::model::{Model, Style};
+use crate::model::{Item, Model, Style};
 use crate::{Error, ErrorCode, Limits, Result};
 pub(crate) use defaults::Defaults;
 pub(crate) use generation_config::GenerationConfig;
 use pictures::Arranger;
-pub(crate) use pictures::{PictureKey, PromptPicture};
+pub(crate) use pictures::{PictureKey, PromptPicture, items_of};
 use render::{Chat, Ending, Rendered, end_of_turn};
 pub(crate) use text::TextFiles;
 
@@ -28,6 +28,8 @@ const COUNTED_BYTES: (usize, usize) = (2 << 20, 16);
 pub(crate) struct Prompt<'a> {
     pub text: String,
     pub ids: Vec<u32>,
+    /// What the decoder is given for each of them.
+    pub items: Vec<Item>,
     pub pictures: Vec<PromptPicture<'a>>,
     /// What was done otherwise than the request asked.
     pub warnings: Vec<String>,
@@ -143,14 +145,14 @@ impl Prompter {
         if ids.len() >= limit as usize {
             return Err(too_long(ids.len(), &pictures, limit));
         }
+        let items = items_of(model, &ids, &pictures);
         // A token that a picture's row replaces needs no embedding of its own.
-        let filled = self.tokenizer.id(style.picture_token).filter(|_| !model.decoder.attends_to_pictures());
-        match ids.iter().filter(|&&id| Some(id) != filled).max() {
+        match items.iter().filter(|item| item.picture_row.is_none()).map(|item| item.token).max() {
             None => Err(ErrorCode::InvalidRequest.with("the messages give an empty prompt; add a user message")),
-            Some(&id) if id >= model.decoder.embedding.rows => {
+            Some(id) if id >= model.decoder.embedding.rows => {
                 Err(Error::in_file("the tokenizer", format!("gives the id {id}, which the model has no embedding for")))
             }
-            Some(_) => Ok(Prompt { text: shield.reveal(&text), ids, pictures, warnings }),
+            Some(_) => Ok(Prompt { text: shield.reveal(&text), ids, items, pictures, warnings }),
         }
     }
 

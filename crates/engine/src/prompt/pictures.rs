@@ -3,7 +3,7 @@
 use ocellus_chat::{ChatRequest, Detail, Message};
 use serde_json::{Value, json};
 
-use crate::model::{PictureOptions, PicturePlan, Vision};
+use crate::model::{Item, Model, PictureOptions, PicturePlan, PlacedPicture, Vision};
 use crate::picture::PictureFile;
 use crate::{ErrorCode, Limits, Result};
 
@@ -23,6 +23,17 @@ pub(crate) struct PromptPicture<'a> {
 
 /// The SHA-256 of a picture's content and preprocessing. A server's clients share the caches, so no two may collide.
 pub(crate) type PictureKey = [u8; 32];
+
+/// What the decoder is given for each of a prompt's `ids`.
+pub(crate) fn items_of(model: &Model, ids: &[u32], pictures: &[PromptPicture<'_>]) -> Vec<Item> {
+    let mut items = Item::text(ids);
+    if let Some(vision) = &model.vision {
+        let placed =
+            pictures.iter().map(|picture| PlacedPicture { plan: &picture.plan, token_indices: &picture.token_indices });
+        vision.place(&mut items, &placed.collect::<Vec<_>>());
+    }
+    items
+}
 
 /// Lays out the pictures of one request.
 pub(super) struct Arranger<'a, 'r> {

@@ -2,25 +2,30 @@
 
 use std::collections::VecDeque;
 
-use ocellus_gpu::{Commands, History, Reading, Runnable, Sampling, Span};
+use ocellus_plan::{Command, History, ProgramId, Sampling, Ticket};
 
-use super::Runner;
+use super::{Prefilled, Runner, text_lists};
 use crate::{ErrorCode, Result};
 
-/// Tokens as the GPU picks them. Each step feeds the next on the GPU, so several are in flight.
+/// Tokens as the device picks them. Each step feeds its token to the next on the device, so several are in flight.
 pub(crate) struct Generation<'a> {
     runner: &'a Runner,
-    picker: &'a Runnable,
-    /// The prefill's last span.
-    prompt: Span,
+    picker: ProgramId,
+    prompt: &'a Prefilled,
     limit: u32,
     with_logits: bool,
-    /// The most steps in flight.
-    depth: usize,
+    most_in_flight: usize,
     submitted: u32,
-    in_flight: VecDeque<Reading<'a>>,
+    in_flight: VecDeque<Ticket<'a>>,
     /// The token that was given out last.
     last: Option<u32>,
+}
+
+/// The result of a step.
+pub(crate) struct Picked {
+    pub token: u32,
+    /// They are empty unless they were asked for.
+    pub logits: Vec<f32>,
 }
 
 /// How tokens are picked.
@@ -43,28 +48,26 @@ pub(crate) enum Masking {
 }
 
 impl Runner {
-    /// Starts generating at most `limit` tokens after a prefill that ended with the span `prompt`. This may be
-    /// done several times for one prefill.
-    pub fn generate(&self, prompt: Span, limit: u32, choosing: Choosing<'_>) -> Generation<'_> {
-        let (Choosing { mut sampling, history, masking, with_logits }, plan) = (choosing, &self.plan);
+    /// Starts generating at most `limit` tokens after a prompt. This may be done several times for one prefill.
+    pub fn generate<'a>(&'a self, prompt: &'a Prefilled, limit: u32, choosing: Choosing<'_>) -> Generation<'a> {
+        let Choosing { mut sampling, history, masking, with_logits } = choosing;
+        let plan = &self.plan;
         if !history.is_empty() {
             sampling.flags |= Sampling::USES_HISTORY;
-            self.gpu.write(&self.memory[plan.sampler.history], 0, history);
+            self.backend.write(plan.sampler.history.at(0), history);
         }
-        sampling.flags |= if masking == Masking::Never { 0 } else { Sampling::USES_ALLOWED };
-        self.gpu.write(&self.memory[plan.sampler.settings], 0, &[sampling]);
-        self.gpu.write(&self.memory[plan.span], 0, &[prompt]);
-        let length = prompt.position + prompt.rows;
-        self.held.borrow_mut().ids.truncate(length as usize);
-        let limit = limit.min(plan.context - length);
-        let depth = if masking == Masking::EachStep { 1 } else { plan.readbacks.len() };
+        if masking != Masking::Never {
+            sampling.flags |= Sampling::USES_ALLOWED;
+        }
+        self.backend.write(plan.sampler.settings.at(0), &[sampling]);
+        self.sequence.borrow_mut().rewind(prompt.end.length);
         Generation {
             runner: self,
-            picker: &self.pickers[sampling.draw() as usize],
+            picker: plan.pickers[sampling.draw() as usize],
             prompt,
-            limit,
+            limit: limit.min(plan.context - prompt.end.length),
             with_logits,
-            depth,
+            most_in_flight: if masking == Masking::EachStep { 1 } else { plan.steps_in_flight as usize },
             submitted: 0,
             in_flight: VecDeque::new(),
             last: None,
@@ -72,9 +75,13 @@ impl Runner {
     }
 }
 
-/// The sampling kernel gives a number past the vocabulary when no logit is finite.
-fn picked_token(word: u32, vocabulary: u32) -> Option<u32> {
-    (word < vocabulary).then_some(word)
+impl Picked {
+    /// Reads a step's result. In place of a token, it has a number past the vocabulary if a logit is not finite.
+    fn read(result: &[u8], vocabulary: u32) -> Option<Self> {
+        let (token, logits) = result.split_first_chunk()?;
+        let token = u32::from_le_bytes(*token);
+        (token < vocabulary).then(|| Self { token, logits: bytemuck::pod_collect_to_vec(logits) })
+    }
 }
 
 fn not_finite() -> crate::Error {
@@ -82,45 +89,52 @@ fn not_finite() -> crate::Error {
     ErrorCode::GpuFailure.with(format!("the model's output is not finite: {causes}"))
 }
 
-impl Generation<'_> {
+impl<'a> Generation<'a> {
     /// Says which tokens the next may be, with a bit for each.
     pub fn allow(&self, tokens: &[u32]) {
-        self.runner.gpu.write(&self.runner.memory[self.runner.plan.sampler.allowed], 0, tokens);
+        self.runner.backend.write(self.runner.plan.sampler.allowed.at(0), tokens);
     }
 
-    /// The next token with its logits, if those were asked for. `None` means that the limit is reached.
-    pub async fn next(&mut self) -> Result<Option<(u32, Vec<f32>)>> {
-        while self.submitted < self.limit && self.in_flight.len() < self.depth {
-            self.submit();
+    /// The next token. `None` means that the limit is reached.
+    pub async fn next(&mut self) -> Result<Option<Picked>> {
+        while self.submitted < self.limit && self.in_flight.len() < self.most_in_flight {
+            self.in_flight.push_back(self.submit_step().await?);
+            self.submitted += 1;
         }
-        let Some(reading) = self.in_flight.pop_front() else { return Ok(None) };
-        let words: Vec<u32> = reading.take(&self.runner.gpu).await?;
-        let token = picked_token(words[0], self.runner.plan.vocabulary).ok_or_else(not_finite)?;
-        // The step that gave this token has put the one before into the cache.
-        self.runner.held.borrow_mut().ids.extend(self.last.replace(token));
-        Ok(Some((token, bytemuck::cast_slice(&words[1..]).to_vec())))
+        let Some(ticket) = self.in_flight.pop_front() else { return Ok(None) };
+        let picked = Picked::read(&ticket.await?, self.runner.plan.vocabulary).ok_or_else(not_finite)?;
+        // The step that gave this token has put the one before into the caches.
+        if let Some(before) = self.last.replace(picked.token) {
+            let mut sequence = self.runner.sequence.borrow_mut();
+            let item = self.prompt.end.item(sequence.len(), before);
+            sequence.extend(&[item]);
+        }
+        Ok(Some(picked))
     }
 
-    fn submit(&mut self) {
-        let Runner { gpu, memory, plan, first_token, .. } = self.runner;
-        let span =
-            Span { rows: 1, position: self.prompt.position + self.prompt.rows + self.submitted - 1, ..self.prompt };
-        let step = if self.submitted == 0 { first_token } else { &self.runner.text(span)[1] };
-        // The step of a large model on a slow GPU has several parts. The result is read after the last.
-        let send_earlier = |earlier: Commands<'_>, later| {
-            earlier.send();
-            later
+    async fn submit_step(&self) -> Result<Ticket<'a>> {
+        let runner = self.runner;
+        let plan = &runner.plan;
+        let Prefilled { end, picture_rows } = self.prompt;
+        // That is the slot of the token whose row gives the logits.
+        let slot = end.length - 1 + self.submitted;
+        let lists = text_lists(slot, 1, *picture_rows);
+        let fill_stream = if self.submitted == 0 {
+            Command::Copy { from: plan.last_row.at(0), to: plan.scratch.stream.at(0), bytes: runner.bytes(1) }
+        } else {
+            // Only the device knows that token yet, but its angles do not depend on it.
+            runner.write_rotations(&[end.item(slot, 0)], slot + 1);
+            Command::Run(runner.text_programs(*picture_rows).step, lists.clone())
         };
-        let parts = step.in_parts(gpu, span).then(self.picker);
-        let mut commands = parts.reduce(send_earlier).unwrap_or_else(|| Commands::new(gpu));
-
-        let readback = &memory[plan.readbacks[self.submitted as usize % plan.readbacks.len()]];
-        let logit_bytes = if self.with_logits { 4 * u64::from(plan.vocabulary) } else { 0 };
-        commands.copy(&memory[plan.ids], 0, readback, 0, 4);
+        let mut commands = vec![
+            fill_stream,
+            Command::Run(plan.head, lists.clone()),
+            Command::Run(self.picker, lists),
+            Command::Read(plan.ids.at(0), 4),
+        ];
         if self.with_logits {
-            commands.copy(&memory[plan.logits], 0, readback, 4, logit_bytes);
+            commands.push(Command::Read(plan.logits.at(0), 4 * u64::from(plan.vocabulary)));
         }
-        self.in_flight.push_back(commands.submit_and_read(readback, 4 + logit_bytes));
-        self.submitted += 1;
+        Ok(runner.backend.submit(&commands, &|| true).await?)
     }
 }

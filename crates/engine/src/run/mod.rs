@@ -1,89 +1,80 @@
-//! A model on a device: encoding pictures, prefill and decode steps.
+//! A model on a back end: encoding pictures, prefill and decode steps.
 
 mod encode;
 mod generation;
+mod picture_cache;
 mod prefill;
-mod reuse;
+mod sequence;
 
-use std::cell::RefCell;
-use std::collections::VecDeque;
+use std::cell::{Cell, RefCell};
 
-use ocellus_gpu::{Buffer, BufferId, Gpu, Memory, Program, Runnable, SUBMISSIONS_IN_FLIGHT, Span, Submission};
+use ocellus_plan::{Backend, Command, Spans};
 
 use crate::load::Blueprint;
-use crate::model::{DecoderPlan, Model};
-use crate::{Cancel, LoadOptions, MemoryReport, Result};
-pub(crate) use encode::Pictures;
-pub(crate) use generation::{Choosing, Masking};
-use reuse::{Held, PictureCache};
+use crate::model::{DecoderPlan, Item, Model, TextPrograms};
+use crate::{Cancel, LoadOptions, Result};
+pub(crate) use generation::{Choosing, Masking, Picked};
+use picture_cache::PictureCache;
+pub(crate) use prefill::Prefilled;
+use sequence::Sequence;
 
 pub(crate) struct Runner {
     pub model: Model,
     pub plan: DecoderPlan,
-    /// These four are the plan's programs.
-    first_token: Runnable,
-    pickers: [Runnable; 4],
-    text: [Runnable; 2],
-    cross: Option<(Runnable, [Runnable; 2])>,
-    /// The vision programs, each with its span buffer.
-    vision: Vec<(Runnable, BufferId)>,
-    held: RefCell<Held>,
+    sequence: RefCell<Sequence>,
+    /// Whether the sequence's prompt was long enough to stretch the rotary angles, even if its prefill was cut short.
+    is_stretched: Cell<bool>,
     pictures: RefCell<PictureCache>,
-    memory: Memory,
-    pub gpu: Gpu,
-}
-
-/// Keeps a few short submissions queued: the GPU stays busy, and cancelling is quick.
-struct Pacer<'a> {
-    gpu: &'a Gpu,
-    cancel: &'a Cancel,
-    in_flight: VecDeque<Submission>,
-}
-
-impl<'a> Pacer<'a> {
-    fn new(gpu: &'a Gpu, cancel: &'a Cancel) -> Self {
-        Self { gpu, cancel, in_flight: VecDeque::new() }
-    }
-
-    async fn run(&mut self, runnable: &Runnable, span_buffer: &Buffer, span: Span) -> Result<()> {
-        self.gpu.write(span_buffer, 0, &[span]);
-        for part in runnable.in_parts(self.gpu, span) {
-            self.cancel.check()?;
-            self.in_flight.push_back(part.submit());
-            if self.in_flight.len() >= SUBMISSIONS_IN_FLIGHT
-                && let Some(oldest) = self.in_flight.pop_front()
-            {
-                oldest.wait(self.gpu).await?;
-            }
-        }
-        self.cancel.check()
-    }
+    pub backend: Box<dyn Backend>,
 }
 
 impl Runner {
-    /// Compiles and binds every program.
-    pub fn new(gpu: Gpu, memory: Memory, blueprint: Blueprint, options: &LoadOptions) -> Self {
-        let spare = blueprint.budget.saturating_sub(MemoryReport::of(&blueprint.plan).total);
-        let pictures = PictureCache::new(options.limits.picture_cache_bytes.min(spare)).into();
-        let Blueprint { model, decoder: plan, .. } = blueprint;
-        if !model.decoder.rope.varies() {
-            gpu.write(&memory[plan.rotations], 0, &model.decoder.rope.table(&[], plan.context));
+    /// `backend` holds the blueprint's plan, with its weights.
+    pub fn new(backend: Box<dyn Backend>, blueprint: Blueprint, options: &LoadOptions) -> Self {
+        let spare = blueprint.budget.saturating_sub(blueprint.needs.memory.total);
+        Self {
+            model: blueprint.model,
+            plan: blueprint.decoder,
+            sequence: RefCell::default(),
+            is_stretched: Cell::new(false),
+            pictures: PictureCache::new(options.limits.picture_cache_bytes.min(spare)).into(),
+            backend,
         }
-        let bind = |program: &Program| memory.bind(&gpu, program);
-        let (first_token, text) = (bind(&plan.first_token), plan.text.each_ref().map(bind));
-        let pickers = plan.pickers.each_ref().map(bind);
-        let cross = plan.cross.as_ref().map(|cross| (bind(&cross.picture), cross.text.each_ref().map(bind)));
-        let vision = model.vision_programs().map(|program| (bind(program), program.span())).collect();
-        Self { model, plan, first_token, pickers, text, cross, vision, held: RefCell::default(), pictures, memory, gpu }
     }
 
-    /// The prefill and the step. Tokens that see no picture skip the cross-attention layers.
-    fn text(&self, span: Span) -> &[Runnable; 2] {
-        self.cross.as_ref().filter(|_| span.keys > 0).map_or(&self.text, |(_, text)| text)
+    /// Drops all that was kept, for a cold run or because the device may have failed to compute it.
+    pub fn forget(&self) {
+        self.sequence.take();
+        self.is_stretched.set(false);
+        self.pictures.borrow_mut().clear();
+    }
+
+    /// Queues commands whose end nothing waits for.
+    async fn queue(&self, commands: &[Command], cancel: &Cancel) -> Result<()> {
+        drop(self.backend.submit(commands, &cancel.goes_on()).await?);
+        cancel.check()
+    }
+
+    /// The programs for tokens that see so many picture rows through layers of their own.
+    fn text_programs(&self, picture_rows: u32) -> TextPrograms {
+        self.plan.seeing.as_ref().filter(|_| picture_rows > 0).map_or(self.plan.text, |seeing| seeing.text)
+    }
+
+    /// Writes the rotary angles of the next run's items, in a sequence of `length` tokens.
+    fn write_rotations(&self, items: &[Item], length: u32) {
+        if let Some(buffer) = self.plan.scratch.rotations {
+            let rotations = self.model.decoder.rope.rotations(items.iter().map(|item| item.position), length);
+            self.backend.write(buffer.at(0), &rotations);
+        }
     }
 
     /// The size of so many rows of the decoder.
     fn bytes(&self, rows: u32) -> u64 {
         4 * u64::from(rows) * u64::from(self.model.decoder.spec.width)
     }
+}
+
+/// [`DecoderPlan::TEXT_KEYS`] and [`DecoderPlan::PICTURE_KEYS`], for `rows` tokens from `slot` on.
+fn text_lists(slot: u32, rows: u32, picture_rows: u32) -> Vec<Spans> {
+    vec![Spans::causal(slot, rows), Spans::seeing(0, rows, 0..picture_rows)]
 }

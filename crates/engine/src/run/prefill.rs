@@ -1,146 +1,160 @@
 //! Reading a prompt into the caches.
 
 use std::ops::Range;
-use std::rc::Rc;
 
-use ocellus_gpu::{Buffer, Commands, Span};
+use ocellus_plan::{Command, Lease, Spans};
 
-use super::{Pacer, Runner};
-use crate::prompt::PromptPicture;
+use super::sequence::Bookmark;
+use super::{Runner, text_lists};
+use crate::model::{Item, PictureRow};
+use crate::prompt::{PictureKey, PromptPicture};
 use crate::{Cancel, ErrorCode, Result};
 
-/// The places in the prompt that stand for a picture, and its embeddings.
-type Inline<'a> = (&'a [u32], &'a Buffer);
+/// How much of a prompt is left to do.
+pub(crate) struct Resume {
+    /// The tokens that are cached. It is less than the prompt's length, since the last one gives the logits.
+    pub start: u32,
+    /// For each picture, whether its embeddings are needed.
+    pub wanted: Vec<bool>,
+}
 
-/// For each picture, the first cross-attention slot that it takes. A token sees the latest picture at or
-/// before it, and adjacent pictures add up, so the caches hold one run of adjacent pictures at a time.
-pub(super) fn first_keys(pictures: &[PromptPicture<'_>]) -> impl Iterator<Item = u32> {
-    pictures.iter().scan((0, 0), |(next_index, keys), picture| {
-        let first = if picture.token_indices[0] == *next_index { *keys } else { 0 };
-        (*next_index, *keys) = (picture.token_indices[0] + 1, first + picture.plan.rows());
-        Some(first)
-    })
+/// The end of a prompt that is in the caches.
+#[derive(Clone)]
+pub(crate) struct Prefilled {
+    pub(super) end: Bookmark,
+    /// The picture rows that its answers see through layers of their own.
+    pub(super) picture_rows: u32,
+}
+
+fn rows_of(pictures: &[PromptPicture<'_>]) -> u32 {
+    pictures.iter().map(|picture| picture.plan.rows()).sum()
+}
+
+/// The runs of items that see the same pictures.
+fn parts(items: &[Item]) -> impl Iterator<Item = &[Item]> {
+    items.chunk_by(|a, b| a.sees == b.sees)
+}
+
+fn embeddings_of(all: &[Option<Lease>], picture: usize) -> &Lease {
+    all[picture].as_ref().expect("`Resume::wanted` has every picture that a prefill reads")
 }
 
 impl Runner {
-    /// Refuses pictures that the cross-attention caches cannot hold, before any is encoded.
-    pub fn check_room(&self, pictures: &[PromptPicture<'_>]) -> Result<()> {
-        let Some(cross) = &self.plan.cross else { return Ok(()) };
-        let needed = first_keys(pictures).zip(pictures).map(|(first, picture)| first + picture.plan.rows()).max();
-        if let Some(needed) = needed.filter(|&needed| needed > cross.capacity) {
-            let sizes = format!(
-                "adjacent pictures need {needed} slots, and the context of {} gives {}",
-                self.plan.context, cross.capacity
-            );
+    /// Refuses pictures that the layers which attend to them cannot hold, before any is encoded.
+    pub fn check_room(&self, items: &[Item], pictures: &[PromptPicture<'_>]) -> Result<()> {
+        let slots = self.plan.seeing.as_ref().map_or(0, |seeing| seeing.slots);
+        let needed = parts(items).map(|part| rows_of(&pictures[part[0].sees.clone()])).max().unwrap_or(0);
+        if needed > slots {
+            let context = self.plan.context;
+            let sizes = format!("adjacent pictures need {needed} slots, and the context of {context} gives {slots}");
             return Err(ErrorCode::ContextLengthExceeded
                 .with(format!("{sizes}; send fewer, give them detail \"low\", or raise the context")));
         }
         Ok(())
     }
 
-    /// Prefills the tokens that are not cached, and returns the last span. A picture's embeddings are `None` if it is
-    /// cached. Up to `more` tokens will follow.
+    /// Finds the longest start of the prompt that the caches hold, and gives up what they hold after it.
+    pub fn resume(&self, items: &[Item], pictures: &[PromptPicture<'_>]) -> Resume {
+        let mut sequence = self.sequence.borrow_mut();
+        let rope = &self.model.decoder.rope;
+        let is_stretched = rope.stretches(items.len() as u32);
+        let was_stretched = self.is_stretched.replace(is_stretched) || rope.stretches(sequence.len());
+        // Stretched angles depend on the sequence's length, so keys that were turned by them serve no other prompt.
+        let reusable = if is_stretched || was_stretched { 0 } else { items.len() - 1 };
+        let keys: Vec<PictureKey> = pictures.iter().map(|picture| picture.key).collect();
+        let start = sequence.turn_to(&items[..reusable], &keys);
+        Resume { start, wanted: sequence.wanted_pictures(&items[start as usize..]) }
+    }
+
+    /// Prefills the items that are not cached, of which there is at least one. There are embeddings for the pictures
+    /// that [`Runner::resume`] wanted.
     pub async fn prefill(
         &self,
-        ids: &[u32],
+        items: &[Item],
         pictures: &[PromptPicture<'_>],
-        embeddings: &[Option<Rc<Buffer>>],
-        more: u32,
+        embeddings: &[Option<Lease>],
         cancel: &Cancel,
-    ) -> Result<Span> {
-        let (gpu, memory, plan, length) = (&self.gpu, &self.memory, &self.plan, ids.len() as u32);
-        let rope = &self.model.decoder.rope;
-        if rope.varies() {
-            let table = rope.table(&positions(length, pictures), length.saturating_add(more).min(plan.context));
-            gpu.write(&memory[plan.rotations], 0, &table);
-        }
-        let mut pacer = Pacer::new(gpu, cancel);
-        let mut keys = 0;
-        let mut inline = Vec::new();
-        let up_to = |end: u32| self.held.borrow().ids.len() as u32..end;
-        for ((picture, rows), first) in pictures.iter().zip(embeddings).zip(first_keys(pictures)) {
-            let Some((remember, _)) = &self.cross else {
-                inline.extend(rows.as_deref().map(|rows| (&*picture.token_indices, rows)));
-                continue;
-            };
-            self.read(&mut pacer, ids, up_to(picture.token_indices[0]), &[], keys).await?;
-            keys = first + picture.plan.rows();
-            let Some(rows) = rows else { continue };
-            self.held.borrow_mut().remembered.retain(|(other, _)| *other < first);
-            for slot in (first..keys).step_by(plan.prefill_rows as usize) {
-                let (mut commands, count) = (Commands::new(gpu), plan.prefill_rows.min(keys - slot));
-                commands.copy(rows, self.bytes(slot - first), &memory[plan.stream], 0, self.bytes(count));
-                commands.send();
-                pacer.run(remember, &memory[plan.span], Span::new(count, slot)).await?;
+    ) -> Result<Prefilled> {
+        let start = self.sequence.borrow().len() as usize;
+        let mut picture_rows = 0;
+        let mut last_row = 0;
+        for part in parts(&items[start..]) {
+            self.show(part[0].sees.clone(), pictures, embeddings, cancel).await?;
+            picture_rows = rows_of(&pictures[part[0].sees.clone()]);
+            for run in part.chunks(self.plan.prefill_rows as usize) {
+                self.write_rotations(run, items.len() as u32);
+                self.read(run, embeddings, picture_rows, cancel).await?;
+                last_row = run.len() as u32 - 1;
             }
-            self.held.borrow_mut().remembered.push((first, picture.key));
         }
-        let last = self.read(&mut pacer, ids, up_to(length), &inline, keys).await?;
-        self.choose_after(last.rows - 1);
-        Ok(last)
+        self.choose_after(last_row, cancel).await?;
+        Ok(Prefilled { end: self.sequence.borrow().bookmark(), picture_rows })
     }
 
     /// Makes a row of the last run the one that a generation starts from.
-    pub fn choose_after(&self, row: u32) {
-        let (mut commands, memory) = (Commands::new(&self.gpu), &self.memory);
-        commands.copy(&memory[self.plan.stream], self.bytes(row), &memory[self.plan.last_row], 0, self.bytes(1));
-        commands.send();
+    pub async fn choose_after(&self, row: u32, cancel: &Cancel) -> Result<()> {
+        let from = self.plan.scratch.stream.at(self.bytes(row));
+        self.queue(&[Command::Copy { from, to: self.plan.last_row.at(0), bytes: self.bytes(1) }], cancel).await
     }
 
-    /// Reads a part of the prompt whose tokens all see `keys` cross-attention slots, and returns its last span.
+    /// Has the layers that attend to pictures hold those that are `seen`, from their first slot on.
+    async fn show(
+        &self,
+        seen: Range<usize>,
+        pictures: &[PromptPicture<'_>],
+        embeddings: &[Option<Lease>],
+        cancel: &Cancel,
+    ) -> Result<()> {
+        let Some(seeing) = &self.plan.seeing else { return Ok(()) };
+        let missing = self.sequence.borrow_mut().make_way_for(seen.clone());
+        for picture in missing {
+            let first_slot = rows_of(&pictures[seen.start..picture]);
+            let all_rows = pictures[picture].plan.rows();
+            for first_row in (0..all_rows).step_by(self.plan.prefill_rows as usize) {
+                let rows = self.plan.prefill_rows.min(all_rows - first_row);
+                let from = embeddings_of(embeddings, picture).id.at(self.bytes(first_row));
+                let commands = [
+                    Command::Copy { from, to: self.plan.scratch.stream.at(0), bytes: self.bytes(rows) },
+                    Command::Run(seeing.store_pictures, vec![Spans::seeing(first_slot + first_row, rows, 0..0)]),
+                ];
+                self.queue(&commands, cancel).await?;
+            }
+            self.sequence.borrow_mut().note_shown(picture);
+        }
+        Ok(())
+    }
+
+    /// Runs the layers on the sequence's next items, which all see so many picture rows.
     async fn read(
         &self,
-        pacer: &mut Pacer<'_>,
-        ids: &[u32],
-        part: Range<u32>,
-        inline: &[Inline<'_>],
-        keys: u32,
-    ) -> Result<Span> {
-        let (gpu, memory, plan) = (&self.gpu, &self.memory, &self.plan);
-        let mut span = Span::new(0, 0);
-        for position in part.clone().step_by(plan.prefill_rows as usize) {
-            span = Span { rows: plan.prefill_rows.min(part.end - position), position, keys };
-            let tokens = &ids[position as usize..][..span.rows as usize];
-            let (mut ids, mut copies) = (tokens.to_vec(), Commands::new(gpu));
-            for (token_indices, embeddings) in inline {
-                let [first, end] =
-                    [position, position + span.rows].map(|bound| token_indices.partition_point(|&index| index < bound));
-                let mut source = first as u32;
-                for run in token_indices[first..end].chunk_by(|a, b| a + 1 == *b) {
-                    let (row, rows) = (run[0] - position, run.len() as u32);
-                    copies.copy(
-                        embeddings,
-                        self.bytes(source),
-                        &memory[plan.stream],
-                        self.bytes(row),
-                        self.bytes(rows),
-                    );
-                    // The embedding kernel leaves the rows of such an id alone.
-                    ids[row as usize..][..run.len()].fill(u32::MAX);
-                    source += rows;
-                }
-            }
-            gpu.write(&memory[plan.ids], 0, &ids);
-            copies.send();
-            pacer.run(&self.text(span)[0], &memory[plan.span], span).await?;
-            self.held.borrow_mut().ids.extend(tokens);
-        }
-        Ok(span)
-    }
-}
+        items: &[Item],
+        embeddings: &[Option<Lease>],
+        picture_rows: u32,
+        cancel: &Cancel,
+    ) -> Result<()> {
+        // Looking up an id outside the vocabulary leaves its row as it is.
+        let id_of = |item: &Item| if item.picture_row.is_some() { u32::MAX } else { item.token };
+        self.backend.write(self.plan.ids.at(0), &items.iter().map(id_of).collect::<Vec<u32>>());
 
-/// The time, row and column of each token. A picture with a grid takes one moment, and text resumes after its longer side.
-fn positions(length: u32, pictures: &[PromptPicture<'_>]) -> Vec<[u32; 3]> {
-    let (mut positions, mut next) = (Vec::new(), 0);
-    let grids = pictures.iter().filter_map(|picture| Some((picture.token_indices[0], picture.plan.grid?)));
-    for (index, grid) in grids.chain([(length, ocellus_gpu::Size::square(0))]) {
-        let text = index - positions.len() as u32;
-        positions.extend((next..next + text).map(|position| [position; 3]));
-        next += text;
-        positions.extend(
-            (0..grid.height).flat_map(|row| (0..grid.width).map(move |column| [next, next + row, next + column])),
-        );
-        next += grid.width.max(grid.height);
+        let follows =
+            |a: &Item, b: &Item| a.picture_row.map(|at| PictureRow { row: at.row + 1, ..at }) == b.picture_row;
+        let mut commands = Vec::new();
+        let mut first_row = 0;
+        for adjacent in items.chunk_by(follows) {
+            if let Some(PictureRow { picture, row }) = adjacent[0].picture_row {
+                commands.push(Command::Copy {
+                    from: embeddings_of(embeddings, picture).id.at(self.bytes(row)),
+                    to: self.plan.scratch.stream.at(self.bytes(first_row)),
+                    bytes: self.bytes(adjacent.len() as u32),
+                });
+            }
+            first_row += adjacent.len() as u32;
+        }
+
+        let lists = text_lists(self.sequence.borrow().len(), items.len() as u32, picture_rows);
+        commands.push(Command::Run(self.text_programs(picture_rows).prefill, lists));
+        self.queue(&commands, cancel).await?;
+        self.sequence.borrow_mut().extend(items);
+        Ok(())
     }
-    positions
 }

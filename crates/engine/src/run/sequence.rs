@@ -1,97 +1,158 @@
-//! What one request leaves for the next: the contents of the caches, and the embeddings of pictures.
+//! What the decoder's caches hold of one conversation. It is bookkeeping on the host, and runs nothing.
 
-use std::rc::Rc;
+use std::ops::Range;
 
-use ocellus_gpu::Buffer;
+use crate::model::Item;
+use crate::prompt::PictureKey;
 
-use super::Runner;
-use super::prefill::first_keys;
-use crate::prompt::{PictureKey, PromptPicture};
-
-/// What the decoder's caches hold.
 #[derive(Default)]
-pub(super) struct Held {
-    /// The token in each slot.
-    pub ids: Vec<u32>,
-    /// Whether their prompt was long enough to stretch the rotary angles, even if its prefill was cut short.
-    stretched: bool,
-    /// The first slot of each picture among them.
-    pictures: Vec<(u32, PictureKey)>,
-    /// The first cross-attention slot of each picture that is in those caches.
-    pub remembered: Vec<(u32, PictureKey)>,
+pub(super) struct Sequence {
+    /// The item in each slot.
+    items: Vec<Item>,
+    /// The pictures that those items refer to by number.
+    pictures: Vec<PictureKey>,
+    /// The pictures in the caches of the layers that attend to pictures, in the order of their slots.
+    shown: Vec<PictureKey>,
 }
 
-/// How much of a prompt is left to do.
-pub(crate) struct Resume {
-    /// The tokens that are cached. It is less than the prompt's length, since the last one gives the logits.
-    pub start: u32,
-    /// For each picture, whether its embeddings are needed.
-    pub wanted: Vec<bool>,
+/// A saved point of a sequence, from which any number of answers can start.
+#[derive(Clone)]
+pub(crate) struct Bookmark {
+    /// The items before it.
+    pub length: u32,
+    /// The position of the token after them.
+    next_position: u32,
+    sees: Range<usize>,
 }
 
-/// Embeddings, the least recently used first.
-pub(super) struct PictureCache {
-    entries: Vec<(PictureKey, Rc<Buffer>)>,
-    limit: u64,
+impl Bookmark {
+    /// The item for a token that is generated into `slot`.
+    pub fn item(&self, slot: u32, token: u32) -> Item {
+        let position = [self.next_position + (slot - self.length); 3];
+        Item { token, picture_row: None, position, sees: self.sees.clone() }
+    }
 }
 
-impl PictureCache {
-    pub fn new(limit: u64) -> Self {
-        Self { entries: Vec::new(), limit }
+fn common_start<T: PartialEq>(a: &[T], b: &[T]) -> usize {
+    a.iter().zip(b).take_while(|(a, b)| a == b).count()
+}
+
+impl Sequence {
+    pub fn len(&self) -> u32 {
+        self.items.len() as u32
     }
 
-    pub fn get(&mut self, key: &PictureKey) -> Option<Rc<Buffer>> {
-        let entry = self.entries.remove(self.entries.iter().position(|(known, _)| known == key)?);
-        Some(Rc::clone(&self.entries.push_mut(entry).1))
+    /// Notes that these items have been run.
+    pub fn extend(&mut self, items: &[Item]) {
+        self.items.extend_from_slice(items);
     }
 
-    pub fn put(&mut self, key: PictureKey, rows: &Rc<Buffer>) {
-        /// Keeps the search short, and the buffers few, where pictures are small.
-        const MOST_ENTRIES: usize = 64;
-        if rows.bytes() <= self.limit {
-            self.entries.push((key, Rc::clone(rows)));
+    /// Saves its present end.
+    pub fn bookmark(&self) -> Bookmark {
+        let next_position = self.items.iter().flat_map(|item| item.position).max().map_or(0, |position| position + 1);
+        Bookmark { length: self.len(), next_position, sees: self.items.last().map_or(0..0, |item| item.sees.clone()) }
+    }
+
+    /// Goes back to at most `wanted` items, and returns how many it has then. Later runs overwrite the other slots.
+    pub fn rewind(&mut self, wanted: u32) -> u32 {
+        self.items.truncate(wanted as usize);
+        self.len()
+    }
+
+    /// Becomes the sequence of another prompt, by rewinding to what it shares with that. Returns how many items it kept.
+    pub fn turn_to(&mut self, items: &[Item], pictures: &[PictureKey]) -> u32 {
+        let same_pictures = common_start(&self.pictures, pictures);
+        let same_items = &items[..common_start(&self.items, items)];
+        let shared = same_items.iter().take_while(|item| item.pictures_used() <= same_pictures).count();
+        self.pictures = pictures.to_vec();
+        self.rewind(shared as u32)
+    }
+
+    /// For each of its pictures, whether running the `rest` of its prompt needs that picture's embeddings.
+    pub fn wanted_pictures(&self, rest: &[Item]) -> Vec<bool> {
+        let mut wanted = vec![false; self.pictures.len()];
+        for row in rest.iter().filter_map(|item| item.picture_row) {
+            wanted[row.picture] = true;
         }
-        while self.entries.len() > MOST_ENTRIES
-            || self.entries.iter().map(|(_, rows)| rows.bytes()).sum::<u64>() > self.limit
-        {
-            self.entries.remove(0);
-        }
-    }
-}
-
-impl Runner {
-    /// Finds the longest start of the prompt that the caches hold, and gives up what they hold after it.
-    pub fn resume(&self, ids: &[u32], pictures: &[PromptPicture<'_>]) -> Resume {
-        let mut held = self.held.borrow_mut();
-        let places = || pictures.iter().map(|picture| (picture.token_indices[0], picture.key));
-        let common = held.ids.iter().zip(&ids[..ids.len() - 1]).take_while(|(a, b)| a == b).count() as u32;
-        let other_picture = places().find(|place| !held.pictures.contains(place));
-        let stretches = |ids: &[u32]| self.model.decoder.rope.stretches(ids.len() as u32);
-        let has_other_angles = held.stretched || stretches(&held.ids) || stretches(ids);
-        held.stretched = stretches(ids);
-        let start = if has_other_angles { 0 } else { other_picture.map_or(common, |(slot, _)| common.min(slot)) };
-        held.ids.truncate(start as usize);
-        held.pictures = places().collect();
-
-        let mut wanted: Vec<bool> =
-            pictures.iter().map(|picture| picture.token_indices.last() >= Some(&start)).collect();
-        if self.cross.is_some() {
-            // The tokens from `start` on see the run of adjacent pictures before them, which a later run may have replaced.
-            let before: Vec<_> = first_keys(pictures)
-                .zip(pictures)
-                .take_while(|(_, picture)| picture.token_indices[0] < start)
-                .collect();
-            let run = before.iter().rposition(|(first, _)| *first == 0).unwrap_or(0);
-            for (wanted, (first, picture)) in wanted.iter_mut().zip(before).skip(run) {
-                *wanted = !held.remembered.contains(&(first, picture.key));
+        let mut shown = self.shown.as_slice();
+        for part in rest.chunk_by(|a, b| a.sees == b.sees) {
+            let seen = part[0].sees.clone();
+            let missing = seen.start + common_start(shown, &self.pictures[seen.clone()])..seen.end;
+            if !missing.is_empty() {
+                wanted[missing].fill(true);
+                shown = &self.pictures[seen];
             }
         }
-        Resume { start, wanted }
+        wanted
     }
 
-    /// Drops all that was kept, for a cold run or because the GPU may have failed to compute it.
-    pub fn forget(&self) {
-        self.held.take();
-        self.pictures.borrow_mut().entries.clear();
+    /// Makes way for these pictures in the layers that attend to pictures, and returns those that are not there yet.
+    pub fn make_way_for(&mut self, seen: Range<usize>) -> Range<usize> {
+        let present = common_start(&self.shown, &self.pictures[seen.clone()]);
+        if present < seen.len() {
+            self.shown.truncate(present);
+        }
+        seen.start + present..seen.end
+    }
+
+    /// Notes that the next of those has been stored.
+    pub fn note_shown(&mut self, picture: usize) {
+        self.shown.push(self.pictures[picture]);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::PictureRow;
+
+    const CAT: PictureKey = [1; 32];
+    const DOG: PictureKey = [2; 32];
+
+    fn holding(items: &[Item], pictures: &[PictureKey]) -> Sequence {
+        let mut sequence = Sequence::default();
+        assert_eq!(sequence.turn_to(items, pictures), 0);
+        sequence.extend(items);
+        sequence
+    }
+
+    #[test]
+    fn a_prompt_keeps_what_comes_before_its_first_other_token_or_picture() {
+        let mut items = Item::text(&[5, 6, 9, 9, 7]);
+        for row in 0..2 {
+            items[2 + row as usize].picture_row = Some(PictureRow { picture: 0, row });
+        }
+        assert_eq!(holding(&items, &[CAT]).turn_to(&items, &[CAT]), 5);
+        assert_eq!(holding(&items, &[CAT]).turn_to(&Item::text(&[5, 8]), &[]), 1);
+
+        let mut sequence = holding(&items, &[CAT]);
+        assert_eq!(sequence.turn_to(&items, &[DOG]), 2);
+        assert_eq!([&items[2..], &items[4..]].map(|rest| sequence.wanted_pictures(rest)), [[true], [false]]);
+    }
+
+    #[test]
+    fn a_picture_that_is_seen_is_wanted_again_once_another_has_taken_its_slots() {
+        let mut items = Item::text(&[9, 5, 9, 6]);
+        for (item, sees) in items.iter_mut().zip([0..1, 0..1, 1..2, 1..2]) {
+            item.sees = sees;
+        }
+        let mut sequence = holding(&items, &[CAT, DOG]);
+        for picture in 0..2 {
+            assert_eq!(sequence.make_way_for(picture..picture + 1), picture..picture + 1);
+            sequence.note_shown(picture);
+        }
+        assert_eq!(sequence.wanted_pictures(&items[3..]), [false, false]);
+        assert_eq!(sequence.wanted_pictures(&items[1..]), [true, true]);
+    }
+
+    #[test]
+    fn tokens_after_a_bookmark_count_on_from_the_greatest_position() {
+        let mut items = Item::text(&[5, 6]);
+        items[0].position = [0, 7, 3];
+        let mut sequence = holding(&items, &[]);
+        let bookmark = sequence.bookmark();
+        sequence.extend(&[bookmark.item(2, 1), bookmark.item(3, 1)]);
+        assert_eq!(sequence.items[3].position, [9; 3]);
+        assert_eq!([sequence.rewind(bookmark.length), sequence.rewind(3)], [2, 2]);
     }
 }

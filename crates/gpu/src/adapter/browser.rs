@@ -3,7 +3,7 @@
 use wasm_bindgen::prelude::*;
 
 use super::{Architecture, Found, request};
-use crate::Result;
+use ocellus_plan::Result;
 
 #[wasm_bindgen]
 extern "C" {

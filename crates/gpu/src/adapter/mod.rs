@@ -7,6 +7,8 @@ mod browser;
 mod native;
 mod variants;
 
+use ocellus_plan::{Error, Hardware, Result};
+
 pub use architecture::{Architecture, Vendor};
 #[cfg(target_arch = "wasm32")]
 use browser::find;
@@ -14,8 +16,6 @@ use browser::find;
 use native::find;
 
 pub use variants::Variants;
-
-use crate::{Error, Result};
 
 /// The adapter in use.
 #[derive(Clone, Debug)]
@@ -42,6 +42,20 @@ pub struct Adapter {
     pub timestamps: bool,
     /// The sizes of its subgroups and cooperative matrices.
     pub units: Units,
+}
+
+impl Adapter {
+    pub(crate) fn hardware(&self) -> Hardware {
+        Hardware {
+            name: self.name.clone(),
+            interface: self.backend,
+            software: self.software,
+            driver: self.driver.clone(),
+            compiler: self.compiler.map(HlslCompiler::name),
+            variants: self.variants.names(),
+            timestamps: self.timestamps,
+        }
+    }
 }
 
 /// One of Microsoft's two compilers for DX12.
@@ -114,11 +128,24 @@ fn matrix_size(adapter: &wgpu::Adapter) -> Option<u32> {
     usable.map(|shape| shape.m_size).filter(|size| fits && matches!(size, 8 | 16)).max()
 }
 
+const HOW_TO_GET_AN_ADAPTER: &str = if cfg!(target_arch = "wasm32") {
+    "Ocellus needs WebGPU: serve the page over HTTPS or from localhost, and use a current Chrome, Edge, Firefox or \
+     Safari with hardware acceleration on. On Linux, Chromium may need --enable-unsafe-webgpu"
+} else {
+    "Install your GPU's Vulkan driver and the Vulkan loader (libvulkan1); macOS and Windows bring Metal and DX12. \
+     Without a GPU, install Mesa's lavapipe (mesa-vulkan-drivers, or the faster mesa-lavapipe from conda-forge) and \
+     set VK_DRIVER_FILES to its lvp_icd JSON file. In a checkout, scripts/run does this"
+};
+
+fn no_adapter(cause: impl std::fmt::Display) -> Error {
+    Error::NoDevice(format!("no GPU adapter was found ({cause}). {HOW_TO_GET_AN_ADAPTER}"))
+}
+
 /// The fastest adapter of `instance`, unless `WGPU_POWER_PREF` asks for another.
 async fn request(instance: &wgpu::Instance) -> Result<wgpu::Adapter> {
     let power_preference = wgpu::PowerPreference::from_env().unwrap_or(wgpu::PowerPreference::HighPerformance);
     let options = wgpu::RequestAdapterOptions { power_preference, ..Default::default() };
-    instance.request_adapter(&options).await.map_err(|error| Error::NoAdapter(error.to_string()))
+    instance.request_adapter(&options).await.map_err(no_adapter)
 }
 
 /// Opens the fastest adapter. Natively, `WGPU_BACKEND` and `WGPU_POWER_PREF` steer the choice.
@@ -150,8 +177,7 @@ pub(crate) async fn open() -> Result<(Adapter, wgpu::Device, wgpu::Queue)> {
         descriptor.experimental_features = unsafe { wgpu::ExperimentalFeatures::enabled() };
     }
     descriptor.required_features = features;
-    let (device, queue) =
-        adapter.request_device(&descriptor).await.map_err(|error| Error::NoAdapter(error.to_string()))?;
+    let (device, queue) = adapter.request_device(&descriptor).await.map_err(no_adapter)?;
 
     // Metal's language and FXC have no packed dot product, so there it is emulated on any GPU.
     architecture.dot_products &= info.backend != wgpu::Backend::Metal && compiler != Some(HlslCompiler::Fxc);

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use wgpu::{Backend, Backends, Dx12Compiler, InstanceDescriptor};
 
 use super::{Architecture, Found, HlslCompiler, request};
-use crate::Result;
+use ocellus_plan::Result;
 
 const DXC: &str = "dxcompiler.dll";
 

@@ -1,50 +1,63 @@
-//! A plan's buffers on a device.
+//! A plan's buffers on a GPU.
 
-use std::ops::Index;
+use std::collections::BTreeMap;
+use std::rc::Rc;
 
-use crate::{Buffer, BufferId, Error, Gpu, Plan, Result, Role, Segment};
+use ocellus_plan::{BufferId, Buffers, Error, Lease, Plan, Result};
 
-/// The buffers of a [`Plan`]. Dropping it frees them.
-pub struct Memory(Vec<Buffer>);
+use crate::device::{Buffer, Gpu};
+use crate::lower::{Lowered, Own, Source};
+
+/// Dropping it frees the buffers.
+pub(crate) struct Memory {
+    buffers: Buffers<Buffer>,
+    own: BTreeMap<Own, Rc<Buffer>>,
+}
 
 impl Memory {
-    /// Allocates exactly the plan's buffers.
-    pub async fn allocate(gpu: &Gpu, plan: &Plan) -> Result<Self> {
+    pub async fn allocate(gpu: &Gpu, plan: &Plan, lowered: &Lowered) -> Result<Self> {
         let scope = gpu.device.push_error_scope(wgpu::ErrorFilter::OutOfMemory);
-        let buffers = plan.buffers().iter().map(|buffer| match buffer.role {
-            Role::Readback => gpu.readback_buffer(&buffer.label, buffer.bytes),
-            _ => gpu.buffer(&buffer.label, buffer.bytes),
-        });
-        let buffers = buffers.collect::<Result<_>>();
+        let memory = Self::create(gpu, plan, lowered);
         match scope.pop().await {
             Some(_) => Err(Error::OutOfMemory),
-            None => buffers.map(Self),
+            None => memory,
         }
     }
 
-    /// Whether the plan gave room to narrowed operands.
-    pub(crate) fn has_operands(&self) -> bool {
-        self[BufferId::OPERANDS].bytes() > 16
+    fn create(gpu: &Gpu, plan: &Plan, lowered: &Lowered) -> Result<Self> {
+        let mut planned = Vec::new();
+        for buffer in plan.buffers() {
+            planned.push(gpu.buffer(&buffer.label, buffer.bytes)?);
+        }
+        let mut own = BTreeMap::new();
+        for (name, buffer) in lowered.own_buffers() {
+            let create = if matches!(name, Own::Result(_)) { Gpu::readback_buffer } else { Gpu::buffer };
+            own.insert(name, Rc::new(create(gpu, &buffer.label, buffer.bytes)?));
+        }
+        Ok(Self { buffers: Buffers::new(planned), own })
     }
-}
 
-impl Index<BufferId> for Memory {
-    type Output = Buffer;
-
-    fn index(&self, id: BufferId) -> &Buffer {
-        &self.0[id.index]
+    pub fn get(&self, id: BufferId) -> Rc<Buffer> {
+        self.buffers.get(id)
     }
-}
 
-impl Segment {
-    /// Uploads whole quads, from the segment's row `row` on. `packed` holds their packets, then their side records.
-    pub fn write(&self, gpu: &Gpu, memory: &Memory, row: u32, packed: &[u8]) {
-        let (packets, scales) = self.format.row_bytes(self.width);
-        let rows = packed.len() as u64 / (packets + scales);
-        let (first, second) = packed.split_at((rows * packets) as usize);
-        gpu.write(&memory[self.buffer], u64::from(row) * packets, first);
-        if scales > 0 {
-            gpu.write(&memory[self.buffer], self.scales_offset() + u64::from(row) * scales, second);
+    pub fn behind(&self, source: Source) -> Rc<Buffer> {
+        match source {
+            Source::Planned(id) => self.get(id),
+            Source::Own(own) => Rc::clone(&self.own[&own]),
+        }
+    }
+
+    pub fn lease(&self, gpu: &Gpu, label: &str, bytes: u64) -> Result<Lease> {
+        Ok(self.buffers.lease(gpu.buffer(label, bytes)?, bytes))
+    }
+
+    /// A readback buffer of at least so many bytes that nothing else holds. For a decode step it is a planned one.
+    pub fn readback(&self, gpu: &Gpu, bytes: u64) -> Result<Rc<Buffer>> {
+        let is_free = |own: &Own, buffer: &Rc<Buffer>| matches!(own, Own::Result(_)) && Rc::strong_count(buffer) == 1;
+        match self.own.iter().find(|(own, buffer)| is_free(own, buffer) && buffer.bytes() >= bytes) {
+            Some((_, buffer)) => Ok(Rc::clone(buffer)),
+            None => gpu.readback_buffer("a result", bytes).map(Rc::new),
         }
     }
 }

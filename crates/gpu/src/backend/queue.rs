@@ -1,184 +1,198 @@
-//! A program that is bound to its buffers, and cutting it into short submissions.
+//! Cutting commands into short submissions, so that a caller can stop between them and no watchdog resets the GPU.
 
-use std::collections::VecDeque;
+use ocellus_plan::{Command, Error, Form, GoesOn, List, ProgramId, Result, Spans, Ticket};
 
-use crate::device::pace::Pace;
+use super::GpuBackend;
+use crate::device::pace::{Pace, SUBMISSIONS_IN_FLIGHT};
 use crate::device::pipeline::Kernel;
-use crate::ops::program::{Count, Work};
-use crate::{Commands, Gpu, Memory, Program, Span};
+use crate::device::{Commands, Sent};
+use crate::lower::SpansUniform;
 
-/// A [`Program`] with its pipelines and bind groups.
-pub struct Runnable {
-    dispatches: Vec<BoundDispatch>,
-    span_buffer: wgpu::Buffer,
-    single_row: bool,
+/// A matmul of fewer rows takes as long as one of this many, since it reads as many weights.
+const LEAST_ROWS: u64 = 16;
+
+/// One call of [`Backend::submit`](ocellus_plan::Backend::submit), with the submission that it is filling.
+pub(super) struct Queueing<'a, 'b> {
+    backend: &'a GpuBackend,
+    goes_on: GoesOn<'b>,
+    commands: Commands<'a>,
+    /// The dispatches since the last copy. They share one compute pass.
+    pass: Vec<(&'a Kernel, [u32; 2])>,
+    /// The lists of spans that the submission's dispatches read.
+    lists_in_use: Vec<List>,
+    /// The form of the latest run.
+    form: Option<Form>,
+    /// The submission's work, in the unit of that form.
+    work: u64,
 }
 
-struct BoundDispatch {
-    kernel: Kernel,
-    grid: [Count; 2],
-    work: Work,
-}
-
-impl BoundDispatch {
-    fn grid(&self, span: Span) -> [u32; 2] {
-        self.grid.map(|count| count.of(span))
+impl<'a, 'b> Queueing<'a, 'b> {
+    pub fn new(backend: &'a GpuBackend, goes_on: GoesOn<'b>) -> Self {
+        let commands = Commands::new(&backend.gpu);
+        Self { backend, goes_on, commands, pass: Vec::new(), lists_in_use: Vec::new(), form: None, work: 0 }
     }
 
-    fn count(&self, gpu: &Gpu, span: Span) {
-        let [multiply_adds, bytes] = self.work.of(span);
-        gpu.count(|counters| {
-            counters.multiply_adds += multiply_adds;
-            counters.bytes_streamed += bytes;
-        });
-    }
-}
+    pub async fn submit(mut self, commands: &[Command]) -> Result<Ticket<'a>> {
+        let GpuBackend { gpu, memory, .. } = self.backend;
+        let read_by = |command: &Command| if let Command::Read(_, bytes) = command { *bytes } else { 0 };
+        let result_bytes = commands.iter().map(read_by).sum();
+        let readback = if result_bytes > 0 { Some(memory.readback(gpu, result_bytes)?) } else { None };
 
-impl Memory {
-    /// Compiles the program's kernels and binds them to these buffers.
-    pub fn bind(&self, gpu: &Gpu, program: &Program) -> Runnable {
-        debug_assert!(program.narrowed.is_empty() || self.has_operands(), "see Plan::provide_for");
-        let dispatches = program.dispatches.iter().map(|dispatch| {
-            let buffers = dispatch
-                .bindings
-                .iter()
-                .map(|&(name, id)| (name, wgpu::BufferBinding { buffer: &self[id].0, offset: id.offset, size: None }));
-            let kernel = gpu.kernel(&dispatch.variant, &buffers.collect::<Vec<_>>());
-            BoundDispatch { kernel, grid: dispatch.grid, work: dispatch.work }
-        });
-        let span_buffer = self[program.span].0.clone();
-        Runnable { dispatches: dispatches.collect(), span_buffer, single_row: program.single_row }
-    }
-}
-
-impl Runnable {
-    /// Adds the whole program to `commands`. The program's span buffer must hold `span` by then.
-    pub fn record(&self, commands: &mut Commands<'_>, span: Span) {
-        self.dispatches.iter().for_each(|dispatch| dispatch.count(commands.gpu, span));
-        commands.dispatch(self.kernels(span));
-    }
-
-    pub(crate) fn kernels(&self, span: Span) -> impl Iterator<Item = (&Kernel, [u32; 2])> {
-        self.dispatches.iter().map(move |dispatch| (&dispatch.kernel, dispatch.grid(span)))
-    }
-
-    /// The program as a series of short submissions, so that a caller can stop between them and no watchdog resets
-    /// the GPU. The program's span buffer must hold `span` when they run. In a program for many rows, submit each part
-    /// before taking the next.
-    pub fn in_parts<'a>(&'a self, gpu: &'a Gpu, span: Span) -> Parts<'a> {
-        let pace = if self.single_row { &gpu.memory_pace } else { &gpu.arithmetic_pace };
-        let waiting = self.dispatches.iter().collect();
-        Parts { gpu, runnable: self, span, limit: Limit::Measured(pace), waiting, first_group: [0, 0] }
-    }
-}
-
-/// The submissions of a run. See [`Runnable::in_parts`].
-pub struct Parts<'a> {
-    gpu: &'a Gpu,
-    runnable: &'a Runnable,
-    span: Span,
-    limit: Limit<'a>,
-    waiting: VecDeque<&'a BoundDispatch>,
-    /// Where the first waiting dispatch goes on, if pieces of it have been submitted.
-    first_group: [u32; 2],
-}
-
-enum Limit<'a> {
-    Measured(&'a Pace),
-    Fixed(u64),
-}
-
-impl<'a> Parts<'a> {
-    /// Appends another program with the same span, which then needs no submission of its own.
-    pub fn then(mut self, next: &'a Runnable) -> Self {
-        self.waiting.extend(&next.dispatches);
-        self
-    }
-
-    /// Cuts after so much work, whatever time it takes: multiply-adds, or for one row the bytes that it reads.
-    pub fn of_at_most(self, work: u64) -> Self {
-        Self { limit: Limit::Fixed(work), ..self }
-    }
-
-    fn work(&self, dispatch: &BoundDispatch) -> u64 {
-        /// A matmul of fewer rows takes as long, since it reads as many weights.
-        const LEAST_ROWS: u32 = 16;
-        match self.runnable.single_row {
-            true => dispatch.work.of(self.span)[1],
-            false => dispatch.work.of(Span { rows: self.span.rows.max(LEAST_ROWS), ..self.span })[0],
-        }
-    }
-
-    /// Takes the next piece of the first waiting dispatch, of at most `most` workgroups. It is whole rows of the
-    /// `grid` if one fits, and else a part of one.
-    fn take_piece(&mut self, grid: [u32; 2], most: u32) -> [u32; 2] {
-        let even_share = |left: u32, most: u32| left.div_ceil(left.div_ceil(most));
-        let [x, y] = self.first_group;
-        let piece = match x == 0 && most >= grid[0] {
-            true => [grid[0], even_share(grid[1] - y, most / grid[0])],
-            false => [even_share(grid[0] - x, most), 1],
-        };
-        self.first_group = if x + piece[0] < grid[0] { [x + piece[0], y] } else { [0, y + piece[1]] };
-        if self.first_group[1] == grid[1] {
-            self.first_group = [0, 0];
-            self.waiting.pop_front();
-        }
-        piece
-    }
-}
-
-impl<'a> Iterator for Parts<'a> {
-    type Item = Commands<'a>;
-
-    fn next(&mut self) -> Option<Commands<'a>> {
-        if self.waiting.is_empty() {
-            return None;
-        }
-        let limit = match self.limit {
-            Limit::Measured(pace) => pace.limit(),
-            Limit::Fixed(limit) => limit,
-        };
-        // The kernels for one row cannot run in pieces, and need not: none reads more than a binding holds.
-        let has_pieces = !self.runnable.single_row;
-        if has_pieces {
-            self.gpu.count(|counters| counters.paced_submits += 1);
-            self.gpu.queue.write_buffer(
-                &self.runnable.span_buffer,
-                Span::FIRST_GROUP_OFFSET,
-                bytemuck::cast_slice(&self.first_group),
-            );
-        }
-
-        let mut kernels = Vec::new();
-        let mut total = 0;
-        while let Some(&dispatch) = self.waiting.front() {
-            let (work, grid) = (self.work(dispatch), dispatch.grid(self.span));
-            if total > 0 && total + work > limit {
-                break;
+        let mut bytes_read = 0;
+        for command in commands {
+            match *command {
+                Command::Run(program, ref lists) => self.run(program, lists).await?,
+                Command::Clear(place, bytes) => self.after_pass().clear(&memory.get(place.buffer), place.offset, bytes),
+                Command::Copy { from, to, bytes } => {
+                    self.after_pass().copy(
+                        &memory.get(from.buffer),
+                        from.offset,
+                        &memory.get(to.buffer),
+                        to.offset,
+                        bytes,
+                    );
+                }
+                Command::Read(from, bytes) => {
+                    if let Some(readback) = &readback {
+                        self.after_pass().copy(&memory.get(from.buffer), from.offset, readback, bytes_read, bytes);
+                        bytes_read += bytes;
+                    }
+                }
             }
-            let is_begun = self.first_group != [0, 0];
-            if !is_begun {
-                dispatch.count(self.gpu, self.span);
-            }
-            let groups = u64::from(grid[0]) * u64::from(grid[1]);
-            if is_begun || (has_pieces && work > limit && groups > 1) {
-                let group_work = work.div_ceil(groups);
-                let piece = self.take_piece(grid, (limit / group_work).clamp(1, u32::MAX.into()) as u32);
-                kernels.push((&dispatch.kernel, piece));
-                total = group_work * u64::from(piece[0]) * u64::from(piece[1]);
-                // The span buffer names one first group for the whole submission.
-                break;
-            }
-            kernels.push((&dispatch.kernel, grid));
-            total += work;
-            self.waiting.pop_front();
         }
 
-        let mut commands = Commands::new(self.gpu);
-        commands.dispatch(kernels);
-        if let Limit::Measured(pace) = self.limit {
-            commands.measured = Some((pace.clone(), total));
-        }
-        Some(commands)
+        let sent = self.send().await?;
+        Ok(match readback {
+            Some(readback) => Box::pin(sent.read(gpu, readback, result_bytes).take(gpu)),
+            None => {
+                let submission = sent.watch(gpu);
+                Box::pin(async move { submission.wait(gpu).await.map(|()| Vec::new()) })
+            }
+        })
     }
+
+    async fn run(&mut self, program: ProgramId, lists: &[Spans]) -> Result<()> {
+        let form = self.backend.lowered.programs[program.index()].form;
+        if self.form != Some(form) && !self.lists_in_use.is_empty() {
+            self.send().await?;
+        }
+        self.form = Some(form);
+
+        let uniforms: Vec<SpansUniform> = lists.iter().map(SpansUniform::of).collect();
+        for (dispatch, kernel) in self.backend.dispatches(program) {
+            let spans = &lists[dispatch.list.0];
+            let cost = dispatch.work.cost(spans, 0);
+            self.backend.gpu.count(|counters| {
+                counters.multiply_adds += cost.multiply_adds;
+                counters.bytes_streamed += cost.bytes;
+            });
+            let work = match form {
+                Form::Step => cost.bytes,
+                Form::Rows => dispatch.work.cost(spans, LEAST_ROWS).multiply_adds,
+            };
+            if self.work > 0 && self.work.saturating_add(work) > self.limit() {
+                self.send().await?;
+            }
+
+            let mut uniform = uniforms[dispatch.list.0];
+            let groups = dispatch.groups(spans);
+            // The kernels of a step cannot run in pieces, and need not: none reads more than a binding holds.
+            if form == Form::Step || work <= self.limit() || area(groups) <= 1 {
+                self.dispatch(kernel, groups, work, dispatch.list, &uniform).await?;
+                continue;
+            }
+            let group_work = work.div_ceil(area(groups));
+            while uniform.first_group[1] < groups[1] {
+                let most = (self.limit() / group_work).clamp(1, u32::MAX.into()) as u32;
+                let (piece, next_group) = next_piece(groups, uniform.first_group, most);
+                self.dispatch(kernel, piece, group_work * area(piece), dispatch.list, &uniform).await?;
+                uniform.first_group = next_group;
+            }
+        }
+        Ok(())
+    }
+
+    /// Adds a dispatch during which `list` holds `spans`.
+    async fn dispatch(
+        &mut self,
+        kernel: &'a Kernel,
+        groups: [u32; 2],
+        work: u64,
+        list: List,
+        spans: &SpansUniform,
+    ) -> Result<()> {
+        if !self.backend.list_holds(list, spans) {
+            // A write comes before the whole submission, so the dispatches that need the old spans go first.
+            if self.lists_in_use.contains(&list) {
+                self.send().await?;
+            }
+            self.backend.write_list(list, *spans);
+        }
+        if !self.lists_in_use.contains(&list) {
+            self.lists_in_use.push(list);
+        }
+        self.pass.push((kernel, groups));
+        self.work += work;
+        Ok(())
+    }
+
+    fn pace(&self) -> &'a Pace {
+        let gpu = &self.backend.gpu;
+        if self.form == Some(Form::Step) { &gpu.memory_pace } else { &gpu.arithmetic_pace }
+    }
+
+    /// The most work that the submission should have.
+    fn limit(&self) -> u64 {
+        self.backend.submission_work.unwrap_or_else(|| self.pace().limit())
+    }
+
+    /// The commands, with the dispatches so far in them.
+    fn after_pass(&mut self) -> &mut Commands<'a> {
+        if !self.pass.is_empty() {
+            self.commands.dispatch(&std::mem::take(&mut self.pass));
+        }
+        &mut self.commands
+    }
+
+    /// Sends the submission, and starts another. For a run of many rows it waits while enough are queued: the GPU stays
+    /// busy, and stopping is quick. The caller decides how many steps are in flight.
+    async fn send(&mut self) -> Result<Sent> {
+        let GpuBackend { gpu, in_flight, submission_work, .. } = self.backend;
+        if !(self.goes_on)() {
+            return Err(Error::Stopped);
+        }
+        self.after_pass();
+        let sent = std::mem::replace(&mut self.commands, Commands::new(gpu)).send();
+        if submission_work.is_none() {
+            self.pace().clone().watch(&gpu.queue, self.work);
+        }
+        self.lists_in_use.clear();
+        self.work = 0;
+
+        if self.form == Some(Form::Rows) {
+            gpu.count(|counters| counters.paced_submits += 1);
+            in_flight.borrow_mut().push_back(sent.watch(gpu));
+            let is_full = in_flight.borrow().len() >= SUBMISSIONS_IN_FLIGHT;
+            let oldest = in_flight.borrow_mut().pop_front_if(|_| is_full);
+            if let Some(oldest) = oldest {
+                oldest.wait(gpu).await?;
+            }
+        }
+        Ok(sent)
+    }
+}
+
+fn area([across, down]: [u32; 2]) -> u64 {
+    u64::from(across) * u64::from(down)
+}
+
+/// The size of the piece of a dispatch's `groups` that starts at `[x, y]`, and where the piece after it starts. It has
+/// at most `most` workgroups: whole rows of them if one fits, and else a part of one row.
+fn next_piece(groups: [u32; 2], [x, y]: [u32; 2], most: u32) -> ([u32; 2], [u32; 2]) {
+    let even_share = |left: u32, most: u32| left.div_ceil(left.div_ceil(most));
+    let piece = match x == 0 && most >= groups[0] {
+        true => [groups[0], even_share(groups[1] - y, most / groups[0])],
+        false => [even_share(groups[0] - x, most), 1],
+    };
+    (piece, if x + piece[0] < groups[0] { [x + piece[0], y] } else { [0, y + piece[1]] })
 }

@@ -10,43 +10,18 @@ use std::collections::HashMap;
 use std::rc::Rc;
 use std::sync::{Arc, Mutex, PoisonError};
 
+use ocellus_plan::{Counters, Error, Result};
 use ocellus_shaders::KernelKey;
 
-use crate::{Adapter, Error, Result, Tuning, adapter};
-pub use commands::{Commands, Reading, Submission};
+use crate::{Adapter, Tuning, adapter};
+pub(crate) use commands::{Commands, Sent, Submission};
 use pace::Pace;
 use pipeline::Pipeline;
-pub use profile::KernelTime;
 use profile::Stamps;
-
-/// What has been asked of the device since it was opened.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Counters {
-    /// Kernel dispatches.
-    pub dispatches: u64,
-    /// Queue submissions.
-    pub submits: u64,
-    /// Those of them that belong to a prefill or a picture. Their number follows the GPU's measured speed.
-    pub paced_submits: u64,
-    /// Buffers created.
-    pub buffers: u64,
-    /// Bind groups created.
-    pub bind_groups: u64,
-    /// Bytes read back.
-    pub bytes_read: u64,
-    /// The arithmetic of matrices and attention.
-    pub multiply_adds: u64,
-    /// The weights and cache that those read, counted once for each dispatch.
-    pub bytes_streamed: u64,
-    /// The size of the buffers that exist now.
-    pub bytes_held: u64,
-    /// The most that that has been.
-    pub peak_bytes_held: u64,
-}
 
 /// A buffer on the device.
 #[derive(Debug)]
-pub struct Buffer(pub(crate) wgpu::Buffer, Rc<Cell<Counters>>);
+pub(crate) struct Buffer(pub(crate) wgpu::Buffer, Rc<Cell<Counters>>);
 
 impl Buffer {
     /// Its size.
@@ -79,12 +54,16 @@ pub struct Gpu {
 
 impl Gpu {
     /// Opens the fastest adapter. Natively, `WGPU_BACKEND` and `WGPU_POWER_PREF` steer the choice.
-    pub async fn open() -> Result<Self> {
+    pub async fn open() -> Result<Rc<Self>> {
         let (adapter, device, queue) = adapter::open().await?;
         let failure = Arc::new(Mutex::new(None));
         let (on_error, on_loss) = (Arc::clone(&failure), Arc::clone(&failure));
         device.on_uncaptured_error(Arc::new(move |error: wgpu::Error| {
-            on_error.lock().unwrap_or_else(PoisonError::into_inner).get_or_insert(error.into());
+            let error = match error {
+                wgpu::Error::OutOfMemory { .. } => Error::OutOfMemory,
+                other => Error::Rejected(other.to_string()),
+            };
+            on_error.lock().unwrap_or_else(PoisonError::into_inner).get_or_insert(error);
         }));
         device.set_device_lost_callback(move |_, reason| {
             *on_loss.lock().unwrap_or_else(PoisonError::into_inner) = Some(Error::Lost(reason));
@@ -92,13 +71,12 @@ impl Gpu {
 
         let (pipelines, stamps, counters) = Default::default();
         let (arithmetic_pace, memory_pace) = (Pace::of_arithmetic(adapter.software), Pace::of_memory());
-        Ok(Self { device, queue, adapter, pipelines, stamps, arithmetic_pace, memory_pace, counters, failure })
+        Ok(Rc::new(Self { device, queue, adapter, pipelines, stamps, arithmetic_pace, memory_pace, counters, failure }))
     }
 
-    /// A function that destroys the device, as a driver's reset would. It is for trying out recovery.
-    pub fn reset_switch(&self) -> impl Fn() + use<> {
-        let device = self.device.clone();
-        move || device.destroy()
+    /// Destroys the device, as a driver's reset would.
+    pub fn destroy(&self) {
+        self.device.destroy();
     }
 
     /// Whether the device is known to be gone.
@@ -155,20 +133,20 @@ impl Gpu {
     }
 
     /// Creates a zeroed buffer for kernels. An allocation that fails shows in [`Gpu::check`].
-    pub fn buffer(&self, label: &str, bytes: u64) -> Result<Buffer> {
+    pub(crate) fn buffer(&self, label: &str, bytes: u64) -> Result<Buffer> {
         use wgpu::BufferUsages as Usage;
         self.create(label, bytes, Usage::STORAGE | Usage::UNIFORM | Usage::COPY_SRC | Usage::COPY_DST)
     }
 
     /// Creates a buffer for kernels that holds `data`.
-    pub fn buffer_with<T: bytemuck::Pod>(&self, label: &str, data: &[T]) -> Result<Buffer> {
+    pub(crate) fn buffer_with<T: bytemuck::Pod>(&self, label: &str, data: &[T]) -> Result<Buffer> {
         let buffer = self.buffer(label, size_of_val(data) as u64)?;
         self.write(&buffer, 0, data);
         Ok(buffer)
     }
 
     /// Creates a buffer that can be copied to and then read by the host.
-    pub fn readback_buffer(&self, label: &str, bytes: u64) -> Result<Buffer> {
+    pub(crate) fn readback_buffer(&self, label: &str, bytes: u64) -> Result<Buffer> {
         self.create(label, bytes, wgpu::BufferUsages::MAP_READ | wgpu::BufferUsages::COPY_DST)
     }
 
@@ -187,13 +165,13 @@ impl Gpu {
     }
 
     /// Writes `data` at a byte offset, before the next submission.
-    pub fn write<T: bytemuck::Pod>(&self, buffer: &Buffer, offset: u64, data: &[T]) {
+    pub(crate) fn write<T: bytemuck::Pod>(&self, buffer: &Buffer, offset: u64, data: &[T]) {
         self.queue.write_buffer(&buffer.0, offset, bytemuck::cast_slice(data));
     }
 }
 
 impl Drop for Gpu {
     fn drop(&mut self) {
-        self.device.destroy();
+        self.destroy();
     }
 }

@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use web_time::Instant;
 
 /// Submissions to keep queued. Firefox reports finished work only every 100 ms, and the queue must outlast that.
-pub const SUBMISSIONS_IN_FLIGHT: usize = if cfg!(target_arch = "wasm32") { 4 } else { 2 };
+pub(crate) const SUBMISSIONS_IN_FLIGHT: usize = if cfg!(target_arch = "wasm32") { 4 } else { 2 };
 
 /// How long a submission should take.
 const TARGET_MS: f64 = 50.0;

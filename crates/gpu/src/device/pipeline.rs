@@ -6,7 +6,7 @@ use std::rc::Rc;
 use ocellus_shaders::{Access, KernelKey};
 use wgpu::ShaderRuntimeChecks;
 
-use crate::Gpu;
+use super::{Buffer, Gpu};
 
 pub(crate) struct Pipeline {
     pub pipeline: wgpu::ComputePipeline,
@@ -33,14 +33,26 @@ impl Kernel {
 
 impl Gpu {
     /// Binds a kernel to buffers by name, compiling it on first use.
-    pub(crate) fn kernel(&self, variant: &KernelKey, buffers: &[(&str, wgpu::BufferBinding<'_>)]) -> Kernel {
+    pub(crate) fn kernel(&self, variant: &KernelKey, buffers: &[(&str, &Buffer)]) -> Kernel {
+        let buffer_named = |name: &str| Some(buffers.iter().find(|(given, _)| *given == name)?.1.0.clone());
+        self.kernel_with(variant, &buffer_named)
+    }
+
+    /// The same, with a function that finds the buffers.
+    pub(crate) fn kernel_with(
+        &self,
+        variant: &KernelKey,
+        buffer_named: &dyn Fn(&str) -> Option<wgpu::Buffer>,
+    ) -> Kernel {
         let pipeline = self.pipeline(variant);
-        let entries = pipeline.binding_names.iter().zip(0..).map(|(name, binding)| {
-            let Some((_, buffer)) = buffers.iter().find(|(given, _)| given == name) else {
-                panic!("{} was recorded without its buffer {name}", variant.kernel())
-            };
-            wgpu::BindGroupEntry { binding, resource: wgpu::BindingResource::Buffer(buffer.clone()) }
-        });
+        let find = |name: &String| {
+            buffer_named(name).unwrap_or_else(|| panic!("{} was recorded without its buffer {name}", variant.kernel()))
+        };
+        let buffers: Vec<wgpu::Buffer> = pipeline.binding_names.iter().map(find).collect();
+        let entries = buffers
+            .iter()
+            .zip(0..)
+            .map(|(buffer, binding)| wgpu::BindGroupEntry { binding, resource: buffer.as_entire_binding() });
         self.count(|counters| counters.bind_groups += 1);
         let bind_group = self.device.create_bind_group(&wgpu::BindGroupDescriptor {
             label: Some(variant.kernel()),
@@ -62,9 +74,9 @@ impl Gpu {
     /// Compiles these kernels on other threads, while the caller's other futures go on. One that does not compile is
     /// left for its first use to report.
     #[cfg(not(target_arch = "wasm32"))]
-    pub async fn compile_ahead(&self, kernels: impl IntoIterator<Item = &KernelKey>) {
+    pub async fn compile_ahead(&self, kernels: &mut dyn Iterator<Item = &KernelKey>) {
         let fresh: std::collections::HashSet<&KernelKey> =
-            kernels.into_iter().filter(|variant| !self.pipelines.borrow().contains_key(variant)).collect();
+            kernels.filter(|variant| !self.pipelines.borrow().contains_key(variant)).collect();
         let tasks = fresh.into_iter().cloned().map(|variant| {
             let device = self.device.clone();
             blocking::unblock(move || {
@@ -84,8 +96,8 @@ impl Gpu {
 
     /// Has the browser start to compile these kernels.
     #[cfg(target_arch = "wasm32")]
-    pub async fn compile_ahead(&self, kernels: impl IntoIterator<Item = &KernelKey>) {
-        kernels.into_iter().for_each(|variant| drop(self.pipeline(variant)));
+    pub async fn compile_ahead(&self, kernels: &mut dyn Iterator<Item = &KernelKey>) {
+        kernels.for_each(|variant| drop(self.pipeline(variant)));
     }
 
     /// Every kernel variant compiled so far.
@@ -137,7 +149,7 @@ fn compile(device: &wgpu::Device, variant: &KernelKey) -> Pipeline {
 }
 
 /// A hash of every kernel's source. What was measured with other kernels no longer holds.
-pub fn kernels_hash() -> u64 {
+pub(crate) fn kernels_hash() -> u64 {
     BuildHasherDefault::<DefaultHasher>::default().hash_one(ocellus_shaders::FILES)
 }
 

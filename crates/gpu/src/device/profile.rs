@@ -3,22 +3,13 @@
 use std::collections::HashMap;
 use std::rc::Rc;
 
+use ocellus_plan::{KernelTime, Result};
+
 use super::pipeline::{Kernel, Pipeline};
-use crate::{Commands, Gpu, Result};
+use super::{Commands, Gpu};
 
 /// Two for each dispatch. Metal has few query sets, so each is as large as WebGPU allows.
 const QUERIES: u32 = 4096;
-
-/// What one kernel took in all.
-#[derive(Clone, Debug)]
-pub struct KernelTime {
-    /// Its file, and its weight format and sizes.
-    pub kernel: String,
-    /// How often it ran.
-    pub dispatches: u32,
-    /// The sum of its times.
-    pub milliseconds: f64,
-}
 
 /// A set of queries, and the kernels that it has timed.
 pub(crate) struct Stamps {
@@ -61,12 +52,17 @@ impl Stamps {
 }
 
 impl Gpu {
-    /// Runs `work` and gives the time of each kernel in it, the longest first. It needs an adapter with timestamps.
-    pub async fn profile<T>(&self, work: impl Future<Output = T>) -> Result<(T, Vec<KernelTime>)> {
+    /// Starts to time each dispatch. It needs an adapter with timestamps.
+    pub(crate) fn start_profile(&self) {
         self.stamps.replace(Some(Vec::new()));
-        let (outcome, mut totals) = (work.await, HashMap::<String, (u32, f64)>::new());
+    }
+
+    /// Stops that, and gives the time of each kernel, the longest first.
+    pub(crate) async fn finish_profile(&self) -> Result<Vec<KernelTime>> {
+        let all_stamps = self.stamps.take().unwrap_or_default();
+        let mut totals = HashMap::<String, (u32, f64)>::new();
         self.flush().await?;
-        for Stamps { queries, kernels } in self.stamps.take().unwrap_or_default() {
+        for Stamps { queries, kernels } in all_stamps {
             for (kernel, milliseconds) in kernels.iter().zip(self.read_times(&queries, kernels.len()).await?) {
                 let total = totals.entry(kernel.summary.clone()).or_default();
                 *total = (total.0 + 1, total.1 + milliseconds);
@@ -79,7 +75,7 @@ impl Gpu {
         });
         let mut times: Vec<KernelTime> = times.collect();
         times.sort_by(|a, b| b.milliseconds.total_cmp(&a.milliseconds));
-        Ok((outcome, times))
+        Ok(times)
     }
 
     /// Submits batches of dispatches, and gives the milliseconds that each took.
@@ -91,10 +87,10 @@ impl Gpu {
         let queries = query_set(self, 2 * count as u32);
         let mut commands = Commands::new(self);
         for (index, batch) in batches.enumerate() {
-            let mut pass = timed_pass(&mut commands.encoder, &queries, index);
+            let mut pass = timed_pass(commands.encoder(), &queries, index);
             batch.for_each(|(kernel, grid)| kernel.dispatch(self, &mut pass, grid));
         }
-        commands.submit().wait(self).await?;
+        commands.send().watch(self).wait(self).await?;
         self.read_times(&queries, count).await
     }
 
@@ -103,10 +99,10 @@ impl Gpu {
         let usage = wgpu::BufferUsages::QUERY_RESOLVE | wgpu::BufferUsages::COPY_SRC;
         let buffer = self.create("timestamps", 16 * passes as u64, usage)?;
         let mut commands = Commands::new(self);
-        commands.encoder.resolve_query_set(queries, 0..2 * passes as u32, &buffer.0, 0);
+        commands.encoder().resolve_query_set(queries, 0..2 * passes as u32, &buffer.0, 0);
         commands.send();
         let tick = f64::from(self.queue.get_timestamp_period()) / 1e6;
-        let stamps = self.download::<[u64; 2]>(&buffer).await?;
+        let stamps: Vec<[u64; 2]> = bytemuck::pod_collect_to_vec(&self.download(&buffer, buffer.bytes()).await?);
         Ok(stamps.into_iter().map(|[start, end]| end.saturating_sub(start) as f64 * tick).collect())
     }
 }

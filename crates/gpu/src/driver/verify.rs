@@ -1,51 +1,25 @@
 //! Testing every kernel that a model will use, before it does.
 
-use ocellus_gpu::{Subject, Tuning, Verdict};
+use ocellus_plan::{Check, Error, GoesOn, Plan, Result};
 
-use super::Device;
-use crate::checkpoint::Checkpoint;
-use crate::load::Blueprint;
-use crate::{ErrorCode, Event, Inspection, LoadOptions, Result};
+use super::GpuDevice;
+use crate::{Subject, Tuning, Verdict};
 
 /// The note with the fingerprints of the kernels that have passed, the latest last.
 const PASSED: &str = "kernels that passed";
 /// Those of some hundred models.
 const MOST_REMEMBERED: usize = 4096;
 
-struct Failure {
+pub(super) struct Failure {
     subject: Subject,
     fault: String,
 }
 
-impl Device {
-    /// Plans a load that fits, with kernels that compute rightly on this device.
-    pub async fn plan_and_test(
-        &mut self,
-        model: &str,
-        checkpoint: &Checkpoint,
-        options: &LoadOptions,
-        notify: &dyn Fn(Event),
-    ) -> Result<(Blueprint, Inspection)> {
+impl GpuDevice {
+    /// Tests the kernels that have not passed before.
+    pub(super) async fn first_failure(&self, plan: &Plan, goes_on: GoesOn<'_>) -> Result<Option<Failure>> {
         let mut passed: Vec<u64> = self.notes.read(PASSED).await.unwrap_or_default();
-        loop {
-            let (blueprint, info) = self.plan(model, checkpoint, options)?;
-            blueprint.check_fit()?;
-            let failure = self.first_failure(&blueprint, &mut passed, options).await;
-            match failure.map_err(|error| blueprint.explain(error))? {
-                Some(failure) => self.fall_back(failure, notify).await?,
-                None => return Ok((blueprint, info)),
-            }
-        }
-    }
-
-    /// Tests the kernels that have not `passed` before.
-    async fn first_failure(
-        &self,
-        blueprint: &Blueprint,
-        passed: &mut Vec<u64>,
-        options: &LoadOptions,
-    ) -> Result<Option<Failure>> {
-        let mut subjects = blueprint.subjects();
+        let mut subjects = Subject::all_of(plan, self.target.tuning);
         subjects.retain(|subject| !passed.contains(&subject.fingerprint()));
         if subjects.is_empty() {
             return Ok(None);
@@ -53,8 +27,7 @@ impl Device {
         self.compile_for_tests(&subjects).await;
         let mut failure = None;
         for subject in subjects {
-            options.cancel.check()?;
-            if let Verdict::Failed(fault) = self.gpu.test(&subject).await? {
+            if let Some(fault) = self.fault_of(&subject, goes_on).await? {
                 failure = Some(Failure { subject, fault });
                 break;
             }
@@ -64,18 +37,39 @@ impl Device {
         Ok(failure)
     }
 
+    pub(super) async fn check_all(&self, plan: &Plan, goes_on: GoesOn<'_>) -> Result<Vec<Check>> {
+        let subjects = Subject::all_of(plan, self.target.tuning);
+        self.compile_for_tests(&subjects).await;
+        let mut checks = Vec::new();
+        for subject in subjects {
+            checks.push(Check { kernel: subject.name(), fault: self.fault_of(&subject, goes_on).await? });
+        }
+        Ok(checks)
+    }
+
     /// Natively, that uses all cores. A browser would report a kernel's errors outside its test.
-    pub async fn compile_for_tests(&self, subjects: &[Subject]) {
+    async fn compile_for_tests(&self, subjects: &[Subject]) {
         if cfg!(not(target_arch = "wasm32")) {
-            self.gpu.compile_ahead(subjects.iter().flat_map(Subject::kernels)).await;
+            self.gpu.compile_ahead(&mut subjects.iter().flat_map(Subject::kernels)).await;
         }
     }
 
-    /// Gives up as little as makes the failed kernels right.
-    async fn fall_back(&mut self, Failure { subject, fault }: Failure, notify: &dyn Fn(Event)) -> Result<()> {
-        let (adapter, kernel) = (&self.gpu.adapter().name, subject.name());
+    async fn fault_of(&self, subject: &Subject, goes_on: GoesOn<'_>) -> Result<Option<String>> {
+        if !goes_on() {
+            return Err(Error::Stopped);
+        }
+        Ok(match self.gpu.test(subject).await? {
+            Verdict::Passed => None,
+            Verdict::Failed(fault) => Some(fault),
+        })
+    }
+
+    /// Gives up as little as makes the failed kernels right, and says what that was.
+    pub(super) async fn fall_back(&mut self, Failure { subject, fault }: Failure) -> Result<String> {
+        let adapter = &self.gpu.adapter().name;
+        let kernel = subject.name();
         let mut failed = vec![subject.fingerprint()];
-        for Fallback { tuning, dropped } in fallbacks(self.tuning, self.gpu.tuning()) {
+        for Fallback { tuning, dropped } in fallbacks(self.target.tuning, self.gpu.tuning()) {
             let other = subject.with(tuning);
             if failed.contains(&other.fingerprint()) {
                 continue;
@@ -84,14 +78,14 @@ impl Device {
             if self.gpu.test(&other).await? == Verdict::Passed {
                 let warning =
                     format!("{adapter} fails a self-test of {kernel} with {dropped}, so the baseline is used");
-                notify(Event::Warning(format!("{warning} in its place ({fault})")));
+                self.target.tuning = tuning;
                 // Trials would start from kernels that are known to be wrong.
-                (self.tuning, self.trials) = (tuning, None);
-                return Ok(());
+                self.trials = None;
+                return Ok(format!("{warning} in its place ({fault})"));
             }
         }
         let message = format!("{adapter} computes wrong values in a self-test of {kernel} ({fault})");
-        Err(ErrorCode::GpuFailure.with(format!("{message}; update its driver or the browser")))
+        Err(Error::WrongValues(format!("{message}; update its driver or the browser")))
     }
 }
 

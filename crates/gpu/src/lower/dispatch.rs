@@ -1,18 +1,60 @@
-//! A recorded list of dispatches. The files beside this one have the operations that add to it.
+//! One run of a kernel: its buffers, its workgroups and its cost.
 
+use ocellus_plan::{BufferId, Heads, List, Spans};
 use ocellus_shaders::KernelKey;
 
-use super::Op;
-use crate::plan::Binding;
-use crate::{BufferId, Heads, Mask, Plan, Span, Tuning, Variants};
+/// A buffer that the kernels need and a plan does not know of. All programs share it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Own {
+    /// The list of spans with this number.
+    Spans(usize),
+    /// A matmul's input, narrowed to f16 or int8.
+    Operands,
+    /// What each split of decode attention has summed.
+    Partials,
+    /// The logits after biases and penalties.
+    Scores,
+    /// The best token of each part of the vocabulary.
+    BestTokens,
+    /// The token that was drawn from each part.
+    DrawnTokens,
+    /// The passes of a search for the tokens to keep take turns to write two of these.
+    Search(u32),
+    /// It carries the result of one of the steps in flight to the host. Kernels cannot bind it.
+    Result(u32),
+}
 
-impl Span {
-    /// How many keys the one row of a decode step sees.
-    fn visible(self, mask: Mask) -> u32 {
-        match mask {
-            Mask::Causal | Mask::Bidirectional | Mask::Padded => self.position + self.rows,
-            Mask::Cross | Mask::Tiles(_) | Mask::Runs | Mask::CrossRuns(_) => self.keys,
+impl Own {
+    pub fn label(self) -> &'static str {
+        match self {
+            Self::Spans(_) => "spans",
+            Self::Operands => "narrowed operands",
+            Self::Partials => "attention partials",
+            Self::Scores => "token scores",
+            Self::BestTokens => "best tokens",
+            Self::DrawnTokens => "drawn tokens",
+            Self::Search(_) => "a search for the tokens to keep",
+            Self::Result(_) => "a step's result",
         }
+    }
+}
+
+/// The buffer behind one of a kernel's bindings.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Source {
+    Planned(BufferId),
+    Own(Own),
+}
+
+impl From<BufferId> for Source {
+    fn from(buffer: BufferId) -> Self {
+        Self::Planned(buffer)
+    }
+}
+
+impl From<Own> for Source {
+    fn from(own: Own) -> Self {
+        Self::Own(own)
     }
 }
 
@@ -20,66 +62,68 @@ impl Span {
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Count {
     Fixed(u32),
-    /// One for every so many rows.
+    /// There is one for every so many rows.
     Rows(u32),
-    /// One for every `each` rows of each run of `stride` rows, or of the span's `keys` if that is 0.
-    Tiles {
-        stride: u32,
-        each: u32,
-    },
-    /// One for each split of decode attention, by the rule in `shaders/attention/splits.wgsl`.
+    /// There is one for every so many rows of each span.
+    SpanRows(u32),
+    /// There is one for each split of decode attention, by the rule in `shaders/attention/splits.wgsl`.
     Splits {
         keys: u32,
         most: u32,
-        mask: Mask,
     },
-    /// One if there are more keys than this, else none.
+    /// There is one if a decode step sees more keys than this, and else none.
     IfSplit {
         keys: u32,
-        mask: Mask,
     },
 }
 
 impl Count {
-    pub fn of(self, span: Span) -> u32 {
+    fn of(self, spans: &Spans) -> u32 {
+        let step_keys = || spans.all()[0].keys_of(0).len() as u32;
         match self {
             Self::Fixed(count) => count,
-            Self::Rows(each) => span.rows.div_ceil(each),
-            Self::Tiles { stride, each } => {
-                let stride = if stride == 0 { span.keys.max(1) } else { stride };
-                span.rows / stride * stride.div_ceil(each)
-            }
-            Self::Splits { keys, most, mask } => span.visible(mask).div_ceil(keys).min(most),
-            Self::IfSplit { keys, mask } => u32::from(span.visible(mask) > keys),
+            Self::Rows(each) => spans.rows().div_ceil(each),
+            Self::SpanRows(each) => spans.all().iter().map(|span| (span.rows.len() as u32).div_ceil(each)).sum(),
+            Self::Splits { keys, most } => step_keys().div_ceil(keys).min(most),
+            Self::IfSplit { keys } => u32::from(step_keys() > keys),
         }
     }
 }
 
 /// What a dispatch's matrix or attention takes, for pacing submissions and for benchmarks.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug)]
 pub(crate) enum Work {
-    #[default]
     Little,
-    Matrix {
-        weights: u64,
-        bytes: u64,
-    },
-    Attention(Heads, Mask),
+    Matrix { weights: u64, bytes: u64 },
+    Attention(Heads),
+}
+
+/// The [`Work`] of a dispatch in one run.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Cost {
+    pub multiply_adds: u64,
+    /// The weights or cache that are read, if each is read once.
+    pub bytes: u64,
 }
 
 impl Work {
-    /// Multiply-adds, and the bytes of weights or cache that are read if each is read once.
-    pub fn of(self, span: Span) -> [u64; 2] {
-        let rows = u64::from(span.rows);
+    /// Its cost, if fewer rows than `least_rows` take as long as that many.
+    pub fn cost(self, spans: &Spans, least_rows: u64) -> Cost {
         match self {
-            Self::Little => [0, 0],
-            Self::Matrix { weights, bytes } => [rows * weights, bytes],
-            Self::Attention(heads, mask) => {
-                let keys = u64::from(match mask {
-                    Mask::Causal => span.position + span.rows.div_ceil(2),
-                    _ => span.visible(mask),
-                });
-                [2 * rows * keys * u64::from(heads.query_width()), 4 * keys * u64::from(heads.kv_width())]
+            Self::Little => Cost::default(),
+            Self::Matrix { weights, bytes } => {
+                Cost { multiply_adds: least_rows.max(spans.rows().into()) * weights, bytes }
+            }
+            Self::Attention(heads) => {
+                let mut cost = Cost::default();
+                for span in spans.all() {
+                    let middle_row = span.rows.start.midpoint(span.rows.end - 1);
+                    let keys = span.keys_of(middle_row).len() as u64;
+                    let rows = least_rows.max(span.rows.len() as u64);
+                    cost.multiply_adds += 2 * rows * keys * u64::from(heads.query_width());
+                    cost.bytes += 4 * keys * u64::from(heads.kv_width());
+                }
+                cost
             }
         }
     }
@@ -88,78 +132,26 @@ impl Work {
 #[derive(Clone, Debug)]
 pub(crate) struct Dispatch {
     pub variant: KernelKey,
-    pub bindings: Vec<Binding>,
+    /// Buffers under the names that the kernel gives them.
+    pub bindings: Vec<(&'static str, Source)>,
     pub grid: [Count; 2],
     pub work: Work,
-    /// The index of the operation that it is part of.
-    pub op: usize,
+    pub list: List,
 }
 
 impl Dispatch {
-    pub fn bind(&mut self, name: &'static str, buffer: BufferId) -> &mut Self {
-        self.bindings.push((name, buffer));
+    pub fn bind(&mut self, name: &'static str, buffer: impl Into<Source>) -> &mut Self {
+        self.bindings.push((name, buffer.into()));
         self
     }
-}
 
-/// Operations on the buffers of a [`Plan`](crate::Plan), in order.
-#[derive(Clone, Debug)]
-pub struct Program {
-    pub(crate) tuning: Tuning,
-    pub(crate) span: BufferId,
-    pub(crate) single_row: bool,
-    pub(crate) ops: Vec<Op>,
-    pub(crate) dispatches: Vec<Dispatch>,
-    /// Each input that is narrowed, with its width and the words of a narrowed row.
-    pub(crate) narrowed: Vec<(BufferId, u32, u32)>,
-}
-
-impl Program {
-    /// Starts a program for any number of rows. `span` is the buffer that will hold the [`Span`].
-    pub fn for_rows(tuning: Tuning, span: BufferId) -> Self {
-        Self { tuning, span, single_row: false, ops: Vec::new(), dispatches: Vec::new(), narrowed: Vec::new() }
+    pub fn bind_if_present(&mut self, name: &'static str, buffer: Option<BufferId>) -> &mut Self {
+        self.bindings.extend(buffer.map(|buffer| (name, buffer.into())));
+        self
     }
 
-    /// Starts a program for one row, whose operations take their decode forms.
-    pub fn for_one_row(tuning: Tuning, span: BufferId) -> Self {
-        Self { single_row: true, ..Self::for_rows(tuning, span) }
-    }
-
-    /// A program of the same kind, with nothing recorded.
-    pub(crate) fn emptied(&self, tuning: Tuning) -> Self {
-        Self { single_row: self.single_row, ..Self::for_rows(tuning, self.span) }
-    }
-
-    /// The buffer that holds its [`Span`].
-    pub fn span(&self) -> BufferId {
-        self.span
-    }
-
-    /// The kernel of each dispatch.
-    pub fn kernels(&self) -> impl Iterator<Item = &KernelKey> {
-        self.dispatches.iter().map(|dispatch| &dispatch.variant)
-    }
-
-    /// The most workgroups that any of its dispatches has along an axis, for `span`.
-    pub fn most_workgroups(&self, span: Span) -> u32 {
-        self.dispatches.iter().flat_map(|dispatch| dispatch.grid).map(|count| count.of(span)).max().unwrap_or(0)
-    }
-
-    pub(crate) fn dispatch(&mut self, variant: KernelKey, grid: [Count; 2]) -> &mut Dispatch {
-        let Variants { subgroups, unchecked, .. } = self.tuning.variants;
-        let variant = variant.flag("SUBGROUPS", subgroups).flag("UNCHECKED", unchecked);
-        let bindings = vec![("span", self.span)];
-        self.dispatches.push_mut(Dispatch { variant, bindings, grid, work: Work::default(), op: self.ops.len() })
-    }
-}
-
-impl Plan {
-    /// Adds the scratch space that a finished program's kernel variants need.
-    pub fn provide_for(&mut self, program: &Program) {
-        for &(input, width, row_words) in &program.narrowed {
-            let rows = self.buffers[input.index].bytes / 4 / u64::from(width);
-            let bytes = &mut self.buffers[BufferId::OPERANDS.index].bytes;
-            *bytes = (4 * rows * u64::from(row_words)).max(*bytes);
-        }
+    /// Its workgroups across and down, when its list holds `spans`.
+    pub fn groups(&self, spans: &Spans) -> [u32; 2] {
+        self.grid.map(|count| count.of(spans))
     }
 }

@@ -1,9 +1,11 @@
 //! Choosing the kernel of attention for many rows, and the size of its tiles.
 
+use ocellus_plan::Attend;
 use ocellus_shaders::KernelKey;
 
-use super::program::{Count, Work};
-use crate::{Attention, BufferId, Program, Tuning};
+use super::attention::with_shape;
+use super::{Count, Lowering, Work};
+use crate::Tuning;
 
 /// The most threads that WebGPU promises a workgroup.
 const MOST_THREADS: u32 = 256;
@@ -52,26 +54,15 @@ impl Flash {
     }
 }
 
-impl Program {
-    pub(super) fn flash(&mut self, attention: &Attention, output: BufferId) {
-        let Attention { heads, mask, .. } = *attention;
+impl Lowering<'_> {
+    pub(super) fn flash(&mut self, &Attend { attention, output }: &Attend) {
+        let heads = attention.heads;
         let choose = if self.tuning.staged { Flash::staged } else { Flash::unstaged };
         let Flash { variant, row_threads, thread_rows } = choose(&self.tuning, heads.size);
-        let variant = attention
-            .shape(variant)
-            .word("MASK", mask.function())
-            .number("ROW_THREADS", row_threads)
-            .number("THREAD_ROWS", thread_rows);
-        let each = row_threads * thread_rows;
-        let (variant, down) = match mask.strides() {
-            Some([stride, key_stride]) => (
-                variant.flag("BATCHED", true).number("STRIDE", stride).number("KEY_STRIDE", key_stride),
-                Count::Tiles { stride, each },
-            ),
-            None => (variant.flag("BATCHED", false), Count::Rows(each)),
-        };
-        let dispatch = self.dispatch(variant, [Count::Fixed(heads.query), down]);
-        dispatch.bind("output", output).bindings.extend(attention.bindings());
-        dispatch.work = Work::Attention(heads, mask);
+        let variant =
+            with_shape(variant, &attention).number("ROW_THREADS", row_threads).number("THREAD_ROWS", thread_rows);
+        let dispatch = self.dispatch(variant, [Count::Fixed(heads.query), Count::SpanRows(row_threads * thread_rows)]);
+        dispatch.bind("output", output).bind_attention(&attention);
+        dispatch.work = Work::Attention(heads);
     }
 }

@@ -1,9 +1,11 @@
 //! Choosing the kernel that multiplies many rows by a matrix, and the size of its tiles.
 
+use ocellus_formats::Dtype;
+use ocellus_plan::{BufferId, Form, Segment};
 use ocellus_shaders::KernelKey;
 
-use super::program::Count;
-use crate::{BufferId, Format, Program, Segment, Tuning, Variants};
+use super::{Count, Lowering, Own, weights};
+use crate::{Tuning, Variants};
 
 /// What a matmul multiplies in. Sums are `f32` in all.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -11,12 +13,25 @@ pub(crate) enum Operands {
     F32,
     F16,
     Int8 {
-        /// The order of the bytes follows that of the weights: see [`Format::is_interleaved`].
+        /// The order of the bytes follows that of the weights: see [`weights::is_interleaved`].
         interleaved: bool,
     },
 }
 
 impl Operands {
+    /// The narrowest that the tuning allows for weights of this type.
+    pub fn choose(tuning: &Tuning, form: Form, dtype: Dtype) -> Self {
+        match tuning.variants {
+            _ if form == Form::Step => Self::F32,
+            Variants { matrices: true, .. } => Self::F16,
+            Variants { int8: true, .. } if !dtype.is_float() => {
+                Self::Int8 { interleaved: weights::is_interleaved(dtype) }
+            }
+            Variants { f16: true, .. } => Self::F16,
+            _ => Self::F32,
+        }
+    }
+
     /// The end of the name of its `shaders/linear/input_` file.
     pub(super) fn input(self) -> &'static str {
         match self {
@@ -89,20 +104,8 @@ impl Tile {
     }
 }
 
-impl Program {
-    pub(crate) fn operands(&self, format: Format) -> Operands {
-        match self.tuning.variants {
-            _ if self.single_row => Operands::F32,
-            Variants { matrices: true, .. } => Operands::F16,
-            Variants { int8: true, .. } if format.is_integer() => {
-                Operands::Int8 { interleaved: format.is_interleaved() }
-            }
-            Variants { f16: true, .. } => Operands::F16,
-            _ => Operands::F32,
-        }
-    }
-
-    /// Converts the input into [`BufferId::OPERANDS`].
+impl Lowering<'_> {
+    /// Converts the input into [`Own::Operands`].
     pub(super) fn narrow(&mut self, input: BufferId, width: u32, operands: Operands) {
         let (lanes, group_rows) = self.tuning.row_shares(width);
         let variant = KernelKey::of("linear/operands")
@@ -113,9 +116,9 @@ impl Program {
             .number("ROW_WORDS", operands.row_words(width))
             .number("LANES", lanes)
             .number("GROUP_ROWS", group_rows);
-        let dispatch = self.dispatch(variant, [Count::Fixed(1), Count::Rows(group_rows)]);
-        dispatch.bind("input", input).bind("output", BufferId::OPERANDS);
-        self.narrowed.push((input, width, operands.row_words(width)));
+        let most_rows = self.buffers.get(input.index()).map_or(0, |buffer| buffer.bytes / 4 / u64::from(width));
+        let output = self.reserve(Own::Operands, most_rows * u64::from(operands.row_words(width)));
+        self.dispatch(variant, [Count::Fixed(1), Count::Rows(group_rows)]).bind("input", input).bind("output", output);
     }
 
     pub(super) fn matmul(&self, segment: &Segment, operands: Operands) -> (KernelKey, [Count; 2]) {
@@ -124,10 +127,10 @@ impl Program {
             return self.matrices(segment);
         }
         let limit = tuning.workgroup_bytes();
-        let variant = segment.variant("linear/matmul").flag("STAGED", tuning.staged);
+        let variant = weights::reading("linear/matmul", segment).flag("STAGED", tuning.staged);
         let (variant, tile) = match operands {
             Operands::F32 if !tuning.staged => {
-                let step = tuning.matmul_step.min(segment.format.fours());
+                let step = tuning.matmul_step.min(weights::packet_fours(segment.dtype));
                 (variant.word("TILES", "none").number("STEP", step), Tile::of(tuning))
             }
             Operands::F32 => (variant.word("TILES", "float"), Tile::of(tuning).fitted(32 * 4, limit)),
@@ -150,8 +153,7 @@ impl Program {
 
     fn matrices(&self, segment: &Segment) -> (KernelKey, [Count; 2]) {
         let Tuning { units, matrix_rows, matrix_columns, .. } = self.tuning;
-        let variant = segment
-            .variant("linear/matrices")
+        let variant = weights::reading("linear/matrices", segment)
             .word("MATRIX", if units.matrix_size == 8 { "coop_mat8x8" } else { "coop_mat16x16" })
             .number("SIZE", units.matrix_size)
             .number("THREADS", 4 * units.widest_subgroup)

@@ -2,6 +2,9 @@
 //!
 //! A kernel is compiled for its shapes, and a driver may get one shape right and another wrong. So each operation is
 //! recorded again as it is, on buffers of made-up values, and runs in the very pipelines that the model will use.
+//!
+//! The expected values come from the interpreter's own functions. Interpreting a whole operation of a large model would
+//! take seconds, so the made-up values repeat a few rows, and only those are worked out.
 
 mod attention;
 mod linear;
@@ -13,20 +16,23 @@ mod weights;
 
 use std::collections::HashSet;
 use std::hash::{DefaultHasher, Hash, Hasher};
+use std::rc::Rc;
 
+use ocellus_plan::{Error, Form, Op, Plan, Result};
 use ocellus_shaders::KernelKey;
-pub use weights::RandomQuad;
+pub use weights::random_rows;
 
 use crate::device::pipeline::summary;
-use crate::ops::Op;
-use crate::{Error, Gpu, Program, Result, Tuning};
+use crate::lower::{dispatches_of, unfused};
+use crate::{Gpu, Tuning};
 use probe::Probe;
 
 /// The kernels of one operation, which are tested together.
 #[derive(Clone)]
 pub struct Subject {
-    /// The operation, with an empty program of the kind that it was in. The picture kernels have neither.
-    recorded: Option<(Op, Program)>,
+    /// The picture kernels have no operation.
+    recorded: Option<(Op, Form)>,
+    tuning: Tuning,
     kernels: Vec<KernelKey>,
 }
 
@@ -43,38 +49,35 @@ pub enum Verdict {
 type Finding = std::result::Result<(), String>;
 
 impl Subject {
-    /// Enough operations of these programs to use each of their kernels.
-    pub fn all_of<'a>(programs: impl IntoIterator<Item = &'a Program>) -> Vec<Self> {
+    /// Enough of a plan's operations to use each of its kernels.
+    pub fn all_of(plan: &Plan, tuning: Tuning) -> Vec<Self> {
         let mut seen = HashSet::new();
         let mut subjects = Vec::new();
-        for program in programs {
-            for dispatches in program.dispatches.chunk_by(|a, b| a.op == b.op) {
-                let known = seen.len();
-                seen.extend(dispatches.iter().map(|dispatch| &dispatch.variant));
-                if seen.len() > known {
-                    subjects.push(Self::of(&program.ops[dispatches[0].op], program.emptied(program.tuning)));
+        for program in plan.programs() {
+            for op in program.ops.iter().flat_map(|recorded| unfused(&recorded.op, program.form)) {
+                let subject = Self::new(Some((op, program.form)), tuning);
+                if !subject.kernels.iter().all(|kernel| seen.contains(kernel)) {
+                    seen.extend(subject.kernels.iter().cloned());
+                    subjects.push(subject);
                 }
             }
         }
+        subjects.extend(plan.takes_pictures.then(|| Self::new(None, tuning)));
         subjects
     }
 
-    /// The kernels that resize pictures and cut them into patches.
-    pub fn pictures() -> Self {
-        Self { recorded: None, kernels: crate::picture::KERNELS.map(crate::picture::variant).to_vec() }
-    }
-
-    fn of(op: &Op, empty: Program) -> Self {
-        let mut program = empty.clone();
-        program.record(op.clone());
-        let mut kernels: Vec<KernelKey> = program.dispatches.into_iter().map(|dispatch| dispatch.variant).collect();
+    fn new(recorded: Option<(Op, Form)>, tuning: Tuning) -> Self {
+        let mut kernels: Vec<KernelKey> = match &recorded {
+            Some((op, form)) => dispatches_of(op, tuning, *form).into_iter().map(|dispatch| dispatch.variant).collect(),
+            None => crate::picture::kernels().into(),
+        };
         kernels.dedup();
-        Self { recorded: Some((op.clone(), empty)), kernels }
+        Self { recorded, tuning, kernels }
     }
 
     /// The same operation, with the kernels of another tuning.
-    pub fn with(&self, tuning: Tuning) -> Self {
-        self.recorded.as_ref().map_or_else(|| self.clone(), |(op, empty)| Self::of(op, empty.emptied(tuning)))
+    pub(crate) fn with(&self, tuning: Tuning) -> Self {
+        Self::new(self.recorded.clone(), tuning)
     }
 
     /// Its kernels.
@@ -90,7 +93,7 @@ impl Subject {
     }
 
     /// A hash of all that a driver is given to compile.
-    pub fn fingerprint(&self) -> u64 {
+    pub(crate) fn fingerprint(&self) -> u64 {
         let mut hasher = DefaultHasher::new();
         for kernel in &self.kernels {
             (kernel.expand().source, kernel.is_on("UNCHECKED")).hash(&mut hasher);
@@ -106,7 +109,7 @@ fn one_line(message: &str) -> String {
 
 impl Gpu {
     /// Runs the subject's kernels on made-up values. It takes memory for one copy of the operation's weights.
-    pub async fn test(&self, subject: &Subject) -> Result<Verdict> {
+    pub async fn test(self: &Rc<Self>, subject: &Subject) -> Result<Verdict> {
         let (finding, rejection) = self.catching_rejections(self.examine(subject)).await;
         match (finding, rejection) {
             (Err(error @ (Error::OutOfMemory | Error::TooLarge { .. })), _) => Err(error),
@@ -115,11 +118,11 @@ impl Gpu {
         }
     }
 
-    async fn examine(&self, subject: &Subject) -> Result<Finding> {
-        let Some((op, empty)) = &subject.recorded else { return picture::check(self).await };
-        let probe = Probe::new(self, empty);
+    async fn examine(self: &Rc<Self>, subject: &Subject) -> Result<Finding> {
+        let Some((op, form)) = &subject.recorded else { return picture::check(self).await };
+        let probe = Probe::new(self, subject.tuning, *form);
         match op {
-            Op::LookUp(op) => rows::check_look_up(probe, op).await,
+            Op::Embed(op) => rows::check_embed(probe, op).await,
             Op::Add(op) => rows::check_add(probe, op).await,
             Op::Normalize(op) => rows::check_norm(probe, op).await,
             Op::Multiply(op) => linear::check(probe, op).await,

@@ -1,64 +1,58 @@
 //! The buffers and the run of one test.
 
 use std::ops::Range;
+use std::rc::Rc;
 
 use fastrand::Rng;
 use half::f16;
+use ocellus_formats::unpack_row;
+use ocellus_plan::{
+    Backend, BufferId, Command, Form, Matrix, Op, Place, Plan, Program, ProgramId, Result, Role, Spans,
+};
 
-use super::weights::Weights;
-use super::{Finding, RandomQuad};
-use crate::ops::Op;
-use crate::ops::program::Count;
-use crate::{BufferId, Commands, Gpu, Matrix, Memory, Plan, Program, Result, Role, Runnable, Span};
+use super::Finding;
+use super::weights::{Weights, random_rows};
+use crate::lower::{Count, dispatches_of};
+use crate::{Gpu, GpuBackend, Lowered, Tuning};
 
 /// Results are about 1. Rounding to f16 moves them by a tenth of this, and a fault by far more.
-const TOLERANCE: f32 = 0.01;
+const TOLERANCE: f64 = 0.01;
 /// Multiply-adds, or bytes, that even a phone is done with long before its watchdog fires. A test's first run may
 /// include a compilation, so its time must not go into the measured pace.
 const SUBMISSION_WORK: u64 = 1 << 32;
 
 /// A test that is being set up.
 pub(super) struct Probe<'a> {
-    pub gpu: &'a Gpu,
+    gpu: &'a Rc<Gpu>,
+    pub tuning: Tuning,
+    pub form: Form,
     pub random: Rng,
     pub plan: Plan,
-    pub program: Program,
-    writes: Vec<Write>,
+    writes: Vec<(Place, Vec<u8>)>,
     weights: Vec<Weights>,
-}
-
-struct Write {
-    buffer: BufferId,
-    offset: u64,
-    bytes: Vec<u8>,
 }
 
 /// A test whose buffers are filled.
 pub(super) struct Ready<'a> {
-    pub gpu: &'a Gpu,
-    pub memory: Memory,
-    runnable: Runnable,
-    span: BufferId,
+    gpu: &'a Gpu,
+    backend: GpuBackend,
+    program: ProgramId,
 }
 
 impl<'a> Probe<'a> {
-    /// Starts a test of an operation that was in a program like `like`.
-    pub fn new(gpu: &'a Gpu, like: &Program) -> Self {
-        let mut plan = Plan::new(gpu.adapter().binding_limit);
-        let mut program = like.emptied(like.tuning);
-        program.span = plan.span();
-        Self { gpu, random: Rng::with_seed(1), plan, program, writes: Vec::new(), weights: Vec::new() }
+    pub fn new(gpu: &'a Rc<Gpu>, tuning: Tuning, form: Form) -> Self {
+        let plan = Plan::new(tuning.capacities(gpu.adapter().binding_limit));
+        Self { gpu, tuning, form, random: Rng::with_seed(1), plan, writes: Vec::new(), weights: Vec::new() }
     }
 
     /// Rows that fill a workgroup of each of the operation's kernels and start another, but at most `most`.
     pub fn rows_for(&self, op: Op, most: u32) -> u32 {
-        let mut program = self.program.clone();
-        program.record(op);
-        let group_rows = program.dispatches.iter().map(|dispatch| match dispatch.grid[1] {
-            Count::Rows(each) | Count::Tiles { each, .. } => each,
-            _ => 1,
-        });
-        if program.single_row { 1 } else { most.min(group_rows.max().unwrap_or(1) + 3) }
+        let group_rows =
+            dispatches_of(&op, self.tuning, self.form).into_iter().map(|dispatch| match dispatch.grid[1] {
+                Count::Rows(each) | Count::SpanRows(each) => each,
+                _ => 1,
+            });
+        if self.form == Form::Step { 1 } else { most.min(group_rows.max().unwrap_or(1) + 3) }
     }
 
     /// Values from -1 to 1.
@@ -74,13 +68,13 @@ impl<'a> Probe<'a> {
     /// A buffer that holds `data`.
     pub fn buffer<T: bytemuck::Pod>(&mut self, data: &[T]) -> BufferId {
         let buffer = self.plan.buffer("the self-test", Role::Scratch, size_of_val(data) as u64);
-        self.write(buffer, 0, data);
+        self.write(buffer.at(0), data);
         buffer
     }
 
-    /// Puts `data` at a byte offset of a buffer, before the first run.
-    pub fn write<T: bytemuck::Pod>(&mut self, buffer: BufferId, offset: u64, data: &[T]) {
-        self.writes.push(Write { buffer, offset, bytes: bytemuck::cast_slice(data).to_vec() });
+    /// Puts `data` in a place, before the first run.
+    pub fn write<T: bytemuck::Pod>(&mut self, place: Place, data: &[T]) {
+        self.writes.push((place, bytemuck::cast_slice(data).to_vec()));
     }
 
     /// A matrix with the segments of `like`, and for each the values of the few rows that it repeats.
@@ -90,53 +84,51 @@ impl<'a> Probe<'a> {
         let mut values = Vec::new();
         for segment in &mut matrix.segments {
             segment.buffer = self.plan.buffer("the self-test's weights", Role::Weights, segment.bytes());
-            let scale = |random: &mut Rng| size * (2.0 * random.f32() - 1.0);
-            let quads = [(); Weights::QUADS]
-                .map(|()| RandomQuad::new(&mut self.random, segment.format, 4, segment.width, scale));
-            values.push(quads.iter().flat_map(|quad| quad.values.clone()).collect());
-            self.weights.push(Weights { segment: *segment, quads });
+            let block_size = |random: &mut Rng| size * (2.0 * random.f32() - 1.0);
+            let packed = random_rows(&mut self.random, segment.dtype, Weights::ROWS, segment.width, &block_size);
+            let row = |row| unpack_row(segment.dtype, segment.width, &packed, row as usize);
+            values.push((0..Weights::ROWS).map(row).collect());
+            self.weights.push(Weights { segment: *segment, packed });
         }
         (matrix, values)
     }
 
     /// Records the operation, and allocates and fills its buffers.
     pub async fn prepare(mut self, op: Op) -> Result<Ready<'a>> {
-        let gpu = self.gpu;
-        self.program.record(op);
-        self.plan.provide_for(&self.program);
-        let memory = Memory::allocate(gpu, &self.plan).await?;
-        for Write { buffer, offset, bytes } in &self.writes {
-            gpu.write(&memory[*buffer], *offset, bytes);
+        let program = self.plan.program(Program::new(self.form));
+        self.plan[program].record(op);
+        let mut backend = GpuBackend::allocate(self.gpu, &self.plan, Lowered::new(&self.plan, self.tuning)).await?;
+        backend.submission_work = Some(SUBMISSION_WORK);
+        for (place, bytes) in &self.writes {
+            backend.write_bytes(*place, bytes);
         }
         for weights in &self.weights {
-            weights.fill(gpu, &memory)?;
+            weights.fill(self.gpu, &backend.memory.get(weights.segment.buffer))?;
         }
-        Ok(Ready { gpu, runnable: memory.bind(gpu, &self.program), memory, span: self.program.span })
+        Ok(Ready { gpu: self.gpu, backend, program })
     }
 }
 
 impl Ready<'_> {
-    pub fn run(&self, span: Span) {
-        self.gpu.write(&self.memory[self.span], 0, &[span]);
-        self.runnable.in_parts(self.gpu, span).of_at_most(SUBMISSION_WORK).for_each(Commands::send);
+    pub async fn run(&self, spans: &Spans) -> Result<()> {
+        self.backend.submit(&[Command::Run(self.program, vec![spans.clone()])], &|| true).await.map(drop)
     }
 
-    pub async fn read<T: bytemuck::Pod>(&self, buffer: BufferId) -> Result<Vec<T>> {
-        self.gpu.download(&self.memory[buffer]).await
+    /// Reads a whole buffer.
+    pub async fn read(&self, buffer: BufferId) -> Result<Vec<f32>> {
+        let buffer = self.backend.memory.get(buffer);
+        Ok(bytemuck::pod_collect_to_vec(&self.gpu.download(&buffer, buffer.bytes()).await?))
     }
 
     /// Reads some slots of a cache of keys or values, as rows with every head.
     pub async fn read_cache(&self, buffer: BufferId, shape: CacheShape, slots: Range<u32>) -> Result<Vec<f32>> {
         let CacheShape { heads, size, capacity } = shape;
-        let head_bytes = 2 * u64::from(size) * slots.len() as u64;
-        let bytes = u64::from(heads) * head_bytes;
-        let readback = self.gpu.readback_buffer("the self-test", bytes)?;
-        let mut commands = Commands::new(self.gpu);
-        for head in 0..u64::from(heads) {
-            let start = 2 * u64::from(size) * (head * u64::from(capacity) + u64::from(slots.start));
-            commands.copy(&self.memory[buffer], start, &readback, head * head_bytes, head_bytes);
-        }
-        let halves: Vec<u16> = commands.submit_and_read(&readback, bytes).take(self.gpu).await?;
+        let read_head = |head: u32| {
+            let first_slot = u64::from(head) * u64::from(capacity) + u64::from(slots.start);
+            Command::Read(buffer.at(2 * u64::from(size) * first_slot), 2 * u64::from(size) * slots.len() as u64)
+        };
+        let reads: Vec<Command> = (0..heads).map(read_head).collect();
+        let halves: Vec<u16> = bytemuck::pod_collect_to_vec(&self.backend.submit(&reads, &|| true).await?.await?);
         let by_head: Vec<&[u16]> = halves.chunks(size as usize).collect();
         let by_slot = (0..slots.len()).flat_map(|slot| by_head[slot..].iter().step_by(slots.len()));
         Ok(by_slot.flat_map(|head| head.iter().map(|&bits| f16::from_bits(bits).to_f32())).collect())
@@ -158,14 +150,13 @@ impl CacheShape {
 }
 
 /// Compares the start of `actual` with `expected`.
-pub(super) fn compare(what: &str, actual: &[f32], expected: impl IntoIterator<Item = f32>) -> Finding {
-    let is_close = |actual: f32, expected: f32| (actual - expected).abs() <= TOLERANCE * (1.0 + expected.abs());
-    match actual.iter().zip(expected).enumerate().find(|&(_, (&actual, expected))| !is_close(actual, expected)) {
-        Some((index, (actual, expected))) => Err(format!("value {index} of {what} is {actual}, not {expected}")),
+pub(super) fn compare(what: &str, actual: &[f32], expected: &[f64]) -> Finding {
+    let is_close =
+        |actual: f32, expected: f64| (f64::from(actual) - expected).abs() <= TOLERANCE * (1.0 + expected.abs());
+    match actual.iter().zip(expected).enumerate().find(|&(_, (&actual, &expected))| !is_close(actual, expected)) {
+        Some((index, (actual, expected))) => {
+            Err(format!("value {index} of {what} is {actual}, not {}", *expected as f32))
+        }
         None => Ok(()),
     }
-}
-
-pub(super) fn dot(a: &[f32], b: &[f32]) -> f32 {
-    a.iter().zip(b).map(|(a, b)| a * b).sum()
 }

@@ -1,11 +1,12 @@
 //! The tests of the kernels that treat each row by itself.
 
+use ocellus_plan::reference::{normalize, widen};
+use ocellus_plan::{Add, Embed, Norm, Normalize, Op, Result, Spans};
+
 use super::Finding;
 use super::probe::{CacheShape, Probe, compare};
-use crate::ops::{Add, LookUp, Normalize, Op};
-use crate::{Norm, Result, Span};
 
-pub(super) async fn check_look_up(mut probe: Probe<'_>, op: &LookUp) -> Result<Finding> {
+pub(super) async fn check_embed(mut probe: Probe<'_>, op: &Embed) -> Result<Finding> {
     let width = op.table.width;
     let (table, weights) = probe.matrix(&op.table, 1.0);
     let gain = if op.gain.is_some() { probe.values(width) } else { vec![1.0; width as usize] };
@@ -16,19 +17,19 @@ pub(super) async fn check_look_up(mut probe: Probe<'_>, op: &LookUp) -> Result<F
         entries.extend(rows.map(|row| (segment.first_row + row, Some(&distinct[row as usize % distinct.len()]))));
     }
     let before = probe.values(entries.len() as u32 * width);
-    let mut expected = before.clone();
+    let mut expected = widen(&before);
     for (row, (_, weights)) in expected.chunks_mut(width as usize).zip(&entries) {
         for ((value, weight), gain) in row.iter_mut().zip(weights.iter().copied().flatten()).zip(&gain) {
-            *value = weight * gain + if op.accumulate { *value } else { 0.0 };
+            *value = f64::from(weight * gain) + if op.accumulate { *value } else { 0.0 };
         }
     }
 
     let ids = probe.buffer(&entries.iter().map(|(id, _)| *id).collect::<Vec<u32>>());
     let output = probe.buffer(&before);
     let gain = op.gain.map(|_| probe.buffer(&gain));
-    let ready = probe.prepare(Op::LookUp(LookUp { table, ids, gain, accumulate: op.accumulate, output })).await?;
-    ready.run(Span::new(entries.len() as u32, 0));
-    Ok(compare("the output", &ready.read(output).await?, expected))
+    let ready = probe.prepare(Op::Embed(Embed { table, ids, gain, accumulate: op.accumulate, output })).await?;
+    ready.run(&Spans::plain(entries.len() as u32)).await?;
+    Ok(compare("the output", &ready.read(output).await?, &expected))
 }
 
 pub(super) async fn check_add(mut probe: Probe<'_>, op: &Add) -> Result<Finding> {
@@ -37,8 +38,9 @@ pub(super) async fn check_add(mut probe: Probe<'_>, op: &Add) -> Result<Finding>
     let output = probe.buffer(&second);
     let op = Add { width: op.width, input: probe.buffer(&first), output };
     let ready = probe.prepare(Op::Add(op)).await?;
-    ready.run(Span::new(ROWS, 0));
-    Ok(compare("the sum", &ready.read(output).await?, first.iter().zip(second).map(|(a, b)| a + b)))
+    ready.run(&Spans::plain(ROWS)).await?;
+    let sums: Vec<f64> = first.iter().zip(second).map(|(a, b)| f64::from(a + b)).collect();
+    Ok(compare("the sum", &ready.read(output).await?, &sums))
 }
 
 pub(super) async fn check_norm(mut probe: Probe<'_>, op: &Normalize) -> Result<Finding> {
@@ -51,25 +53,18 @@ pub(super) async fn check_norm(mut probe: Probe<'_>, op: &Normalize) -> Result<F
     }
     let gain = probe.values(width);
     let bias = norm.bias.map(|_| probe.values(width));
-    let expected = input.chunks(width as usize).flat_map(|part| normalize(part, &gain, bias.as_deref(), norm));
+    let normalized = |part| normalize(part, &gain, bias.as_deref(), norm.epsilon);
+    let expected: Vec<f64> = input.chunks(width as usize).flat_map(normalized).collect();
 
     let cache = capacity.map(|capacity| CacheShape { heads: parts, size: width, capacity });
     let output = probe.zeros(cache.map_or(rows * parts * width, CacheShape::words));
     let norm = Norm { gain: probe.buffer(&gain), bias: bias.as_ref().map(|bias| probe.buffer(bias)), ..norm };
     let op = Normalize { norm, input: probe.buffer(&input), output, ..*op };
     let ready = probe.prepare(Op::Normalize(op)).await?;
-    ready.run(Span::new(rows, 0));
+    ready.run(&Spans::plain(rows)).await?;
     let actual = match cache {
         Some(shape) => ready.read_cache(output, shape, 0..rows).await?,
         None => ready.read(output).await?,
     };
-    Ok(compare("the output", &actual, expected))
-}
-
-/// An RMS norm, or with a bias a layer norm.
-pub(super) fn normalize(row: &[f32], gain: &[f32], bias: Option<&[f32]>, norm: Norm) -> Vec<f32> {
-    let count = row.len() as f32;
-    let mean = if bias.is_some() { row.iter().sum::<f32>() / count } else { 0.0 };
-    let spread = (row.iter().map(|x| (x - mean).powi(2)).sum::<f32>() / count + norm.epsilon).sqrt();
-    (0..row.len()).map(|at| (row[at] - mean) / spread * gain[at] + bias.map_or(0.0, |bias| bias[at])).collect()
+    Ok(compare("the output", &actual, &expected))
 }

@@ -1,24 +1,13 @@
 //! The test of picking a token.
 
+use ocellus_plan::reference::noise;
+use ocellus_plan::{Draw, History, Op, Result, Sample, Sampling, Spans};
+
 use super::Finding;
 use super::probe::Probe;
-use crate::ops::{Op, Sample};
-use crate::{Draw, History, Result, Sampling, Span};
 
 /// The logits of the best tokens. All others are below 0, but together they weigh more, so a filter that fails shows.
 const PEAKS: [f32; 6] = [1.5, 1.4, 1.3, 1.2, 1.1, 1.0];
-
-/// The noise of `shaders/sampling/draw.wgsl`.
-fn gumbel(seed: u64, position: u32, token: u32) -> f64 {
-    let scramble = |value: u32| {
-        let bits = (value ^ (value >> 16)).wrapping_mul(0x85eb_ca6b);
-        let bits = (bits ^ (bits >> 13)).wrapping_mul(0xc2b2_ae35);
-        bits ^ (bits >> 16)
-    };
-    let stream = scramble(scramble(scramble(seed as u32) ^ (seed >> 32) as u32).wrapping_add(position));
-    let uniform = (f64::from(scramble(scramble(token) ^ stream) >> 1) + 0.5) / f64::from(1u32 << 31);
-    -(-(1.0 - uniform).ln()).ln()
-}
 
 /// The settings for a kind of draw, and how many of the best tokens they keep.
 fn settings(draw: Draw, vocabulary: u32) -> (Sampling, usize) {
@@ -52,17 +41,17 @@ pub(super) async fn check(mut probe: Probe<'_>, op: &Sample) -> Result<Finding> 
     }
     ranking.truncate(kept);
 
-    let sampler = probe.plan.sampler(probe.program.tuning, vocabulary);
-    probe.write(sampler.settings, 0, &[sampling]);
-    probe.write(sampler.history, 0, &history);
-    probe.write(sampler.allowed, 0, &allowed);
+    let sampler = probe.plan.sampler(vocabulary);
+    probe.write(sampler.settings.at(0), &[sampling]);
+    probe.write(sampler.history.at(0), &history);
+    probe.write(sampler.allowed.at(0), &allowed);
     let op = Sample { sampler, logits: probe.buffer(&logits), ids: probe.zeros(1), ..*op };
     let ready = probe.prepare(Op::Sample(op)).await?;
 
     for position in 1..=if op.draw == Draw::Best { 1 } else { 4 } {
-        ready.run(Span::new(1, position - 1));
-        let picked = ready.read::<u32>(op.ids).await?[0];
-        let noisy = |&token: &u32| f64::from(scores[token as usize]) + gumbel(sampling.seed, position, token);
+        ready.run(&Spans::causal(position - 1, 1)).await?;
+        let picked = ready.read(op.ids).await?[0].to_bits();
+        let noisy = |&token: &u32| f64::from(scores[token as usize]) + noise(sampling.seed, position, token);
         let best = ranking.iter().map(noisy).fold(f64::MIN, f64::max);
         // In a near tie, either token is right.
         if !ranking.contains(&picked) || noisy(&picked) < best - 0.01 {

@@ -1,11 +1,15 @@
-//! One run of a program on random inputs, with sentinels round its outputs.
+//! One program on random inputs, run by the GPU and by the interpreter.
+
+use std::rc::Rc;
 
 use half::f16;
+use ocellus_formats::Dtype;
 use ocellus_gpu::*;
+use ocellus_plan::*;
 
 /// A finite pattern, as an f32 and as two f16, that no kernel computes by chance.
 pub const SENTINEL: u32 = 0x5a5a_5a5a;
-/// Words of sentinel before and after an output.
+/// Words of sentinel after an output.
 const MARGIN: usize = 1024;
 
 /// The tuning with these changes, if the adapter offers its variants. Lavapipe offers all.
@@ -33,6 +37,25 @@ pub fn tunings(gpu: &Gpu) -> impl Iterator<Item = Tuning> {
     Tuning::ALL.into_iter().chain(offered(gpu, LARGE_TILES))
 }
 
+/// Whether rows of this type are whole units of 256 weights, as GGUF's are.
+pub fn has_whole_blocks(dtype: Dtype) -> bool {
+    Dtype::ALL[7..].contains(&dtype)
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Content {
+    Floats,
+    Halves,
+    /// It may hold anything afterwards.
+    Scratch,
+}
+
+struct Output {
+    buffer: BufferId,
+    words: usize,
+    content: Content,
+}
+
 pub struct Case {
     pub random: fastrand::Rng,
     pub tuning: Tuning,
@@ -42,38 +65,37 @@ pub struct Case {
     pub weight_scale: fn(&mut fastrand::Rng) -> f32,
     /// The most work in a submission.
     pub submission_work: u64,
-    state: BufferId,
     writes: Vec<(BufferId, Vec<u8>)>,
     weights: Vec<(Segment, Vec<u8>)>,
+    outputs: Vec<Output>,
 }
 
-pub struct Outcome<'a> {
-    gpu: &'a Gpu,
-    pub memory: Memory,
-    pub runnable: Runnable,
-    pub state: BufferId,
+/// A case whose buffers are filled on both back ends.
+pub struct Loaded {
+    pub gpu: Box<dyn Backend>,
+    pub interpreter: Box<dyn Backend>,
+    pub program: ProgramId,
+    outputs: Vec<Output>,
 }
 
 impl Case {
-    pub fn new(tuning: Tuning, one_row: bool, seed: u64) -> Self {
-        Self::with_binding_limit(tuning, one_row, seed, 128 << 20)
-    }
-
-    pub fn with_binding_limit(tuning: Tuning, one_row: bool, seed: u64, limit: u64) -> Self {
-        let mut plan = Plan::new(limit);
-        let state = plan.span();
-        let program = if one_row { Program::for_one_row(tuning, state) } else { Program::for_rows(tuning, state) };
+    pub fn new(tuning: Tuning, form: Form, seed: u64) -> Self {
         Self {
             random: fastrand::Rng::with_seed(seed),
             tuning,
-            plan,
-            program,
+            plan: Plan::new(tuning.capacities(128 << 20)),
+            program: Program::new(form),
             weight_scale: |random| random.f32() - 0.5,
             submission_work: 1 << 32,
-            state,
             writes: Vec::new(),
             weights: Vec::new(),
+            outputs: Vec::new(),
         }
+    }
+
+    /// One row for a step, and else a random number of them.
+    pub fn rows(&mut self, many: std::ops::Range<u32>) -> u32 {
+        if self.program.form == Form::Step { 1 } else { self.random.u32(many) }
     }
 
     /// Values in -1..1.
@@ -86,14 +108,34 @@ impl Case {
         self.buffer([bytemuck::cast_slice(data), &[0xff; 4 * MARGIN]].concat())
     }
 
-    /// A buffer with `data` between sentinels.
-    pub fn output<T: bytemuck::Pod>(&mut self, data: &[T]) -> BufferId {
-        let margin: &[u8] = bytemuck::cast_slice(&[SENTINEL; MARGIN]);
-        self.buffer([margin, bytemuck::cast_slice(data), margin].concat()).starting_at(margin.len() as u64)
+    pub fn random_input(&mut self, count: u32) -> BufferId {
+        let values = self.values(count);
+        self.input(&values)
+    }
+
+    /// An output that starts as `data`.
+    pub fn output(&mut self, data: &[f32]) -> BufferId {
+        self.guarded(bytemuck::cast_slice(data), Content::Floats)
     }
 
     pub fn blank(&mut self, words: u32) -> BufferId {
-        self.output(&vec![SENTINEL; words as usize])
+        self.guarded(&vec![SENTINEL; words as usize], Content::Floats)
+    }
+
+    pub fn blank_cache(&mut self, heads: Heads, capacity: u32) -> KvCache {
+        let blank = vec![SENTINEL; (capacity * heads.kv_width() / 2) as usize];
+        KvCache { keys: self.guarded(&blank, Content::Halves), values: self.guarded(&blank, Content::Halves), capacity }
+    }
+
+    pub fn norm_first(&mut self, rows: u32, width: u32) -> NormFirst {
+        let norm = Norm { gain: self.random_input(width), bias: None, epsilon: 0.01 };
+        NormFirst { norm, scratch: self.guarded(&vec![SENTINEL; (rows * width) as usize], Content::Scratch) }
+    }
+
+    fn guarded(&mut self, words: &[u32], content: Content) -> BufferId {
+        let buffer = self.buffer(bytemuck::cast_slice(&[words, &[SENTINEL; MARGIN]].concat()).to_vec());
+        self.outputs.push(Output { buffer, words: words.len(), content });
+        buffer
     }
 
     fn buffer(&mut self, bytes: Vec<u8>) -> BufferId {
@@ -102,101 +144,107 @@ impl Case {
         id
     }
 
-    /// A matrix of random weights, and their values by row.
-    pub fn matrix(&mut self, format: Format, rows: u32, width: u32) -> (Matrix, Vec<Vec<f32>>) {
-        let matrix = self.plan.matrix("weights", format, rows, width);
-        let values = self.fill(&matrix);
-        (matrix, values)
+    /// A layer of random weights, without a bias.
+    pub fn linear(&mut self, dtype: Dtype, outputs: u32, width: u32) -> Linear {
+        let matrix = self.plan.matrix("weights", dtype, outputs, width);
+        self.fill(&matrix);
+        Linear { matrix, bias: None }
     }
 
-    /// Gives a matrix random weights, and returns their values by row.
-    pub fn fill(&mut self, matrix: &Matrix) -> Vec<Vec<f32>> {
-        let mut values = Vec::new();
+    /// Gives a matrix random weights.
+    pub fn fill(&mut self, matrix: &Matrix) {
         for &segment in &matrix.segments {
-            let (mut packets, mut side) = (Vec::new(), Vec::new());
-            for first in (0..segment.rows).step_by(4) {
-                let rows = segment.rows - first;
-                let quad = RandomQuad::new(&mut self.random, segment.format, rows, segment.width, self.weight_scale);
-                packets.extend(quad.packets);
-                side.extend(quad.side);
-                values.extend(quad.values);
-            }
-            self.weights.push((segment, [packets, side].concat()));
+            let packed = random_rows(&mut self.random, segment.dtype, segment.rows, segment.width, &self.weight_scale);
+            self.weights.push((segment, packed));
         }
-        values.truncate(matrix.rows as usize);
-        values
     }
 
     /// A matrix of one segment, from its packed rows.
-    pub fn packed(&mut self, format: Format, rows: u32, width: u32, bytes: Vec<u8>) -> Matrix {
-        let matrix = self.plan.matrix("weights", format, rows, width);
+    pub fn packed(&mut self, dtype: Dtype, rows: u32, width: u32, bytes: Vec<u8>) -> Matrix {
+        let matrix = self.plan.matrix("weights", dtype, rows, width);
         self.weights.push((matrix.segments[0], bytes));
         matrix
     }
 
-    pub async fn run(mut self, gpu: &Gpu, span: Span) -> Outcome<'_> {
-        self.plan.provide_for(&self.program);
-        let memory = Memory::allocate(gpu, &self.plan).await.unwrap();
-        self.writes.iter().for_each(|(id, bytes)| gpu.write(&memory[*id], 0, bytes));
-        self.weights.iter().for_each(|(segment, packed)| segment.write(gpu, &memory, 0, packed));
-        gpu.write(&memory[self.state], 0, &[span]);
-        let runnable = memory.bind(gpu, &self.program);
-        runnable.in_parts(gpu, span).of_at_most(self.submission_work).for_each(Commands::send);
-        Outcome { gpu, memory, runnable, state: self.state }
+    pub async fn load(mut self, gpu: &Rc<Gpu>) -> Loaded {
+        let program = self.plan.program(self.program);
+        let mut on_gpu = GpuBackend::allocate(gpu, &self.plan, Lowered::new(&self.plan, self.tuning)).await.unwrap();
+        on_gpu.submission_work = Some(self.submission_work);
+        let interpreter = Interpreter.allocate(&self.plan).await.unwrap();
+        for backend in [&on_gpu, &*interpreter] {
+            self.writes.iter().for_each(|(id, bytes)| backend.write_bytes(id.at(0), bytes));
+            self.weights.iter().for_each(|(segment, packed)| backend.write_weights(segment, 0, packed));
+        }
+        Loaded { gpu: Box::new(on_gpu), interpreter, program, outputs: self.outputs }
+    }
+
+    /// Runs the program on both back ends, and holds each of the GPU's outputs to the interpreter's.
+    pub async fn check(self, gpu: &Rc<Gpu>, spans: Spans, what: &str) -> Loaded {
+        let what = format!("{what}, with {} as {:?} over {spans:?}", self.tuning, self.program.form);
+        let loaded = self.load(gpu).await;
+        loaded.run(vec![spans]).await;
+        loaded.compare(&what).await;
+        loaded
     }
 }
 
-impl Outcome<'_> {
-    /// Reads an output of `count` values, and checks the sentinels round it.
-    pub async fn read<T: bytemuck::Pod>(&self, output: BufferId, count: usize) -> Vec<T> {
-        let words: Vec<u32> = self.gpu.download(&self.memory[output]).await.unwrap();
-        let (before, rest) = words.split_at(MARGIN);
-        let (data, after) = rest.split_at(count * size_of::<T>() / 4);
-        assert!(before.iter().chain(&after[..MARGIN]).all(|&word| word == SENTINEL), "a sentinel was overwritten");
-        bytemuck::pod_collect_to_vec(data)
+impl Loaded {
+    pub async fn run(&self, lists: Vec<Spans>) {
+        self.submit(&[Command::Run(self.program, lists)]).await;
     }
 
-    pub async fn expect(&self, output: BufferId, expected: &[f64], what: &str) {
-        assert_close(&self.read(output, expected.len()).await, expected, 1e-4, what);
-    }
-}
-
-/// Checks keys or values, given by row, in a cache whose other slots must be untouched.
-pub async fn expect_cached(outcome: &Outcome<'_>, buffer: BufferId, size: usize, slots: [u32; 2], rows: &[Vec<f64>]) {
-    let [position, capacity] = slots.map(|slots| slots as usize);
-    let mut expected = vec![f16::from_bits(SENTINEL as u16).to_f64(); capacity * rows[0].len()];
-    for (slot, row) in (position..).zip(rows) {
-        for (head, values) in row.chunks(size).enumerate() {
-            expected[(head * capacity + slot) * size..][..size].copy_from_slice(values);
+    pub async fn submit(&self, commands: &[Command]) {
+        for backend in [&self.gpu, &self.interpreter] {
+            drop(backend.submit(commands, &|| true).await.unwrap());
         }
     }
-    let bits: Vec<u16> = outcome.read(buffer, expected.len()).await;
-    let actual: Vec<f32> = bits.into_iter().map(|bits| f16::from_bits(bits).to_f32()).collect();
-    // Half a unit in f16's last place: rounding towards zero would fail.
-    assert_close(&actual, &expected, 0.5 / 1024.0, "the cache");
-}
 
-pub fn assert_close(actual: &[f32], expected: &[f64], tolerance: f64, what: &str) {
-    assert_eq!(actual.len(), expected.len());
-    for (index, (&actual, &expected)) in actual.iter().zip(expected).enumerate() {
-        let close = (f64::from(actual) - expected).abs() <= tolerance * (1.0 + expected.abs());
-        assert!(close, "{what}: value {index} is {actual}, not {expected}");
+    /// The start of a buffer on the GPU, and in the interpreter.
+    pub async fn read<T: bytemuck::Pod>(&self, buffer: BufferId, count: usize) -> [Vec<T>; 2] {
+        [self.gpu.read(buffer.at(0), count).await.unwrap(), self.interpreter.read(buffer.at(0), count).await.unwrap()]
+    }
+
+    pub async fn compare(&self, what: &str) {
+        let mut is_anything_written = false;
+        for &Output { buffer, words, content } in &self.outputs {
+            let [actual, expected] = self.read::<u32>(buffer, words + MARGIN).await;
+            assert!(actual[words..].iter().all(|&word| word == SENTINEL), "{what}: a sentinel was overwritten");
+            let [actual, expected] = [&actual[..words], &expected[..words]];
+            is_anything_written |= expected.iter().any(|&word| word != SENTINEL);
+            match content {
+                Content::Floats => {
+                    assert_close(bytemuck::cast_slice(actual), bytemuck::cast_slice(expected), 1e-4, what)
+                }
+                Content::Halves => {
+                    assert_rounded_alike(bytemuck::cast_slice(actual), bytemuck::cast_slice(expected), what)
+                }
+                Content::Scratch => {}
+            }
+        }
+        assert!(is_anything_written, "{what}: the case has no result");
     }
 }
 
-pub fn dot(a: &[f64], b: &[f32]) -> f64 {
-    a.iter().zip(b).map(|(a, &b)| a * f64::from(b)).sum()
+/// Both sides round to the nearest half, so they differ only beside a tie. Rounding towards zero would change every
+/// second value.
+fn assert_rounded_alike(actual: &[u16], expected: &[u16], what: &str) {
+    let mut written = 0;
+    let mut different = 0;
+    for (index, (&actual, &expected)) in actual.iter().zip(expected).enumerate() {
+        let distance = (f16::from_bits(actual).to_f32() - f16::from_bits(expected).to_f32()).abs();
+        let is_written = expected != SENTINEL as u16;
+        let is_beside = is_written && (actual.abs_diff(expected) == 1 || distance <= 1e-4);
+        assert!(actual == expected || is_beside, "{what}: half {index} is {actual:x}, not {expected:x}");
+        written += usize::from(is_written);
+        different += usize::from(actual != expected);
+    }
+    assert!(different <= 1 + written / 20, "{what}: {different} of {written} halves are rounded the other way");
 }
 
-pub fn widen(values: &[f32]) -> Vec<f64> {
-    values.iter().map(|&value| value.into()).collect()
-}
-
-/// RMS norm, or layer norm when there is a bias.
-pub fn normalize(row: &[f32], gain: &[f32], bias: Option<&[f32]>, epsilon: f32) -> Vec<f64> {
-    let (row, count) = (widen(row), row.len() as f64);
-    let mean = if bias.is_some() { row.iter().sum::<f64>() / count } else { 0.0 };
-    let spread = (row.iter().map(|x| (x - mean).powi(2)).sum::<f64>() / count + f64::from(epsilon)).sqrt();
-    let shift = |at: usize| bias.map_or(0.0, |bias| f64::from(bias[at]));
-    row.iter().enumerate().map(|(at, x)| (x - mean) / spread * f64::from(gain[at]) + shift(at)).collect()
+pub fn assert_close(actual: &[f32], expected: &[f32], tolerance: f32, what: &str) {
+    assert_eq!(actual.len(), expected.len());
+    for (index, (actual, expected)) in actual.iter().zip(expected).enumerate() {
+        let is_close = (actual - expected).abs() <= tolerance * (1.0 + expected.abs());
+        assert!(is_close, "{what}: value {index} is {actual}, not {expected}");
+    }
 }

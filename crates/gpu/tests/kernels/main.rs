@@ -1,4 +1,4 @@
-//! Every kernel against a plain scalar reference, with the parameters of every adapter class.
+//! Every kernel against the interpreter, with the parameters of every adapter class.
 //!
 //! The same tests run natively and, through `wasm-pack test`, in a browser.
 

@@ -1,13 +1,34 @@
-//! Resizing against Pillow's output, and patching against a scalar reference.
+//! Resizing against Pillow's output, and patching against the host's.
+
+use std::rc::Rc;
 
 use ocellus_gpu::*;
+use ocellus_plan::*;
 
-use crate::case::{SENTINEL, assert_close};
+use crate::case::{Case, assert_close};
 
 /// The picture of `scripts/reference/resize.py`: noise with many extremes, so that filters overshoot.
-fn noise(size: Size) -> Vec<u8> {
+fn noise(size: Size) -> Rgb {
     let level = |index: u32| ((index.wrapping_mul(index).wrapping_mul(2_654_435_761) >> 23) as i32 - 128).clamp(0, 255);
-    (0..3 * size.area() as u32).map(|index| level(index) as u8).collect()
+    Rgb { size, bytes: (0..3 * size.area() as u32).map(|index| level(index) as u8).collect() }
+}
+
+/// The resized picture's bytes, which the GPU and the host must agree on.
+async fn resized(gpu: &Rc<Gpu>, source: &Rgb, resize: Resize) -> Vec<u8> {
+    // Patches of one pixel are the picture's bytes as numbers.
+    let patches = Patches { grid: resize.window.size, side: 1, merge: 1, frames: 1, scale: [1.0; 3], offset: [0.0; 3] };
+    let count = 3 * resize.window.size.area() as u32;
+    let mut case = Case::new(gpu.tuning(), Form::Rows, 0);
+    let output = case.blank(count);
+    let loaded = case.load(gpu).await;
+    for backend in [&loaded.gpu, &loaded.interpreter] {
+        let mut pictures = backend.pictures(source.clone()).unwrap();
+        pictures.resize(0, &resize).unwrap();
+        pictures.cut(1, [0, 0], &patches, output, 0).unwrap();
+    }
+    let [on_gpu, on_host] = loaded.read::<f32>(output, count as usize).await;
+    assert!(on_gpu == on_host, "{resize:?}");
+    on_gpu.into_iter().map(|level| level as u8).collect()
 }
 
 gpu_test! { fn resizing_equals_pillow(gpu) {
@@ -22,16 +43,16 @@ gpu_test! { fn resizing_equals_pillow(gpu) {
             "bicubic" => Filter::Bicubic,
             _ => Filter::Lanczos,
         };
-        let source = Picture::upload(gpu, from, noise(from)).unwrap();
-        let resized = source.resize(gpu, to, filter).unwrap().download(gpu).await.unwrap();
-        assert_eq!(crc32fast::hash(&resized), numbers[4], "{line}");
+        let source = noise(from);
+        let whole = resized(gpu, &source, Resize::to(to, filter)).await;
+        assert_eq!(crc32fast::hash(&whole), numbers[4], "{line}");
 
         let [left, top] = [to.width / 3, to.height / 4];
         let size = Size { width: to.width.div_ceil(2), height: to.height - top };
-        let rows = resized.chunks(3 * to.width as usize).skip(top as usize);
+        let rows = whole.chunks(3 * to.width as usize).skip(top as usize);
         let expected: Vec<u8> = rows.flat_map(|row| &row[3 * left as usize..][..3 * size.width as usize]).copied().collect();
-        let cropped = source.resize_and_crop(gpu, to, Window { origin: [left, top], size }, filter).unwrap();
-        assert!(cropped.download(gpu).await.unwrap() == expected, "a window of {line}");
+        let window = Window { origin: [left, top], size };
+        assert!(resized(gpu, &source, Resize { size: to, window, filter }).await == expected, "a window of {line}");
     }
 }}
 
@@ -41,25 +62,21 @@ gpu_test! { fn patches_are_normalized_ordered_by_block_and_black_outside(gpu) {
         let grid = Size { width: merge * random.u32(1..4), height: merge * random.u32(2..5) };
         let patches = Patches { grid, side, merge, frames, scale: [0.01, 0.02, 0.03], offset: [-1.0, 0.5, 2.0] };
         let (size, origin) = (Size { width: grid.width * side + 9, height: grid.height * side + 1 }, [5, 3]);
-        let pixels = noise(size);
 
         let order = patches.order();
         let block: Vec<u32> = (0..merge * merge).map(|at| at / merge * grid.width + at % merge).collect();
         assert_eq!(order[..block.len()], block);
-        let mut expected = vec![f64::from(f32::from_bits(SENTINEL)); (5 * 3 * frames * side * side) as usize];
-        for patch in order {
-            for (channel, at) in (0..3).flat_map(|channel| (0..frames * side * side).map(move |at| (channel, at % (side * side)))) {
-                let x = origin[0] + patch % grid.width * side + at % side;
-                let y = origin[1] + patch / grid.width * side + at / side;
-                let level = if y < size.height { pixels[3 * (y * size.width + x) as usize + channel] } else { 0 };
-                expected.push(f64::from(level) * f64::from(patches.scale[channel]) + f64::from(patches.offset[channel]));
-            }
-        }
 
-        let output = gpu.buffer_with("patches", &vec![SENTINEL; expected.len() + 1024]).unwrap();
-        Picture::upload(gpu, size, pixels).unwrap().patches(gpu, &patches, origin, &output, 5).unwrap();
-        let actual: Vec<f32> = gpu.download(&output).await.unwrap();
-        assert_close(&actual[..expected.len()], &expected, 1e-6, "patches");
-        assert!(actual[expected.len()..][..1024].iter().all(|value| value.to_bits() == SENTINEL));
+        let count = (5 + grid.area() as u32) * patches.width();
+        let mut case = Case::new(gpu.tuning(), Form::Rows, 0);
+        let output = case.blank(count);
+        let loaded = case.load(gpu).await;
+        for backend in [&loaded.gpu, &loaded.interpreter] {
+            backend.pictures(noise(size)).unwrap().cut(0, origin, &patches, output, 5).unwrap();
+        }
+        loaded.compare("patches").await;
+        let [actual, expected] = loaded.read(output, count as usize).await;
+        assert_close(&actual, &expected, 1e-6, "patches");
+        assert_eq!(actual.last(), Some(&patches.offset[2]), "the last pixel is outside");
     }
 }}

@@ -1,40 +1,40 @@
 //! Greedy picks, and draws against the distribution that the filters define.
 
+use std::rc::Rc;
+
 use ocellus_gpu::*;
+use ocellus_plan::*;
 
 use crate::case::Case;
 
-/// Picks `count` tokens in a row from the same logits.
-async fn pick(gpu: &Gpu, tuning: Tuning, logits: &[f32], sampling: Sampling, count: u32) -> Vec<u32> {
+/// Picks `count` tokens in a row from the same logits. They must be those that the interpreter picks.
+async fn pick(gpu: &Rc<Gpu>, tuning: Tuning, logits: &[f32], sampling: Sampling, count: u32) -> Vec<u32> {
     pick_after(gpu, tuning, logits, sampling, count, (&vec![History::default(); logits.len()], &[0])).await
 }
 
 async fn pick_after(
-    gpu: &Gpu,
+    gpu: &Rc<Gpu>,
     tuning: Tuning,
     logits: &[f32],
     sampling: Sampling,
     count: u32,
     (history, allowed): (&[History], &[u32]),
 ) -> Vec<u32> {
-    let mut case = Case::new(tuning, true, 0);
-    let mut sampler = case.plan.sampler(tuning, logits.len() as u32);
-    (sampler.history, sampler.allowed) = (case.input(history), case.input(allowed));
-    sampler.settings = case.input(&[sampling]);
-    let (input, ids, picks) = (case.input(logits), case.blank(1), case.plan.rows("picks", count, 1));
-    case.program.sample(&sampler, sampling.draw(), input, logits.len() as u32, ids);
-    let outcome = case.run(gpu, Span::new(5, 2)).await;
-
-    let mut commands = Commands::new(gpu);
+    let mut case = Case::new(tuning, Form::Step, 0);
+    let sampler =
+        Sampler { settings: case.input(&[sampling]), history: case.input(history), allowed: case.input(allowed) };
+    let (vocabulary, picks) = (logits.len() as u32, case.plan.rows("picks", count, 1));
+    let (logits, ids) = (case.input(logits), case.blank(1));
+    case.program.record(Op::Sample(Sample { sampler, draw: sampling.draw(), logits, vocabulary, ids }));
+    let loaded = case.load(gpu).await;
     for draw in 0..count {
-        commands.copy(&outcome.memory[ids], 4096, &outcome.memory[picks], 4 * u64::from(draw), 4);
-        outcome.runnable.record(&mut commands, Span::new(1, 7 + draw));
+        let keep = Command::Copy { from: ids.at(0), to: picks.at(4 * u64::from(draw)), bytes: 4 };
+        loaded.submit(&[Command::Run(loaded.program, vec![Spans::causal(6 + draw, 1)]), keep]).await;
     }
-    commands.send();
-    outcome.read::<u32>(ids, 1).await;
-    let span = gpu.download::<Span>(&outcome.memory[outcome.state]).await.unwrap()[0];
-    assert_eq!(span, Span::new(1, 7 + count));
-    gpu.download(&outcome.memory[picks]).await.unwrap()[..count as usize].to_vec()
+    loaded.compare("a pick").await;
+    let [picked, interpreted] = loaded.read::<u32>(picks, count as usize).await;
+    assert_eq!(picked, interpreted, "{sampling:?}");
+    picked
 }
 
 fn distribution(logits: &[f32], sampling: Sampling) -> Vec<f64> {
@@ -60,7 +60,7 @@ fn distribution(logits: &[f32], sampling: Sampling) -> Vec<f64> {
 gpu_test! { fn greedy_picks_the_first_of_the_best_and_reports_a_non_finite_logit(gpu) {
     for tuning in Tuning::ALL {
         for vocabulary in [3, 1021, 151_937] {
-            let mut case = Case::new(tuning, true, vocabulary.into());
+            let mut case = Case::new(tuning, Form::Step, vocabulary.into());
             let mut logits: Vec<f32> = case.values(vocabulary).iter().map(|x| x - 10.0).collect();
             let (best, last) = (case.random.u32(..vocabulary - 1), vocabulary as usize - 1);
             (logits[best as usize], logits[last]) = (-8.0, -8.0);
@@ -88,7 +88,7 @@ gpu_test! { fn draws_follow_the_filtered_distribution_and_a_seed_repeats(gpu) {
         Sampling { min_p: 0.3, top_k: 5000, ..base },
     ];
     for tuning in Tuning::ALL {
-        let logits: Vec<f32> = Case::new(tuning, true, 3).values(301).iter().map(|x| 25.0 * x).collect();
+        let logits: Vec<f32> = Case::new(tuning, Form::Step, 3).values(301).iter().map(|x| 25.0 * x).collect();
         for sampling in filters {
             let picks = pick(gpu, tuning, &logits, sampling, DRAWS).await;
             for (token, probability) in (0..).zip(distribution(&logits, sampling)) {
@@ -108,7 +108,7 @@ gpu_test! { fn filters_hold_across_the_parts_of_a_large_vocabulary(gpu) {
     let base = Sampling { temperature: 1.0, seed: 5, ..Sampling::GREEDY };
     for tuning in Tuning::ALL {
         // The other tokens weigh far more than the six best, whose gaps differ only in their last byte.
-        let mut logits: Vec<f32> = Case::new(tuning, true, 8).values(VOCABULARY);
+        let mut logits: Vec<f32> = Case::new(tuning, Form::Step, 8).values(VOCABULARY);
         for (rank, token) in [VOCABULARY - 1, 7, 100_001, 8191, 200_300, 65_536].into_iter().enumerate() {
             logits[token as usize] = 2.0 - 2e-5 * rank as f32;
         }
@@ -122,11 +122,11 @@ gpu_test! { fn filters_hold_across_the_parts_of_a_large_vocabulary(gpu) {
     }
 }}
 
-gpu_test! { fn biases_penalties_and_the_mask_decide_as_on_the_host(gpu) {
+gpu_test! { fn biases_penalties_and_the_mask_decide_as_in_the_interpreter(gpu) {
     for tuning in Tuning::ALL {
-        let mut case = Case::new(tuning, true, 4);
+        let mut case = Case::new(tuning, Form::Step, 4);
         let logits: Vec<f32> = case.values(70).iter().map(|x| 3.0 * x).collect();
-        let mut history: Vec<History> = (0..70).map(|_| History { bias: case.random.f32(), seen: case.random.u32(..2) }).collect();
+        let history: Vec<History> = (0..70).map(|_| History { bias: case.random.f32(), seen: case.random.u32(..2) }).collect();
         let allowed = [(); 3].map(|()| case.random.u32(..));
         let is_allowed = |token: usize| allowed[token / 32] >> (token % 32) & 1 == 1;
         let flags = Sampling::USES_HISTORY | Sampling::USES_ALLOWED;
@@ -134,15 +134,7 @@ gpu_test! { fn biases_penalties_and_the_mask_decide_as_on_the_host(gpu) {
         let drawn = pick_after(gpu, tuning, &logits, Sampling { temperature: 2.0, top_p: 0.99, ..sampling }, 200, (&history, &allowed)).await;
         assert!(drawn.iter().all(|&token| is_allowed(token as usize)));
 
-        for token in pick_after(gpu, tuning, &logits, sampling, 120, (&history, &allowed)).await {
-            let score = |token: usize| {
-                let (score, seen) = (logits[token] + history[token].bias, history[token].seen);
-                let score = if seen == 0 { score } else { f32::min(score * 1.3, score / 1.3) };
-                if seen < 2 { score } else { score - 0.7 - 0.4 * (seen / 2) as f32 }
-            };
-            let best = (0..70).filter(|&token| is_allowed(token)).max_by(|&a, &b| score(a).total_cmp(&score(b)));
-            assert_eq!(Some(token as usize), best);
-            history[token as usize].seen += 2;
-        }
+        let picked = pick_after(gpu, tuning, &logits, sampling, 120, (&history, &allowed)).await;
+        assert!(picked.iter().collect::<std::collections::HashSet<_>>().len() > 10, "the penalties had no effect");
     }
 }}

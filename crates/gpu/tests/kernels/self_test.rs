@@ -2,22 +2,24 @@
 
 use ocellus_gpu::*;
 
-use crate::every_op::programs;
+use crate::every_op::plan;
 
 gpu_test! { fn every_operation_passes_the_self_test_in_the_pipelines_of_its_program(gpu) {
     // A vendor's tuning has the variants that the adapter offers, which the second leaves to int8 products.
     for changes in ["software", "amd,matrices=0"] {
-        let programs = programs(Tuning::HARDWARE.with(changes).unwrap().within(gpu.adapter()));
+        let tuning = Tuning::HARDWARE.with(changes).unwrap().within(gpu.adapter());
         let before = gpu.variants();
-        for subject in Subject::all_of(&programs) {
+        for subject in Subject::all_of(&plan(), tuning) {
             assert_eq!(gpu.test(&subject).await.unwrap(), Verdict::Passed, "{changes}: {}", subject.name());
         }
         let compiled = gpu.variants();
-        let used: Vec<_> = programs.iter().flat_map(Program::kernels).collect();
+        let lowered = Lowered::new(&plan(), tuning);
+        let used: Vec<_> = lowered.kernels().collect();
         assert!(used.iter().all(|kernel| compiled.contains(kernel)), "a kernel was not tested");
-        assert!(compiled.iter().all(|kernel| before.contains(kernel) || used.contains(&kernel)), "another kernel was tested");
+        let others = compiled.iter().filter(|kernel| !before.contains(kernel) && !used.contains(kernel));
+        assert!(others.into_iter().all(|kernel| kernel.kernel().starts_with("picture/")), "another kernel was tested");
     }
-    assert_eq!(gpu.test(&Subject::pictures()).await.unwrap(), Verdict::Passed);
+    assert_eq!(gpu.variants().iter().filter(|kernel| kernel.kernel().starts_with("picture/")).count(), 2);
     assert_eq!(gpu.counters().bytes_held, 0);
 }}
 
@@ -28,8 +30,8 @@ gpu_test! { fn every_operation_passes_the_self_test_in_the_pipelines_of_its_prog
 fn the_baseline_of_every_operation_passes_on_dx12() {
     let gpu = pollster::block_on(Gpu::open()).unwrap();
     assert_eq!(gpu.adapter().backend, "dx12");
-    let subjects = Subject::all_of(&programs(Tuning::HARDWARE.within(gpu.adapter())));
-    pollster::block_on(gpu.compile_ahead(subjects.iter().flat_map(Subject::kernels)));
+    let subjects = Subject::all_of(&plan(), Tuning::HARDWARE.within(gpu.adapter()));
+    pollster::block_on(gpu.compile_ahead(&mut subjects.iter().flat_map(Subject::kernels)));
     let verdicts = subjects.iter().map(|subject| (subject.name(), pollster::block_on(gpu.test(subject)).unwrap()));
     let failures: Vec<_> = verdicts.filter(|(_, verdict)| *verdict != Verdict::Passed).collect();
     assert!(failures.is_empty(), "{failures:#?}");
@@ -40,9 +42,9 @@ fn the_baseline_of_every_operation_passes_on_dx12() {
 fn a_kernel_that_does_not_compile_fails_and_leaves_the_device_working() {
     let gpu = pollster::block_on(Gpu::open()).unwrap();
     let verdict = |changes: &str| {
-        let subjects = Subject::all_of(&programs(Tuning::HARDWARE.with(changes).unwrap()));
+        let subjects = Subject::all_of(&plan(), Tuning::HARDWARE.with(changes).unwrap());
         let matmul = subjects.iter().find(|subject| subject.name().contains("matmul")).unwrap();
-        pollster::block_on(gpu.compile_ahead(matmul.kernels()));
+        pollster::block_on(gpu.compile_ahead(&mut matmul.kernels().iter()));
         pollster::block_on(gpu.test(matmul)).unwrap()
     };
     // That is 1,024 threads in a workgroup.

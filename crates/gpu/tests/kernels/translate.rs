@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, HashSet};
 
 use naga::back::{hlsl, msl, spv};
 use naga::valid::{Capabilities, ModuleInfo, ValidationFlags, Validator};
-use ocellus_gpu::{Program, Subject, Tuning};
+use ocellus_gpu::{Subject, Tuning};
 use ocellus_shaders::{FILES, KernelKey};
 
-use crate::every_op::programs;
+use crate::every_op::plan;
 
 /// The kernel's module, which may use only what its variants allow. The baseline needs no capability.
 fn validated(variant: &KernelKey) -> (naga::Module, ModuleInfo, Capabilities) {
@@ -66,10 +66,9 @@ fn catalogue(tunings: &[&str]) -> Vec<KernelKey> {
     };
     let mut all =
         vec![ceiling(false), ceiling(true), KernelKey::of("noise").number("THREADS", 256).number("GROUPS", 64)];
-    all.extend_from_slice(Subject::pictures().kernels());
     for changes in tunings {
-        let programs = programs(Tuning::HARDWARE.with(changes).unwrap());
-        all.extend(programs.iter().flat_map(Program::kernels).cloned());
+        let subjects = Subject::all_of(&plan(), Tuning::HARDWARE.with(changes).unwrap());
+        all.extend(subjects.iter().flat_map(Subject::kernels).cloned());
     }
     // Without an adapter, a plan assumes matrices of 16 by 16.
     let small = |variant: &KernelKey| variant.clone().word("MATRIX", "coop_mat8x8").number("SIZE", 8);

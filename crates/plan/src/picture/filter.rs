@@ -15,9 +15,11 @@ pub enum Filter {
     Lanczos,
 }
 
-/// The `filters` buffer of `shaders/picture/resize.wgsl`.
-pub(crate) struct Weights {
+/// The weights of one pass.
+pub struct FilterWeights {
+    /// For each position of the result: its first source position, a count, and that many weights in units of 2^-22.
     pub entries: Vec<i32>,
+    /// The entries that each position has room for.
     pub stride: u32,
 }
 
@@ -46,7 +48,7 @@ impl Filter {
     }
 
     /// The weights that turn a line of `from` pixels into one of `to`, for the positions in `kept`.
-    pub(crate) fn weights(self, from: u32, to: u32, kept: Range<u32>) -> Weights {
+    pub(super) fn weights(self, from: u32, to: u32, kept: Range<u32>) -> FilterWeights {
         let step = f64::from(from) / f64::from(to);
         // When shrinking, the filter widens so that every source pixel counts.
         let stretch = step.max(1.0);
@@ -66,6 +68,6 @@ impl Filter {
                 *fixed = (weight + 0.5_f64.copysign(weight)) as i32;
             }
         }
-        Weights { entries, stride: stride as u32 }
+        FilterWeights { entries, stride: stride as u32 }
     }
 }

@@ -2,7 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-use ocellus_engine::{BenchOptions, ErrorCode, LoadOptions, Quant, Result, Tuning};
+use ocellus_engine::{BenchOptions, ErrorCode, LoadOptions, Quant, Result};
+use ocellus_gpu::Tuning;
 
 use crate::{bench, terminal};
 

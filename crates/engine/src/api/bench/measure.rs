@@ -1,14 +1,14 @@
 //! The timed runs, and the checks of their output.
 
 use ocellus_chat::{Detail, Image, ImageSource};
-use ocellus_gpu::{KernelTime, Sampling, Span};
+use ocellus_plan::{KernelTime, Sampling};
 use serde_json::Value;
 
 use super::{BenchOptions, KernelReport, PictureSpeed, TextSpeed};
-use crate::model::PictureOptions;
+use crate::model::{Item, PictureOptions};
 use crate::picture::PictureFile;
-use crate::prompt::PromptPicture;
-use crate::run::{Choosing, Masking, Runner};
+use crate::prompt::{PromptPicture, items_of};
+use crate::run::{Choosing, Masking, Picked, Prefilled, Runner};
 use crate::{Cancel, Clock, ErrorCode, Limits, Result};
 
 /// The tokens of a short question.
@@ -22,6 +22,12 @@ pub(super) struct Bench<'a> {
     pub pattern: Vec<u32>,
     pub cancel: &'a Cancel,
     pub profile: Vec<KernelReport>,
+}
+
+/// A token, and when it reached the host.
+struct Arrival {
+    picked: Picked,
+    time: f64,
 }
 
 fn median(mut values: Vec<f64>) -> f64 {
@@ -38,38 +44,44 @@ impl Bench<'_> {
         self.pattern.iter().copied().cycle().take(length as usize).collect()
     }
 
-    async fn cold_prefill(&self, ids: &[u32]) -> Result<Span> {
+    async fn cold_prefill(&self, ids: &[u32]) -> Result<Prefilled> {
         self.runner.forget();
-        self.runner.prefill(ids, &[], &[], self.options.decode_tokens + 1, self.cancel).await
+        self.runner.prefill(&Item::text(ids), &[], &[], self.cancel).await
     }
 
-    /// Greedy tokens, each with its logits if those are asked for, and the time of its arrival.
-    async fn decode(&self, span: Span, count: u32, with_logits: bool) -> Result<Vec<(u32, Vec<f32>, f64)>> {
+    /// Generates greedy tokens.
+    async fn decode(&self, prompt: Prefilled, count: u32, with_logits: bool) -> Result<Vec<Arrival>> {
         let choosing = Choosing { sampling: Sampling::GREEDY, history: &[], masking: Masking::Never, with_logits };
-        let (mut generation, mut steps) = (self.runner.generate(span, count, choosing), Vec::new());
-        while let Some((token, logits)) = generation.next().await? {
+        let mut generation = self.runner.generate(&prompt, count, choosing);
+        let mut arrivals = Vec::new();
+        while let Some(picked) = generation.next().await? {
             self.cancel.check()?;
-            steps.push((token, logits, self.clock.now()));
+            arrivals.push(Arrival { picked, time: self.clock.now() });
         }
-        Ok(steps)
+        Ok(arrivals)
     }
 
-    fn note(&mut self, phase: String, times: Vec<KernelTime>) {
+    /// Ends a profile, and adds its times to the report.
+    async fn note_profile(&mut self, phase: String) -> Result<()> {
+        let times = self.runner.backend.finish_profile().await?;
         self.profile.extend(times.into_iter().map(|KernelTime { kernel, dispatches, milliseconds }| KernelReport {
             phase: phase.clone(),
             kernel,
             dispatches,
             milliseconds,
         }));
+        Ok(())
     }
 
     /// A broken kernel is often fast. Prefill and decode share no kernel of a layer, so each checks the other.
     pub async fn check(&self) -> Result<()> {
         let mut ids = self.ids(QUESTION.min(self.runner.plan.context.saturating_sub(2)).max(1));
         let steps = self.decode(self.cold_prefill(&ids).await?, 2, true).await?;
-        ids.push(steps[0].0);
+        ids.push(steps[0].picked.token);
         let again = self.decode(self.cold_prefill(&ids).await?, 1, true).await?;
-        let Some(((_, stepped, _), (_, prefilled, _))) = steps.get(1).zip(again.first()) else { return Ok(()) };
+        let Some((second, again)) = steps.get(1).zip(again.first()) else { return Ok(()) };
+        let stepped = &second.picked.logits;
+        let prefilled = &again.picked.logits;
         let mean = stepped.iter().sum::<f32>() / stepped.len() as f32;
         let spread: f32 = stepped.iter().map(|logit| (logit - mean).powi(2)).sum();
         let distance: f32 = stepped.iter().zip(prefilled).map(|(a, b)| (a - b).powi(2)).sum();
@@ -82,41 +94,49 @@ impl Bench<'_> {
     }
 
     pub async fn text(&mut self, length: u32, spell: impl Fn(&[u32]) -> String) -> Result<TextSpeed> {
-        let (ids, steps, gpu) = (self.ids(length), self.options.decode_tokens, &self.runner.gpu);
-        let (mut waits, mut paces, mut output, mut work) = (Vec::new(), Vec::new(), Vec::new(), [0; 2]);
+        let ids = self.ids(length);
+        let steps = self.options.decode_tokens;
+        let backend = &*self.runner.backend;
+        let mut waits = Vec::new();
+        let mut paces = Vec::new();
+        let mut output = Vec::new();
+        let mut prefill_multiply_adds = 0;
+        let mut decode_bytes = 0;
         // The check has compiled every kernel, and a long prompt is its own warm-up.
         for run in u32::from(length > 512)..=self.options.runs {
-            let (start, before) = (self.clock.now(), gpu.counters());
-            let span = self.cold_prefill(&ids).await?;
-            let between = gpu.counters();
-            let arrivals = self.decode(span, steps + 1, false).await?;
-            work =
-                [between.multiply_adds - before.multiply_adds, gpu.counters().bytes_streamed - between.bytes_streamed];
-            let tokens: Vec<u32> = arrivals.iter().map(|(token, ..)| *token).collect();
+            let before = backend.counters();
+            let start = self.clock.now();
+            let prompt = self.cold_prefill(&ids).await?;
+            let between = backend.counters();
+            let arrivals = self.decode(prompt, steps + 1, false).await?;
+            prefill_multiply_adds = between.multiply_adds - before.multiply_adds;
+            decode_bytes = backend.counters().bytes_streamed - between.bytes_streamed;
+            let tokens: Vec<u32> = arrivals.iter().map(|arrival| arrival.picked.token).collect();
             if !output.is_empty() && tokens != output {
                 return Err(wrong("two runs of the same prompt gave different tokens"));
             }
             output = tokens;
             if run > 0 {
-                waits.push(arrivals[0].2 - start);
-                paces.push((arrivals[steps as usize].2 - arrivals[0].2) / f64::from(steps));
+                waits.push(arrivals[0].time - start);
+                paces.push((arrivals[steps as usize].time - arrivals[0].time) / f64::from(steps));
             }
         }
         if self.options.profile {
-            let (span, prefill) = gpu.profile(self.cold_prefill(&ids)).await?;
-            let (outcome, decode) = gpu.profile(self.decode(span?, steps + 1, false)).await?;
-            outcome?;
-            self.note(format!("prefill of {length}"), prefill);
-            self.note(format!("decode of {steps} after {length}"), decode);
+            backend.start_profile();
+            let prompt = self.cold_prefill(&ids).await?;
+            self.note_profile(format!("prefill of {length}")).await?;
+            backend.start_profile();
+            self.decode(prompt, steps + 1, false).await?;
+            self.note_profile(format!("decode of {steps} after {length}")).await?;
         }
         let (wait, pace) = (median(waits), median(paces));
         Ok(TextSpeed {
             prompt_tokens: length,
             first_token_ms: wait,
             prefill_tokens_per_second: 1e3 * f64::from(length) / wait,
-            prefill_gflops: 2.0 * work[0] as f64 / wait / 1e6,
+            prefill_gflops: 2.0 * prefill_multiply_adds as f64 / wait / 1e6,
             decode_tokens_per_second: 1e3 / pace,
-            decode_gbs: work[1] as f64 / f64::from(steps) / pace / 1e6,
+            decode_gbs: decode_bytes as f64 / f64::from(steps) / pace / 1e6,
             output: spell(&output),
         })
     }
@@ -131,7 +151,7 @@ impl Bench<'_> {
         for tile in 0..tiles {
             let file = PictureFile::open(&image, 1, &Limits::default())?;
             let plan = vision.plan(file.size, &options)?;
-            let token_indices = length..length + if runner.plan.cross.is_some() { 1 } else { plan.rows() };
+            let token_indices = length..length + if runner.plan.seeing.is_some() { 1 } else { plan.rows() };
             length = token_indices.end + 1;
             pictures.push(PromptPicture {
                 file,
@@ -145,22 +165,24 @@ impl Bench<'_> {
         if ids.len() as u32 >= runner.plan.context {
             return Err(ErrorCode::InvalidRequest.with(format!("{tiles} tiles need a context above {}", ids.len())));
         }
-        runner.check_room(&pictures)?;
+        let items = items_of(&runner.model, &ids, &pictures);
+        runner.check_room(&items, &pictures)?;
 
         let (mut encodes, mut waits, mut work) = (Vec::new(), Vec::new(), 0);
         for _ in 0..=self.options.runs {
             runner.forget();
-            let (start, before) = (self.clock.now(), runner.gpu.counters().multiply_adds);
+            runner.resume(&items, &pictures);
+            let (start, before) = (self.clock.now(), runner.backend.counters().multiply_adds);
             let embeddings = runner.encode(&pictures, &wanted, self.cancel).await?;
             encodes.push(self.clock.now() - start);
-            work = runner.gpu.counters().multiply_adds - before;
-            let span = runner.prefill(&ids, &pictures, &embeddings, 1, self.cancel).await?;
-            waits.push(self.decode(span, 1, false).await?[0].2 - start);
+            work = runner.backend.counters().multiply_adds - before;
+            let prompt = runner.prefill(&items, &pictures, &embeddings, self.cancel).await?;
+            waits.push(self.decode(prompt, 1, false).await?[0].time - start);
 
             // The pictures are the same, wherever in a batch they stand.
             let mut rows = Vec::new();
             for buffer in embeddings.iter().flatten() {
-                rows.push(runner.gpu.download::<f32>(buffer).await?);
+                rows.push(runner.backend.read::<f32>(buffer.id.at(0), buffer.bytes as usize / 4).await?);
             }
             if rows[0].iter().all(|value| *value == rows[0][0]) || rows.iter().any(|other| *other != rows[0]) {
                 return Err(wrong("a picture's embeddings are constant, or differ between its copies"));
@@ -168,9 +190,9 @@ impl Bench<'_> {
         }
         if self.options.profile {
             runner.forget();
-            let (outcome, times) = runner.gpu.profile(runner.encode(&pictures, &wanted, self.cancel)).await?;
-            outcome?;
-            self.note("picture".to_owned(), times);
+            runner.backend.start_profile();
+            runner.encode(&pictures, &wanted, self.cancel).await?;
+            self.note_profile("picture".to_owned()).await?;
         }
         let encode = median(encodes.split_off(1));
         let (tile_ms, gflops) = (encode / f64::from(tiles), 2.0 * work as f64 / encode / 1e6);

@@ -3,14 +3,13 @@
 mod measure;
 mod report;
 
-use ocellus_chat::{AnswerText, Shield};
-use ocellus_gpu::Ceiling;
+use ocellus_chat::{AnswerText, Shield, Tokenizer};
+use ocellus_plan::{Ceiling, Device};
 use serde::Deserialize;
 
 use crate::api::engine::Loaded;
 use crate::checkpoint::chunk::randomize;
-use crate::device::Device;
-use crate::load::look_at;
+use crate::load::{Blueprint, look_at, open_device};
 use crate::run::Runner;
 use crate::{ErrorCode, Event, Inspection, LoadOptions, Platform, Result};
 use measure::Bench;
@@ -54,6 +53,15 @@ impl Default for BenchOptions {
     }
 }
 
+/// The loaded model that is measured.
+struct Subject {
+    runner: Runner,
+    device: Box<dyn Device>,
+    /// A model with random weights has none.
+    tokenizer: Option<Tokenizer>,
+    info: Inspection,
+}
+
 /// Loads a model and times it on fixed input. It fails if the model's output is not right.
 pub async fn bench(
     platform: &Platform,
@@ -61,15 +69,15 @@ pub async fn bench(
     options: &BenchOptions,
     notify: &dyn Fn(Event),
 ) -> Result<BenchReport> {
-    let (clock, start) = (&*platform.clock, platform.clock.now());
-    let (runner, tokenizer, model) = if options.synthetic {
-        let (runner, info) = load_synthetic(platform, load, options.runs > 0, notify).await?;
-        (runner, None, info)
+    let clock = &*platform.clock;
+    let start = clock.now();
+    let Subject { runner, device, tokenizer, info: model } = if options.synthetic {
+        load_synthetic(platform, load, options.runs > 0, notify).await?
     } else {
-        let (Loaded { answerer, .. }, info) = Loaded::new(platform, load, notify).await?;
-        (answerer.runner, Some(answerer.prompter.tokenizer), info)
+        let (Loaded { answerer, device }, info) = Loaded::new(platform, load, notify).await?;
+        Subject { runner: answerer.runner, device, tokenizer: Some(answerer.prompter.tokenizer), info }
     };
-    let (load_ms, gpu) = (clock.now() - start, &runner.gpu);
+    let load_ms = clock.now() - start;
 
     let fits = |length: &u32| *length > 0 && length.saturating_add(options.decode_tokens) < model.context;
     let usual = || [128].into_iter().chain(Some(2048).filter(fits)).collect();
@@ -78,7 +86,7 @@ pub async fn bench(
         let needs = "a benchmark needs at least one run and one token of each kind";
         return Err(ErrorCode::InvalidRequest.with(format!("{needs}, within the context of {}", model.context)));
     }
-    if options.profile && !gpu.adapter().timestamps {
+    if options.profile && !device.hardware().timestamps {
         return Err(ErrorCode::InvalidRequest.with("this adapter has no timestamp queries, so it cannot profile"));
     }
     let pattern = tokenizer.as_ref().map(|tokenizer| tokenizer.encode(TEXT, &Shield::default())).transpose()?;
@@ -91,15 +99,17 @@ pub async fn bench(
 
     let mut bench = Bench { runner: &runner, clock, options, pattern, cancel: &load.cancel, profile: Vec::new() };
     bench.check().await?;
-    let (picture, mut text) = (bench.picture().await?, Vec::new());
+    let picture = bench.picture().await?;
+    let mut text = Vec::new();
     for length in lengths {
         text.push(bench.text(length, spell).await?);
     }
-    let (profile, peak_gpu_bytes, mut ceilings) = (bench.profile, gpu.counters().peak_bytes_held, None);
+    let profile = bench.profile;
+    let peak_gpu_bytes = runner.backend.counters().peak_bytes_held;
+    let mut ceilings = None;
     if options.ceilings {
-        let measure = |ceiling| gpu.ceiling(ceiling, || clock.now());
-        ceilings =
-            Some(Ceilings { copy_gbs: measure(Ceiling::Copy).await?, gflops: measure(Ceiling::Arithmetic).await? });
+        let copy_gbs = device.ceiling(Ceiling::Copy, &|| clock.now()).await?;
+        ceilings = Some(Ceilings { copy_gbs, gflops: device.ceiling(Ceiling::Arithmetic, &|| clock.now()).await? });
     }
     Ok(BenchReport { model, load_ms, peak_gpu_bytes, ceilings, picture, text, profile })
 }
@@ -110,18 +120,18 @@ async fn load_synthetic(
     load: &LoadOptions,
     will_run: bool,
     notify: &dyn Fn(Event),
-) -> Result<(Runner, Inspection)> {
-    let (model, checkpoint) = (platform.source.title(), look_at(platform, load, true, notify).await?);
-    let mut device = Device::open(platform, load, notify).await?;
-    let (blueprint, info) = match will_run {
-        true => device.plan_and_test(model, &checkpoint, load, notify).await?,
-        false => device.plan(model, &checkpoint, load)?,
+) -> Result<Subject> {
+    let checkpoint = look_at(platform, load, true, notify).await?;
+    let mut device = open_device(platform, load, notify).await?;
+    let blueprint = match will_run {
+        true => Blueprint::verified(&checkpoint, load, &mut *device, notify).await?,
+        false => Blueprint::new(&checkpoint, load, device.target())?,
     };
     blueprint.check_fit()?;
-    let memory = blueprint.allocate(&device.gpu).await?;
-    randomize(&blueprint.chunks, &device.gpu, &memory)?;
-    blueprint.compile(&device.gpu).await;
-    let runner = Runner::new(device.gpu, memory, blueprint, load);
-    runner.gpu.flush().await?;
-    Ok((runner, info))
+    let info = blueprint.inspection(platform.source.title(), Some(device.hardware()));
+    let backend = blueprint.allocate(&*device).await?;
+    randomize(&blueprint.chunks, &*backend)?;
+    backend.compile().await;
+    backend.flush().await?;
+    Ok(Subject { runner: Runner::new(backend, blueprint, load), device, tokenizer: None, info })
 }

@@ -1,20 +1,22 @@
 //! Llama-3.2-Vision: up to four tiles as one sequence, which the decoder reads through cross-attention.
 //!
 //! The tower's rows are each tile's patches and then its class token, for all tiles, and then the rows
-//! that pad each tile to a multiple of 8. So the real rows come first, as [`Mask::Padded`] wants.
+//! that pad each tile to a multiple of 8. So the real rows are one span, and all the padding is another.
+
+mod cross;
 
 use ocellus_chat::Detail;
-use ocellus_gpu::{Activation, BufferId, Epilogue, Linear, Mask, Size, Span};
+use ocellus_plan::{BufferId, Command, Epilogue, Linear, Size, Spans};
 use serde::Deserialize;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::llama::LLAMA;
 use super::{Family, require_type, unsupported};
 use crate::Result;
 use crate::base::{overlay, read_config};
 use crate::model::{
-    Biases, Builder, Decoder, DecoderKind, LayerNames, LayerSpec, Model, OutputGains, PictureOp, PictureOptions,
-    PicturePlan, PixelConfig, Precision, Style, Tower, TowerConfig, Vision,
+    Biases, Builder, Decoder, DecoderKind, Item, LayerNames, LayerSite, Model, OutputGains, PictureOp, PictureOptions,
+    PicturePlan, PixelConfig, PlacedPicture, Precision, Style, Tower, TowerConfig, Vision,
 };
 
 pub(super) const FAMILY: Family = Family {
@@ -45,7 +47,7 @@ const DECODER: DecoderKind = DecoderKind {
     defaults: || {
         json!({
             "intermediate_size": 14336, "num_hidden_layers": 40, "num_key_value_heads": 8, "rms_norm_eps": 1e-5, "rope_theta": 5e5,
-            "max_position_embeddings": 131072, "vocab_size": 128256, "cross_attention_layers": [3, 8, 13, 18, 23, 28, 33, 38],
+            "max_position_embeddings": 131072, "vocab_size": 128256,
         })
     },
     ..LLAMA
@@ -56,6 +58,11 @@ const NAMES: LayerNames = LayerNames {
     mlp_norm: "post_attention_layernorm",
     ..TowerConfig::CLIP_NAMES
 };
+
+#[derive(Deserialize)]
+struct TextConfig {
+    cross_attention_layers: Vec<u32>,
+}
 
 #[derive(Deserialize)]
 struct Config {
@@ -78,7 +85,7 @@ struct Mllama {
     config: TowerConfig,
     tiling: Config,
     tower: Tower,
-    /// The stream when the first program ends.
+    /// The stream at the stage where the padding joins it.
     stem_output: BufferId,
     /// Ids for the tables before and after the local layers, the class token, and the two position tables.
     ids: [BufferId; 5],
@@ -89,7 +96,7 @@ fn build(builder: &mut Builder<'_>) -> Result<Model> {
     let root = &builder.checkpoint.config;
     require_type(root, "text_config", &["mllama_text_model"])?;
     require_type(root, "vision_config", &["mllama_vision_model"])?;
-    let decoder = Decoder::load(builder, &root["text_config"], &DECODER)?;
+    let decoder = load_decoder(builder, &root["text_config"])?;
     let defaults = json!({
         "hidden_size": 1280, "intermediate_size": 5120, "num_hidden_layers": 32, "attention_heads": 16, "image_size": 448,
         "patch_size": 14, "hidden_act": "gelu", "norm_eps": 1e-5, "num_global_layers": 8, "max_num_tiles": 4,
@@ -111,34 +118,34 @@ fn build(builder: &mut Builder<'_>) -> Result<Model> {
         || taps.len() > 64
         || shapes.len() > 64
         || !shapes.iter().all(within)
-        || !decoder.attends_to_pictures()
+        || decoder.picture_slots().is_none()
     {
         return Err(unsupported("a layout of tiles, taps or cross-attention layers"));
     }
 
-    let (spec, tile_rows) = (LayerSpec { mask: Mask::Padded, ..config.spec(NAMES)? }, config.side().pow(2) + 1);
+    let spec = config.spec(NAMES)?;
+    let tile_rows = config.side().pow(2) + 1;
     let width = spec.width;
     let prefix = builder.prefix("layernorm_pre.weight");
     let name = |part: &str| format!("{prefix}{part}");
-    let gated = |builder: &mut Builder<'_>, tower: &mut Tower, (module, table), [count, group]: [u32; 2], function| {
+    let gated = |builder: &mut Builder<'_>, tower: &Tower, (module, table), [count, group]: [u32; 2], function| {
         let gain = builder.gate(&name(&format!("{module}.gate")), width, function)?;
         let table = builder.table(&name(&format!("{module}.{table}")), count * group, group, width)?;
         Ok::<_, crate::Error>(tower.add_entries(builder, &table, Some(gain)))
     };
     // Such a table's tensor has a row for each shape of canvas, with the entries of all its tiles side by side.
     let by_shape = |tile_entries: u32| [shapes.len() as u32 + 1, tiles * tile_entries];
-    let mut tower = Tower::new(builder, spec, config.patch_width(), tiles * tile_rows.next_multiple_of(8));
+    let rows = tiles * tile_rows.next_multiple_of(8);
+    let mut tower = Tower::new(builder, spec, config.patch_width(), rows, rows);
     builder.expect_bias(&name("patch_embedding"), false)?;
     tower.convolve(builder, &name("patch_embedding"), &config.patch_shape())?;
-    let before =
-        gated(builder, &mut tower, ("pre_tile_positional_embedding", "embedding.weight"), by_shape(1), f32::tanh)?;
+    let before = gated(builder, &tower, ("pre_tile_positional_embedding", "embedding.weight"), by_shape(1), f32::tanh)?;
     let class_rows = tower.class_token(builder, &name("class_embedding"))?;
-    let shared = gated(builder, &mut tower, ("gated_positional_embedding", "embedding"), [tile_rows, 1], |gate| {
-        1.0 - gate.tanh()
-    })?;
+    let shared =
+        gated(builder, &tower, ("gated_positional_embedding", "embedding"), [tile_rows, 1], |gate| 1.0 - gate.tanh())?;
     let by_tile = gated(
         builder,
-        &mut tower,
+        &tower,
         ("gated_positional_embedding", "tile_embedding.weight"),
         by_shape(tile_rows),
         f32::tanh,
@@ -153,34 +160,44 @@ fn build(builder: &mut Builder<'_>) -> Result<Model> {
     let weights = builder.floats(&format!("{projector}.weight"), decoder.spec.width, (count + 1) * width)?;
     let mut bias = Some(builder.vector(builder.rows(&format!("{projector}.bias"), decoder.spec.width, 1)?));
     let output = builder.plan.rows("tile embeddings", tower.rows, decoder.spec.width);
-    let mut project = |builder: &mut Builder<'_>, tower: &mut Tower, first, stride| -> Result<()> {
-        let store = if bias.is_some() { Epilogue::Write(Activation::Identity, output) } else { Epilogue::Add(output) };
+    let mut project = |builder: &mut Builder<'_>, tower: &Tower, first, stride| -> Result<()> {
+        let epilogue = if bias.is_some() { Epilogue::write(output) } else { Epilogue::add(output) };
         let part = Linear {
             matrix: builder.matrix(weights.clone().columns(first, stride, width), Precision::High)?,
             bias: bias.take(),
         };
-        let stream = tower.scratch.stream;
-        tower.program().linear(stream, &part, store);
+        tower.record(builder).linear(tower.scratch.stream, &part, epilogue);
         Ok(())
     };
-    tower.next_program(builder);
+    // The padding joins here.
+    tower.change_rows(builder);
     let mut done = 0;
     for (index, &tap) in (0..).zip(taps) {
         tower.layers(builder, &name("transformer.layers."), std::mem::replace(&mut done, tap)..tap)?;
-        project(builder, &mut tower, width + index, count)?;
+        project(builder, &tower, width + index, count)?;
     }
     tower.layers(builder, &name("transformer.layers."), done..config.num_hidden_layers)?;
     tower.norm(builder, &name("layernorm_post"))?;
-    let after =
-        gated(builder, &mut tower, ("post_tile_positional_embedding", "embedding.weight"), by_shape(1), f32::tanh)?;
-    tower.spec.names.gains = OutputGains::Gates(["gate_attn", "gate_ffn"]);
+    let after = gated(builder, &tower, ("post_tile_positional_embedding", "embedding.weight"), by_shape(1), f32::tanh)?;
+    tower.spec.names.gains = OutputGains::Gates { attention: "gate_attn", mlp: "gate_ffn" };
     tower.layers(builder, &name("global_transformer.layers."), 0..tiling.num_global_layers)?;
-    project(builder, &mut tower, 0, 1)?;
+    project(builder, &tower, 0, 1)?;
 
     let style = Style { template, ..Style::with_picture(IMAGE) };
     let vision =
         Mllama { config, tiling, tower, stem_output, ids: [before, after, class_rows, shared, by_tile], output };
     Ok(Model { decoder, vision: Some(Box::new(vision)), style })
+}
+
+fn load_decoder(builder: &mut Builder<'_>, config: &Value) -> Result<Decoder> {
+    let defaults = json!({"cross_attention_layers": [3, 8, 13, 18, 23, 28, 33, 38]});
+    let TextConfig { cross_attention_layers } = read_config("config.json", &overlay(defaults, config.as_object()))?;
+    let load_layer =
+        |builder: &mut Builder<'_>, site: &LayerSite<'_>| match cross_attention_layers.contains(&site.index) {
+            true => cross::load_layer(builder, site),
+            false => site.usual_layer(builder),
+        };
+    Decoder::load_with(builder, config, &DECODER, &load_layer)
 }
 
 /// [`TEMPLATE`] has the date that the published one would give.
@@ -195,6 +212,20 @@ fn template(published: Option<&str>) -> Option<String> {
 impl Vision for Mllama {
     fn tower(&self) -> &Tower {
         &self.tower
+    }
+
+    /// From its token on, the text sees a picture until the next one comes. Adjacent pictures are seen together.
+    fn place(&self, items: &mut [Item], pictures: &[PlacedPicture<'_>]) {
+        let start_of = |picture: usize| pictures.get(picture).map(|placed| placed.token_indices[0] as usize);
+        let mut first_seen = 0;
+        for (picture, placed) in pictures.iter().enumerate() {
+            let start = placed.token_indices[0] as usize;
+            let end = start_of(picture + 1).unwrap_or(items.len());
+            items[start..end].iter_mut().for_each(|item| item.sees = first_seen..picture + 1);
+            if end > start + 1 {
+                first_seen = picture + 1;
+            }
+        }
     }
 
     fn plan(&self, source: Size, options: &PictureOptions<'_>) -> Result<PicturePlan> {
@@ -217,8 +248,11 @@ impl Vision for Mllama {
 
         let mut plan = PicturePlan::new(source);
         let picture = plan.resize(0, fit(source, grid, tile), settings.pixels.filter(options)?);
-        let values = |first: u32, width: u32| u64::from(first) * u64::from(width)..u64::from(rows) * u64::from(width);
-        plan.ops.push(PictureOp::Clear { buffer: self.tower.patches, values: values(0, self.config.patch_width()) });
+        let clear_from = |buffer: BufferId, first_row: u32, width: u32| {
+            let bytes = |rows: u32| 4 * u64::from(rows) * u64::from(width);
+            Command::Clear(buffer.at(bytes(first_row)), bytes(rows - first_row))
+        };
+        plan.ops.push(PictureOp::Submit(vec![clear_from(self.tower.patches, 0, self.config.patch_width())]));
         for (first_row, origin) in (0..).step_by(tile_rows as usize).zip(PicturePlan::origins(grid, Size::square(tile)))
         {
             plan.cut_tile((picture, origin), patches, self.tower.patches, first_row);
@@ -233,12 +267,11 @@ impl Vision for Mllama {
             plan.write(positions, move || (0..rows).map(position).collect());
         }
         plan.write(by_tile, move || (0..unpadded).map(|row| tile_id(row) * tile_rows + position(row)).collect());
-        plan.ops.extend([
-            PictureOp::Run { program: 0, span: Span::new(unpadded, 0) },
-            PictureOp::Clear { buffer: self.stem_output, values: values(unpadded, self.tower.spec.width) },
-            PictureOp::Run { program: 1, span: Span { rows, position: 0, keys: real } },
-            PictureOp::Emit { buffer: self.output, rows: real },
-        ]);
+        // The rows of unused tiles are padding too. Padding sees only the real rows, and those see all.
+        let lists = vec![Spans::plain(unpadded), Spans::seeing(0, real, 0..rows).then(rows - real, 0..real)];
+        let zero_padding = clear_from(self.stem_output, unpadded, self.tower.spec.width);
+        plan.ops.push(PictureOp::Submit(vec![zero_padding, Command::Run(self.tower.program, lists)]));
+        plan.ops.push(PictureOp::Emit { buffer: self.output, rows: real });
         plan.text = IMAGE.to_owned();
         Ok(plan)
     }

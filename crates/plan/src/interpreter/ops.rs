@@ -1,0 +1,176 @@
+//! What each operation computes.
+
+use super::memory::{Cached, Memory};
+use super::reference::{self, dot, widen};
+use crate::{
+    Add, Attend, Attention, BufferId, Embed, Epilogue, Heads, History, KvCache, Multiply, Norm, Normalize, Op, Sample,
+    Sampling, Spans,
+};
+
+impl Memory {
+    pub fn run(&self, op: &Op, spans: &Spans) {
+        match op {
+            Op::Embed(op) => self.embed(op, spans),
+            Op::Add(op) => self.add(op, spans),
+            Op::Normalize(op) => self.normalize(op, spans),
+            Op::Multiply(op) => self.multiply(op, spans),
+            Op::Attend(op) => self.attend(op, spans),
+            Op::Sample(op) => self.sample(op, spans),
+        }
+    }
+
+    fn embed(&self, op: &Embed, spans: &Spans) {
+        let ids: Vec<u32> = self.read(op.ids.at(0), spans.rows() as usize);
+        for (row, id) in (0..).zip(ids) {
+            let Some(weights) = self.weights(&op.table, id) else { continue };
+            let values = self.scaled(widen(&weights), op.gain);
+            if op.accumulate { self.add_to_row(op.output, row, values) } else { self.set_row(op.output, row, &values) }
+        }
+    }
+
+    fn add(&self, op: &Add, spans: &Spans) {
+        for row in 0..spans.rows() {
+            self.add_to_row(op.output, row, widen(&self.row(op.input, row, op.width)));
+        }
+    }
+
+    fn normalize(&self, op: &Normalize, spans: &Spans) {
+        for row in 0..spans.rows() {
+            let input = self.row(op.input, row, op.parts * op.width);
+            let parts = input.chunks(op.width as usize);
+            let output: Vec<f64> = parts.flat_map(|part| self.normalized(&op.norm, part)).collect();
+            match op.capacity {
+                None => self.set_row(op.output, row, &output),
+                Some(capacity) => {
+                    let keys = Cached { buffer: op.output, capacity, head_size: op.width };
+                    keys.store(self, spans.position() + row, &output);
+                }
+            }
+        }
+    }
+
+    fn multiply(&self, op: &Multiply, spans: &Spans) {
+        let matrix = &op.linear.matrix;
+        let input_of = |row| {
+            let input = self.row(op.input, row, matrix.width);
+            op.norm.map_or_else(|| widen(&input), |first| self.normalized(&first.norm, &input))
+        };
+        let inputs: Vec<Vec<f64>> = (0..spans.rows()).map(input_of).collect();
+
+        let mut start = op.linear.bias.map_or(Vec::new(), |bias| widen(&self.row(bias, 0, matrix.rows)));
+        start.resize(matrix.rows.next_multiple_of(4) as usize, 0.0);
+        let mut outputs = vec![start; inputs.len()];
+        for column in 0..matrix.rows {
+            let weights = self.weights(matrix, column).expect("a matrix's segments have all its rows");
+            for (input, output) in inputs.iter().zip(&mut outputs) {
+                output[column as usize] += dot(input, &weights);
+            }
+        }
+        for (row, output) in (0..).zip(outputs) {
+            self.finish(op.epilogue, row, spans.position() + row, output);
+        }
+    }
+
+    fn finish(&self, epilogue: Epilogue, row: u32, slot: u32, mut outputs: Vec<f64>) {
+        match epilogue {
+            Epilogue::Write(activation, buffer) => {
+                outputs.iter_mut().for_each(|value| *value = reference::activate(activation, *value));
+                self.set_row(buffer, row, &outputs);
+            }
+            Epilogue::Add { stream, gain } => self.add_to_row(stream, row, self.scaled(outputs, gain)),
+            Epilogue::Gated(activation, buffer) => self.set_row(buffer, row, &reference::gate(activation, &outputs)),
+            Epilogue::Keys(heads, cache) => keys_of(heads, cache).store(self, slot, &outputs),
+            Epilogue::Values(heads, cache) => values_of(heads, cache).store(self, slot, &outputs),
+            Epilogue::Qkv { attention: Attention { heads, queries, cache }, rotations } => {
+                let (turned, values) = outputs.split_at_mut((heads.query_width() + heads.kv_width()) as usize);
+                if let Some(rotations) = rotations {
+                    reference::rotate(turned, &self.row(rotations, row, heads.size));
+                }
+                let (own_queries, keys) = turned.split_at(heads.query_width() as usize);
+                self.set_row(queries, row, own_queries);
+                keys_of(heads, cache).store(self, slot, keys);
+                values_of(heads, cache).store(self, slot, values);
+            }
+        }
+    }
+
+    fn attend(&self, op: &Attend, spans: &Spans) {
+        let Attention { heads, queries, cache } = op.attention;
+        let slots = spans.all().iter().map(|span| span.keys.end).max().unwrap_or(0);
+        for head in 0..heads.query {
+            let kv_head = head / (heads.query / heads.kv);
+            let keys = keys_of(heads, cache).load(self, kv_head, slots);
+            let values = values_of(heads, cache).load(self, kv_head, slots);
+            for span in spans.all() {
+                for row in span.rows.clone() {
+                    let seen = span.keys_of(row);
+                    let seen = (seen.start * heads.size) as usize..(seen.end * heads.size) as usize;
+                    // Here each head of each row is a row of its own.
+                    let index = row * heads.query + head;
+                    let query = self.row(queries, index, heads.size);
+                    self.set_row(op.output, index, &reference::attend(&query, &keys[seen.clone()], &values[seen]));
+                }
+            }
+        }
+    }
+
+    fn sample(&self, op: &Sample, spans: &Spans) {
+        let logits = self.row(op.logits, 0, op.vocabulary);
+        if !logits.iter().all(|logit| logit.is_finite()) {
+            return self.write(op.ids.at(0), &[op.vocabulary]);
+        }
+        let sampling: Sampling = self.read(op.sampler.settings.at(0), 1)[0];
+        let mut history: Vec<History> = self.read(op.sampler.history.at(0), logits.len());
+        let allowed: Vec<u32> = self.read(op.sampler.allowed.at(0), logits.len().div_ceil(32));
+        let score = |token: usize| {
+            if sampling.flags & Sampling::USES_ALLOWED != 0 && allowed[token / 32] >> (token % 32) & 1 == 0 {
+                f32::MIN
+            } else if sampling.flags & Sampling::USES_HISTORY != 0 {
+                reference::score(&sampling, logits[token], history[token])
+            } else {
+                logits[token]
+            }
+        };
+        let scored = (0..op.vocabulary).map(|token| (token, score(token as usize)));
+
+        let candidates: Vec<(u32, f64)> = if sampling.temperature > 0.0 {
+            let noise = |token| reference::noise(sampling.seed, spans.position() + 1, token);
+            let kept = reference::filter(&sampling, scored.collect());
+            kept.into_iter().map(|(token, log_weight)| (token, log_weight + noise(token))).collect()
+        } else {
+            scored.map(|(token, score)| (token, score.into())).collect()
+        };
+        // The first of equals wins.
+        let best = candidates.iter().fold(candidates[0], |best, &other| if other.1 > best.1 { other } else { best });
+        self.write(op.ids.at(0), &[best.0]);
+        history[best.0 as usize].seen += 2;
+        self.write(op.sampler.history.at(0), &history);
+    }
+
+    fn normalized(&self, norm: &Norm, values: &[f32]) -> Vec<f64> {
+        let vector = |buffer| self.row(buffer, 0, values.len() as u32);
+        reference::normalize(values, &vector(norm.gain), norm.bias.map(vector).as_deref(), norm.epsilon)
+    }
+
+    fn scaled(&self, mut values: Vec<f64>, gain: Option<BufferId>) -> Vec<f64> {
+        if let Some(gain) = gain {
+            let factors = self.row(gain, 0, values.len() as u32);
+            values.iter_mut().zip(factors).for_each(|(value, factor)| *value *= f64::from(factor));
+        }
+        values
+    }
+
+    fn add_to_row(&self, buffer: BufferId, row: u32, mut terms: Vec<f64>) {
+        let before = self.row(buffer, row, terms.len() as u32);
+        terms.iter_mut().zip(before).for_each(|(term, before)| *term += f64::from(before));
+        self.set_row(buffer, row, &terms);
+    }
+}
+
+fn keys_of(heads: Heads, cache: KvCache) -> Cached {
+    Cached { buffer: cache.keys, capacity: cache.capacity, head_size: heads.size }
+}
+
+fn values_of(heads: Heads, cache: KvCache) -> Cached {
+    Cached { buffer: cache.values, ..keys_of(heads, cache) }
+}

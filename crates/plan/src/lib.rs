@@ -1,0 +1,36 @@
+//! What a model computes, as plain data that knows no device.
+//!
+//! This crate is internal to Ocellus, and changes freely. Programs use the `ocellus` crate.
+//!
+//! Model code declares buffers in a [`Plan`], and records [`Op`]s into its [`Program`]s. A [`Driver`] opens a
+//! [`Device`], which makes a [`Backend`] of the plan. That runs [`Command`]s. The [`Interpreter`] is the simplest such
+//! back end, and what it computes is what every operation means.
+
+mod backend;
+mod buffer;
+mod device;
+mod error;
+mod interpreter;
+mod matrix;
+mod op;
+mod picture;
+mod plan;
+mod program;
+mod sampling;
+mod span;
+
+pub use backend::{Backend, Command, Counters, GoesOn, KernelTime, Ticket};
+pub use buffer::{BufferId, Buffers, Lease, Place, PlannedBuffer, Role};
+pub use device::{Ceiling, Check, Device, Driver, Hardware, Notes, Target};
+pub use error::{Error, Result};
+pub use interpreter::{Interpreter, reference};
+pub use matrix::{Matrix, Segment};
+pub use op::{
+    Activation, Add, Attend, Attention, Embed, Epilogue, Heads, KvCache, Linear, Multiply, Norm, NormFirst, Normalize,
+    Op, Sample,
+};
+pub use picture::{Filter, FilterWeights, Pass, Patches, Pictures, Resize, Rgb, Size, Window};
+pub use plan::{Capacities, Plan, ProgramId};
+pub use program::{Form, List, Program, Recorded};
+pub use sampling::{Draw, History, Sampler, Sampling};
+pub use span::{Span, Spans};

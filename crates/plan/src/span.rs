@@ -1,0 +1,95 @@
+//! The rows that an operation works on, and the keys that each of them sees.
+
+use std::ops::Range;
+
+/// Adjacent rows with one rule for their keys: a part of a prompt, a decode step, or a tile of a picture.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Span {
+    /// Its rows in the buffers of activations.
+    pub rows: Range<u32>,
+    /// The slot that the first row's key and value are stored in. Each further row takes the next.
+    pub position: u32,
+    /// The slots that its rows attend to.
+    pub keys: Range<u32>,
+    /// Whether a row sees no slot after its own.
+    pub causal: bool,
+}
+
+impl Span {
+    /// The slots that one of its rows sees.
+    pub fn keys_of(&self, row: u32) -> Range<u32> {
+        let own_slot = self.position + (row - self.rows.start);
+        self.keys.start..if self.causal { self.keys.end.min(own_slot + 1) } else { self.keys.end }
+    }
+}
+
+/// A list of spans. Their rows follow each other from row 0 on, and so do the slots that those rows are stored in.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Spans(Vec<Span>);
+
+impl Spans {
+    /// The most spans in a list.
+    pub const MOST: usize = 16;
+
+    /// Rows of text from slot `position` on. Each sees all slots up to its own.
+    pub fn causal(position: u32, rows: u32) -> Self {
+        Self(vec![Span { rows: 0..rows, position, keys: 0..position + rows, causal: true }])
+    }
+
+    /// Rows from slot `position` on, which all see `keys`.
+    pub fn seeing(position: u32, rows: u32, keys: Range<u32>) -> Self {
+        Self(vec![Span { rows: 0..rows, position, keys, causal: false }])
+    }
+
+    /// Rows for operations that attend to nothing.
+    pub fn plain(rows: u32) -> Self {
+        Self::seeing(0, rows, 0..0)
+    }
+
+    /// `count` tiles of `rows` rows. Each sees the first `keys` slots of its own `key_stride`.
+    pub fn tiles(count: u32, rows: u32, keys: u32, key_stride: u32) -> Self {
+        let starts = (1..count).map(|tile| tile * key_stride);
+        starts.fold(Self::seeing(0, rows, 0..keys), |spans, start| spans.then(rows, start..start + keys))
+    }
+
+    /// Appends so many rows, which all see `keys`.
+    #[must_use]
+    pub fn then(mut self, rows: u32, keys: Range<u32>) -> Self {
+        assert!(self.0.len() < Self::MOST, "a list has at most {} spans", Self::MOST);
+        let first_row = self.rows();
+        let position = self.position() + first_row;
+        self.0.push(Span { rows: first_row..first_row + rows, position, keys, causal: false });
+        self
+    }
+
+    /// Its spans, of which there is at least one.
+    pub fn all(&self) -> &[Span] {
+        &self.0
+    }
+
+    /// The rows of all its spans.
+    pub fn rows(&self) -> u32 {
+        self.0[self.0.len() - 1].rows.end
+    }
+
+    /// The slot of row 0.
+    pub fn position(&self) -> u32 {
+        self.0[0].position
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn keys_by_row(spans: &Spans) -> Vec<Range<u32>> {
+        spans.all().iter().flat_map(|span| span.rows.clone().map(|row| span.keys_of(row))).collect()
+    }
+
+    #[test]
+    fn text_sees_its_past_and_a_tile_sees_its_own_keys() {
+        assert_eq!(keys_by_row(&Spans::causal(5, 3)), [0..6, 0..7, 0..8]);
+        assert_eq!(keys_by_row(&Spans::tiles(2, 2, 7, 10)), [0..7, 0..7, 10..17, 10..17]);
+        assert_eq!(keys_by_row(&Spans::causal(1, 2).then(1, 2..9)), [0..2, 0..3, 2..9]);
+    }
+}
