@@ -4,9 +4,7 @@
 use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD, Engine as _};
 use ocellus_chat::ChatRequest;
 use ocellus_formats::safetensors::Tensor;
-
-#[path = "../crates/engine/src/picture/data_url.rs"]
-mod url;
+use ocellus_pictures::data_url as url;
 
 const HEADER_LIMIT: u64 = 1 << 20;
 

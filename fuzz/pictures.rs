@@ -1,9 +1,6 @@
 //! What must hold for any bytes that look like a picture.
 
-use image::ImageFormat;
-
-#[path = "../crates/engine/src/picture/decode/mod.rs"]
-mod decode;
+use ocellus_pictures::{Format, upright_rgb, upright_size};
 
 /// Larger pictures only slow the search.
 const MOST_PIXELS: u64 = 1 << 20;
@@ -14,15 +11,15 @@ pub fn allow_caught_panics() {
     drop(std::panic::take_hook());
 }
 
-pub fn picture(bytes: &[u8], format: ImageFormat) {
-    if decode::format_of(bytes) != Some(format) {
+pub fn picture(bytes: &[u8], format: Format) {
+    if Format::of(bytes) != Some(format) {
         return;
     }
-    let Ok(Ok([width, height])) = std::panic::catch_unwind(|| decode::upright_size(bytes)) else { return };
+    let Ok(Ok([width, height])) = std::panic::catch_unwind(|| upright_size(bytes)) else { return };
     let pixels = u64::from(width) * u64::from(height);
     assert!(pixels > 0);
     if pixels <= MOST_PIXELS
-        && let Ok(Ok(rgb)) = std::panic::catch_unwind(|| decode::upright_rgb(bytes))
+        && let Ok(Ok(rgb)) = std::panic::catch_unwind(|| upright_rgb(bytes))
     {
         // The prompt is laid out from the header's size, before any pixel is decoded.
         assert_eq!(rgb.len() as u64, 3 * pixels, "the header says {width}x{height}");

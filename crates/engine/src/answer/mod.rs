@@ -4,6 +4,7 @@ mod bans;
 mod choice;
 mod logprobs;
 
+use futures_util::future::LocalBoxFuture;
 use ocellus_chat::{ChatChunk, ChatCompletion, ChatRequest, PromptTokensDetails, Timings, Usage};
 
 use crate::prompt::{Defaults, Prompter};
@@ -29,7 +30,19 @@ pub(crate) struct Order {
 }
 
 impl Answerer {
-    pub async fn answer(
+    /// The future is boxed, or else each crate that awaits an answer would compile all of it again.
+    pub fn answer<'a>(
+        &'a self,
+        request: &'a ChatRequest,
+        order: Order,
+        clock: &'a dyn Clock,
+        cancel: &'a Cancel,
+        on_chunk: &'a mut dyn FnMut(ChatChunk),
+    ) -> LocalBoxFuture<'a, Result<ChatCompletion>> {
+        Box::pin(self.run(request, order, clock, cancel, on_chunk))
+    }
+
+    async fn run(
         &self,
         request: &ChatRequest,
         order: Order,

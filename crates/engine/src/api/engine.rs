@@ -1,7 +1,7 @@
 //! Loading a model, and loading it again when its device is lost.
 
 use futures_util::FutureExt;
-use futures_util::future::{try_join, try_join3};
+use futures_util::future::{LocalBoxFuture, try_join, try_join3};
 use ocellus_plan::Device;
 
 use crate::answer::Answerer;
@@ -99,7 +99,16 @@ impl Engine {
 }
 
 impl Loaded {
-    pub async fn new(platform: &Platform, options: &LoadOptions, notify: &dyn Fn(Event)) -> Result<(Self, Inspection)> {
+    /// The future is boxed, or else each crate that awaits a load would compile all of it again.
+    pub fn new<'a>(
+        platform: &'a Platform,
+        options: &'a LoadOptions,
+        notify: &'a dyn Fn(Event),
+    ) -> LocalBoxFuture<'a, Result<(Self, Inspection)>> {
+        Box::pin(Self::load(platform, options, notify))
+    }
+
+    async fn load(platform: &Platform, options: &LoadOptions, notify: &dyn Fn(Event)) -> Result<(Self, Inspection)> {
         notify(Event::Progress(Progress { stage: Stage::Config, loaded: 0, cached: 0, total: 0 }));
         let (loaded, info, progress) =
             with_files(platform, options, notify, async |files| Self::from_files(files, platform, options).await)

@@ -1,11 +1,22 @@
 //! What a model needs, known before its weights are fetched.
 
+use futures_util::future::LocalBoxFuture;
+
 use crate::load::{Blueprint, is_bare_config, open_checkpoint, open_config, open_device};
 use crate::storage::{Files, with_files};
 use crate::{ErrorCode, Event, Inspection, LoadOptions, Platform, Result};
 
 /// Plans a load from the model's configs and headers, without fetching weights.
-pub async fn inspect(platform: &Platform, options: &LoadOptions, notify: &dyn Fn(Event)) -> Result<Inspection> {
+pub fn inspect<'a>(
+    platform: &'a Platform,
+    options: &'a LoadOptions,
+    notify: &'a dyn Fn(Event),
+) -> LocalBoxFuture<'a, Result<Inspection>> {
+    // Unboxed, it would be compiled again in each crate that awaits it.
+    Box::pin(plan(platform, options, notify))
+}
+
+async fn plan(platform: &Platform, options: &LoadOptions, notify: &dyn Fn(Event)) -> Result<Inspection> {
     let open = async |files: &Files<'_>| {
         if !is_bare_config(files).await? {
             return open_checkpoint(files).await;

@@ -1,8 +1,5 @@
 //! What a model is given for a request: its prompt and its tiles.
 
-use std::io::Cursor;
-
-use image::{ImageFormat, RgbImage};
 use ocellus_chat::ChatRequest;
 use ocellus_plan::{Rgb, Size, Window};
 use serde::Serialize;
@@ -128,9 +125,7 @@ fn resized(picture: &PromptPicture<'_>) -> Result<Vec<Rgb>> {
 }
 
 fn png(whole: &Rgb, Window { origin: [left, top], size }: Window) -> Result<Vec<u8>> {
-    let tile = RgbImage::from_fn(size.width, size.height, |x, y| whole.pixel(left + x, top + y).into());
-    let mut file = Cursor::new(Vec::new());
-    tile.write_to(&mut file, ImageFormat::Png)
-        .map_err(|error| ErrorCode::Io.with(format!("a tile cannot be written: {error}")))?;
-    Ok(file.into_inner())
+    let pixels = (0..size.height).flat_map(|y| (0..size.width).map(move |x| whole.pixel(left + x, top + y)));
+    let file = ocellus_pictures::to_png(size.width, size.height, pixels.collect::<Vec<_>>().as_flattened());
+    file.map_err(|fault| ErrorCode::Io.with(format!("a tile {fault}")))
 }

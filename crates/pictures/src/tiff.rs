@@ -1,16 +1,17 @@
 //! The first page of a TIFF file.
 
-use image::{DynamicImage, GrayAlphaImage, GrayImage, RgbImage, RgbaImage};
 use tiff_reader::{ColorModel, ExtraSample, Ifd, OpenOptions, TiffError, TiffFile};
 
-use super::{damaged, fax, unsupported};
+use crate::faults::{damaged, unsupported};
+use crate::fax;
+use crate::samples::{Samples, narrow};
 
 /// The most that a picture's samples may take for each pixel: four floats.
 const MOST_PIXEL_BYTES: usize = 16;
 
-pub(super) struct Tiff(TiffFile);
+pub(crate) struct Tiff(TiffFile);
 
-pub(super) fn failure(error: TiffError) -> String {
+pub(crate) fn failure(error: TiffError) -> String {
     use TiffError::*;
     match error {
         UnsupportedCompression(_) | UnsupportedPredictor(_) | UnsupportedPlanarConfiguration(_) => unsupported(error),
@@ -42,10 +43,10 @@ impl Tiff {
         &self.0.ifds()[0]
     }
 
-    pub fn decode(&self) -> Result<DynamicImage, String> {
+    pub fn decode(&self) -> Result<Samples, String> {
         let page = self.page();
         if fax::is_fax(page) {
-            return fax::decode(page, self.0.raw_bytes().unwrap_or_default()).map(Into::into);
+            return Ok(Samples { bytes: fax::decode(page, self.0.raw_bytes().unwrap_or_default())?, per_pixel: 1 });
         }
         let (colours, extras) = match page.color_model().map_err(failure)? {
             ColorModel::Grayscale { extra_samples, .. } => (1, extra_samples),
@@ -72,14 +73,7 @@ impl Tiff {
                     .for_each(|level| *level = (255 * u32::from(*level) / u32::from(*alpha).max(1)).min(255) as u8);
             }
         }
-        let (width, height) = (page.width(), page.height());
-        let picture = match kept {
-            1 => GrayImage::from_raw(width, height, levels).map(Into::into),
-            2 => GrayAlphaImage::from_raw(width, height, levels).map(Into::into),
-            3 => RgbImage::from_raw(width, height, levels).map(Into::into),
-            _ => RgbaImage::from_raw(width, height, levels).map(Into::into),
-        };
-        picture.ok_or_else(|| damaged("it has too few samples"))
+        Ok(Samples { bytes: levels, per_pixel: kept })
     }
 
     /// Every sample as a byte.
@@ -90,12 +84,7 @@ impl Tiff {
         let read = || self.0.read_decoded_image_bytes(0).map_err(failure);
         Ok(match (layout.sample_format, layout.bits_per_sample) {
             (UNSIGNED, 8) => read()?,
-            (UNSIGNED, 16) => read()?
-                .as_chunks()
-                .0
-                .iter()
-                .map(|&pair| ((u32::from(u16::from_ne_bytes(pair)) + 128) / 257) as u8)
-                .collect(),
+            (UNSIGNED, 16) => narrow(&read()?),
             // Colours go from 0 to 1. Gray floats are measurements, with no agreed scale.
             (FLOAT, 32) if colours == 3 => {
                 read()?.as_chunks().0.iter().map(|&word| (255.0 * f32::from_ne_bytes(word)).round() as u8).collect()

@@ -1,10 +1,9 @@
 //! TIFF pages in the codings of fax machines, which the TIFF library leaves to another.
 
 use hayro_ccitt::{DecodeSettings, EncodingMode};
-use image::GrayImage;
 use tiff_reader::Ifd;
 
-use super::{damaged, unsupported};
+use crate::faults::{damaged, unsupported};
 
 /// The values of the compression tag.
 const RUN_LENGTHS: u16 = 2;
@@ -13,7 +12,7 @@ const GROUP_4: u16 = 4;
 /// Its lowest bit says that Group 3 is coded in two dimensions.
 const GROUP_3_OPTIONS: u16 = 292;
 
-pub(super) fn is_fax(page: &Ifd) -> bool {
+pub(crate) fn is_fax(page: &Ifd) -> bool {
     [RUN_LENGTHS, GROUP_3, GROUP_4].contains(&page.compression())
 }
 
@@ -35,7 +34,8 @@ impl hayro_ccitt::Decoder for Strip<'_> {
     }
 }
 
-pub(super) fn decode(page: &Ifd, file: &[u8]) -> Result<GrayImage, String> {
+/// Gives a gray level for each pixel.
+pub(crate) fn decode(page: &Ifd, file: &[u8]) -> Result<Vec<u8>, String> {
     let (offsets, lengths) =
         page.strip_offsets().zip(page.strip_byte_counts()).ok_or_else(|| unsupported("a fax in tiles"))?;
     let is_in_two_dimensions =
@@ -47,7 +47,8 @@ pub(super) fn decode(page: &Ifd, file: &[u8]) -> Result<GrayImage, String> {
     };
     let (width, rows) = (page.width(), page.rows_per_strip().clamp(1, page.height()));
     let paper = if page.photometric_interpretation() == Some(1) { 0 } else { 255 };
-    let (mut picture, mut places) = (GrayImage::new(width, page.height()), offsets.into_iter().zip(lengths));
+    let mut picture = vec![0; width as usize * page.height() as usize];
+    let mut places = offsets.into_iter().zip(lengths);
     for pixels in picture.chunks_mut(width as usize * rows as usize) {
         let data = places
             .next()

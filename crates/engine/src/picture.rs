@@ -1,11 +1,9 @@
 //! From a request's picture to upright RGB pixels.
 
-mod data_url;
-mod decode;
-
 use std::borrow::Cow;
 
 use ocellus_chat::{Image, ImageSource};
+use ocellus_pictures::{data_url, over_white, upright_rgb, upright_size};
 use ocellus_plan::{Rgb, Size};
 use sha2::{Digest, Sha256};
 
@@ -57,8 +55,7 @@ impl<'a> PictureFile<'a> {
                 return too_large(format!("its file has {size}, and the limit is {limit}"));
             }
             None => {
-                let [width, height] =
-                    contain(decoder_failure(number), || decode::upright_size(&bytes).map_err(invalid))?;
+                let [width, height] = contain(decoder_failure(number), || upright_size(&bytes).map_err(invalid))?;
                 Size { width, height }
             }
         };
@@ -87,13 +84,13 @@ impl<'a> PictureFile<'a> {
 
     fn rgb_bytes(&self) -> Result<Vec<u8>> {
         if self.decoded {
-            return Ok(decode::over_white(self.bytes.to_vec()));
+            return Ok(over_white(self.bytes.to_vec()));
         }
         let invalid = |fault: String| refusal(ErrorCode::InvalidImage, self.number, &fault);
         contain(decoder_failure(self.number), || {
             #[cfg(test)]
             assert!(!self.bytes.ends_with(b"planted panic"), "as planted");
-            decode::upright_rgb(&self.bytes).map_err(invalid)
+            upright_rgb(&self.bytes).map_err(invalid)
         })
     }
 }

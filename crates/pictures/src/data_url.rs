@@ -11,8 +11,8 @@ const LENIENT: GeneralPurpose = GeneralPurpose::new(
 );
 
 /// The media type is ignored, since the content tells the format. Line breaks, missing padding and
-/// the URL-safe alphabet are accepted. An error completes a sentence about the picture.
-pub(super) fn decode(url: &str) -> Result<Vec<u8>, String> {
+/// the URL-safe alphabet are accepted.
+pub fn decode(url: &str) -> Result<Vec<u8>, String> {
     let url = url.trim_start();
     let has_scheme = url.get(..5).is_some_and(|scheme| scheme.eq_ignore_ascii_case("data:"));
     let Some((_, data)) = url.split_once(',').filter(|_| has_scheme) else {

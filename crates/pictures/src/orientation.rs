@@ -1,10 +1,11 @@
 //! Which way up a picture is, from wherever Pillow finds that: EXIF, and else XMP.
 
 use image::metadata::Orientation;
+use image::{RgbImage, imageops};
 use png::{Decoded, StreamingDecoder};
 use tiff_reader::Ifd;
 
-use super::jpeg;
+use crate::jpeg;
 
 const EXIF_MARK: &[u8] = b"Exif\0\0";
 const ORIENTATION_TAG: u16 = 0x112;
@@ -16,7 +17,7 @@ fn from_number(number: Option<u32>) -> Orientation {
     number.and_then(|number| Orientation::from_exif(number.try_into().ok()?)).unwrap_or(Orientation::NoTransforms)
 }
 
-pub(super) fn of(exif: Option<Vec<u8>>, xmp: Option<Vec<u8>>) -> Orientation {
+pub(crate) fn of(exif: Option<Vec<u8>>, xmp: Option<Vec<u8>>) -> Orientation {
     from_number(exif.and_then(|exif| in_exif(&exif)).or_else(|| in_xmp(&xmp?)))
 }
 
@@ -49,12 +50,12 @@ fn in_xmp(xmp: &[u8]) -> Option<u32> {
     String::from_utf8_lossy(xmp).split("tiff:Orientation").skip(1).find_map(digit)
 }
 
-pub(super) fn of_tiff(page: &Ifd) -> Orientation {
+pub(crate) fn of_tiff(page: &Ifd) -> Orientation {
     let in_xmp = || in_xmp(page.tag(XMP_TAG)?.value.as_bytes()?);
     from_number(page.tag(ORIENTATION_TAG).and_then(|tag| tag.value.as_u32()).or_else(in_xmp))
 }
 
-pub(super) fn of_jpeg(bytes: &[u8]) -> Orientation {
+pub(crate) fn of_jpeg(bytes: &[u8]) -> Orientation {
     let with_mark = |mark: &'static [u8]| {
         let header = jpeg::segments(bytes).take_while(|(marker, _)| *marker != jpeg::START_OF_SCAN);
         header.filter(|(marker, _)| *marker == 0xe1).filter_map(move |(_, content)| content.strip_prefix(mark))
@@ -65,7 +66,7 @@ pub(super) fn of_jpeg(bytes: &[u8]) -> Orientation {
 }
 
 /// The chunks after the pixels count too.
-pub(super) fn of_png(bytes: &[u8]) -> Orientation {
+pub(crate) fn of_png(bytes: &[u8]) -> Orientation {
     let (mut decoder, mut rest) = (StreamingDecoder::new(), bytes);
     decoder.set_ignore_iccp_chunk(true);
     // Without a buffer for them, the pixels are skipped.
@@ -92,4 +93,20 @@ pub(super) fn of_png(bytes: &[u8]) -> Orientation {
     let in_profile = || hex::decode(text("Raw profile type exif")?.split('\n').skip(3).collect::<String>()).ok();
     let exif = info.exif_metadata.as_deref().map(<[u8]>::to_vec).or_else(in_profile);
     of(exif, text("XML:com.adobe.xmp").map(String::into_bytes))
+}
+
+/// Turns a picture upright.
+pub(crate) fn apply(orientation: Orientation, mut picture: RgbImage) -> RgbImage {
+    use Orientation::*;
+    match orientation {
+        NoTransforms | FlipHorizontal => {}
+        Rotate90 | Rotate90FlipH => picture = imageops::rotate90(&picture),
+        Rotate270 | Rotate270FlipH => picture = imageops::rotate270(&picture),
+        Rotate180 => imageops::rotate180_in_place(&mut picture),
+        FlipVertical => imageops::flip_vertical_in_place(&mut picture),
+    }
+    if matches!(orientation, FlipHorizontal | Rotate90FlipH | Rotate270FlipH) {
+        imageops::flip_horizontal_in_place(&mut picture);
+    }
+    picture
 }

@@ -5,10 +5,10 @@ use zune_jpeg::zune_core::bytestream::ZCursor;
 use zune_jpeg::zune_core::options::DecoderOptions;
 
 const END: u8 = 0xd9;
-pub(super) const START_OF_SCAN: u8 = 0xda;
+pub(crate) const START_OF_SCAN: u8 = 0xda;
 
 /// Each segment's marker and content, up to the end of the first frame.
-pub(super) fn segments(bytes: &[u8]) -> impl Iterator<Item = (u8, &[u8])> {
+pub(crate) fn segments(bytes: &[u8]) -> impl Iterator<Item = (u8, &[u8])> {
     let mut rest = bytes.get(2..).unwrap_or_default();
     std::iter::from_fn(move || {
         loop {
@@ -31,7 +31,7 @@ pub(super) fn segments(bytes: &[u8]) -> impl Iterator<Item = (u8, &[u8])> {
 
 /// Whether no block is missing, which the decoder would fill with gray. Phones write panoramas without an end marker,
 /// so a file that lacks one is decoded strictly to find out.
-pub(super) fn is_whole(bytes: &[u8]) -> bool {
+pub(crate) fn is_whole(bytes: &[u8]) -> bool {
     if segments(bytes).any(|(marker, _)| marker == END) {
         return true;
     }
