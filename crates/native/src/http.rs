@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use ocellus_engine::{Http, HttpRequest, HttpResponse};
+use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use ureq::http::Uri;
 use ureq::tls::{RootCerts, TlsConfig};
 
@@ -81,10 +82,16 @@ fn fetch(agent: &ureq::Agent, mut request: HttpRequest) -> Result<HttpResponse, 
 
 /// The address that a `Location` header leads to.
 fn follow(from: &Uri, location: &str) -> Option<Uri> {
-    // Hosts put characters in a query that RFC 3986 does not allow, and a signed one must stay as it is.
+    let absolute =
+        if location.starts_with("//") { format!("{}:{location}", from.scheme_str()?) } else { location.to_owned() };
+    if let Some(address) = absolute.parse::<Uri>().ok().filter(|address| address.scheme().is_some()) {
+        return Some(address);
+    }
+    // Hosts send characters that RFC 3986 does not allow. In a path they are escaped, and a signed query must stay as it is.
+    const NOT_IN_PATHS: &AsciiSet = &CONTROLS.add(b'[').add(b']').add(b'|').add(b'^').add(b'{').add(b'}').add(b' ');
     let (reference, query) = location.split_at(location.find('?').unwrap_or(location.len()));
-    let base = format!("{}://{}{}", from.scheme_str()?, from.authority()?, from.path());
-    let base = fluent_uri::Iri::parse(base).ok()?;
+    let [path, reference] = [from.path(), reference].map(|path| utf8_percent_encode(path, NOT_IN_PATHS).to_string());
+    let base = fluent_uri::Iri::parse(format!("{}://{}{path}", from.scheme_str()?, from.authority()?)).ok()?;
     let address = fluent_uri::IriRef::parse(reference).ok()?.resolve_against(&base).ok()?;
     format!("{address}{query}").parse().ok()
 }
@@ -101,6 +108,9 @@ mod tests {
             ("f", "https://a.example/b/f"),
             ("?g", "https://a.example/b/c?g"),
             ("../f#g", "https://a.example/f"),
+            ("https://e.example/f[1]|g", "https://e.example/f[1]|g"),
+            ("//[::1]:8/f", "https://[::1]:8/f"),
+            ("f[1]|g h", "https://a.example/b/f%5B1%5D%7Cg%20h"),
             ("/f?g=[h]|i", "https://a.example/f?g=[h]|i"),
         ] {
             assert_eq!(super::follow(&from, location).unwrap(), expected);
