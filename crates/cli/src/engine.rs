@@ -111,7 +111,7 @@ pub async fn inspect(
     notify: &(impl Fn(Event) + ?Sized),
 ) -> Result<Inspection> {
     let (caller, callee) = call();
-    let settings = platform.0.clone();
+    let settings = platform.settings.clone();
     let mut own_options = options.clone();
     own_options.cancel = callee.abandoned.clone();
     spawn(move || {
@@ -137,11 +137,11 @@ fn load_and_work(
 ) {
     options.cancel = load.abandoned.clone();
     let tell = |event| load.tell(event);
-    let mut engine = match block_on(async { ocellus_engine::Engine::load(&platform.0.open()?, &options, &tell).await })
-    {
-        Ok(engine) => engine,
-        Err(error) => return load.finish(Err(error)),
-    };
+    let mut engine =
+        match block_on(async { ocellus_engine::Engine::load(&platform.settings.open()?, &options, &tell).await }) {
+            Ok(engine) => engine,
+            Err(error) => return load.finish(Err(error)),
+        };
     load.finish(Ok(engine.info().clone()));
 
     while let Some(job) = next_job(&mut engine, jobs, idle) {
