@@ -5,6 +5,7 @@ use serde::Serialize;
 /// A rectangle on the original picture, in pixels.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[cfg_attr(test, derive(ts_rs::TS))]
+#[non_exhaustive]
 pub struct BoundingBox {
     /// What the model called it. It may be empty.
     pub label: String,

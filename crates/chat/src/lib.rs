@@ -3,6 +3,7 @@
 //! This crate is internal to Ocellus, and changes freely. Programs use the `ocellus` crate.
 
 mod answer;
+mod assembly;
 mod bounded;
 mod boxes;
 mod calls;

@@ -84,6 +84,7 @@ impl Message {
 
 /// A piece of a message.
 #[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
 pub enum Part {
     /// Text.
     Text(String),
@@ -121,6 +122,7 @@ pub enum ImageSource {
 /// How closely the model looks at a picture.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
+#[non_exhaustive]
 pub enum Detail {
     /// One tile.
     Low,

@@ -8,6 +8,7 @@ use crate::{ToolCall, ToolCallDelta};
 #[derive(Clone, Debug, Serialize)]
 #[cfg_attr(test, derive(ts_rs::TS))]
 #[serde(tag = "object", rename = "chat.completion")]
+#[non_exhaustive]
 pub struct ChatCompletion {
     /// Identifies the answer.
     pub id: String,
@@ -30,6 +31,7 @@ pub struct ChatCompletion {
 /// One answer to a request.
 #[derive(Clone, Debug, Serialize)]
 #[cfg_attr(test, derive(ts_rs::TS))]
+#[non_exhaustive]
 pub struct Choice {
     /// Its place among the choices.
     pub index: u32,
@@ -46,6 +48,7 @@ pub struct Choice {
 #[derive(Clone, Debug, Default, Serialize)]
 #[cfg_attr(test, derive(ts_rs::TS))]
 #[serde(tag = "role", rename = "assistant")]
+#[non_exhaustive]
 pub struct Reply {
     /// Its text. A message of calls alone has none.
     pub content: Option<String>,
@@ -66,6 +69,7 @@ impl Reply {
 #[derive(Clone, Debug, Serialize)]
 #[cfg_attr(test, derive(ts_rs::TS), ts(optional_fields))]
 #[serde(tag = "object", rename = "chat.completion.chunk")]
+#[non_exhaustive]
 pub struct ChatChunk {
     /// The same in every chunk of an answer.
     pub id: String,
@@ -90,6 +94,7 @@ pub struct ChatChunk {
 /// What a chunk adds to a choice.
 #[derive(Clone, Debug, Default, Serialize)]
 #[cfg_attr(test, derive(ts_rs::TS))]
+#[non_exhaustive]
 pub struct ChunkChoice {
     /// The choice's place.
     pub index: u32,
@@ -104,6 +109,7 @@ pub struct ChunkChoice {
 /// New parts of the model's message.
 #[derive(Clone, Debug, Default, Serialize)]
 #[cfg_attr(test, derive(ts_rs::TS), ts(optional_fields))]
+#[non_exhaustive]
 pub struct Delta {
     /// `assistant`, in the first chunk.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -134,6 +140,7 @@ pub enum FinishReason {
 /// The model's own distribution, before temperature and filters.
 #[derive(Clone, Debug, Default, Serialize)]
 #[cfg_attr(test, derive(ts_rs::TS))]
+#[non_exhaustive]
 pub struct Logprobs {
     /// An entry for each generated token, a final stop token included.
     pub content: Vec<TokenLogprob>,
@@ -142,6 +149,7 @@ pub struct Logprobs {
 /// A generated token and its rivals.
 #[derive(Clone, Debug, Serialize)]
 #[cfg_attr(test, derive(ts_rs::TS))]
+#[non_exhaustive]
 pub struct TokenLogprob {
     /// The token that was generated.
     #[serde(flatten)]
@@ -153,6 +161,7 @@ pub struct TokenLogprob {
 /// A token's log probability.
 #[derive(Clone, Debug, Serialize)]
 #[cfg_attr(test, derive(ts_rs::TS))]
+#[non_exhaustive]
 pub struct Logprob {
     /// Its text, with U+FFFD for a part of a character.
     pub token: String,
@@ -165,6 +174,7 @@ pub struct Logprob {
 /// Token counts.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 #[cfg_attr(test, derive(ts_rs::TS))]
+#[non_exhaustive]
 pub struct Usage {
     /// Tokens in the prompt, those of pictures included.
     pub prompt_tokens: u32,
@@ -179,6 +189,7 @@ pub struct Usage {
 /// A part of [`Usage`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 #[cfg_attr(test, derive(ts_rs::TS))]
+#[non_exhaustive]
 pub struct PromptTokensDetails {
     /// Tokens at the prompt's start that the previous request had left in the cache.
     pub cached_tokens: u32,
@@ -187,6 +198,7 @@ pub struct PromptTokensDetails {
 /// Wall-clock milliseconds.
 #[derive(Clone, Copy, Debug, Default, Serialize)]
 #[cfg_attr(test, derive(ts_rs::TS))]
+#[non_exhaustive]
 pub struct Timings {
     /// Decoding, resizing and encoding the pictures.
     pub picture_ms: f64,

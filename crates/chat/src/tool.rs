@@ -7,6 +7,7 @@ use serde_json::{Map, Value};
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(ts_rs::TS))]
 #[serde(rename_all = "lowercase")]
+#[non_exhaustive]
 pub enum ToolKind {
     /// A function of the application.
     #[default]
@@ -45,6 +46,7 @@ pub struct FunctionDefinition {
 /// Whether the model must call a tool.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(try_from = "Value")]
+#[non_exhaustive]
 pub enum ToolChoice {
     /// It must not.
     None,
@@ -98,6 +100,7 @@ pub struct FunctionCall {
 /// What a chunk adds to a call. The first for a call has its id, type and name.
 #[derive(Clone, Debug, Serialize)]
 #[cfg_attr(test, derive(ts_rs::TS), ts(optional_fields))]
+#[non_exhaustive]
 pub struct ToolCallDelta {
     /// The call's place in the message.
     pub index: u32,
@@ -114,6 +117,7 @@ pub struct ToolCallDelta {
 /// New parts of a function call.
 #[derive(Clone, Debug, Serialize)]
 #[cfg_attr(test, derive(ts_rs::TS), ts(optional_fields))]
+#[non_exhaustive]
 pub struct FunctionDelta {
     /// The whole name.
     #[serde(skip_serializing_if = "Option::is_none")]

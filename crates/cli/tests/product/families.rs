@@ -4,7 +4,7 @@ use std::fs;
 use std::path::Path;
 
 use image::{ImageFormat, RgbImage};
-use ocellus_engine::chat::{BoundingBox, parse_boxes};
+use ocellus_engine::chat::parse_boxes;
 use ocellus_engine::{PromptReport, Quant};
 use pollster::block_on;
 use serde_json::{Value, json};
@@ -197,8 +197,8 @@ fn a_rigged_checkpoint_gives_the_right_rectangle_and_grounding_tokens_may_be_typ
             );
             let answer = answer(&mut engine, &request);
             assert_eq!(answer, expected);
-            let rectangle = BoundingBox { label: "the kitten".to_owned(), x: 45, y: 75, width: 226, height: 195 };
-            assert_eq!(parse_boxes(&answer, 451, 300), [rectangle]);
+            let rectangle = json!({"label": "the kitten", "x": 45, "y": 75, "width": 226, "height": 195});
+            assert_eq!(json!(parse_boxes(&answer, 451, 300)), json!([rectangle]));
         }
         let length =
             |typed: &str| report(checkpoint.path(), &question(json!(format!("a{typed}")), json!({}))).ids.len();

@@ -9,7 +9,7 @@ use crate::base::panics::contain;
 use crate::run::{Choosing, Masking, Picked, Prefilled};
 use crate::{Cancel, ErrorCode, Result};
 
-/// The most log probabilities in a completion, rivals included. Each takes over a hundred bytes.
+/// The most log probabilities in a completion, with those of the most likely tokens. Each takes over a hundred bytes.
 const MOST_KEPT_LOGPROBS: usize = 1 << 21;
 
 /// What a request's answers have in common.
@@ -99,7 +99,7 @@ impl<'a> Chooser<'a> {
         let mut generation = runner.generate(prompt, self.limit, choosing);
         let call_id = format!("call_{:016x}{index:02x}", self.unique);
         let mut reply = ReplyBuilder::new(&prompter.tokenizer, request, &self.stops, &prompter.tool_format, call_id);
-        let mut send = |delta, logprobs, finish_reason| send(ChunkChoice { index, delta, logprobs, finish_reason });
+        let mut send = |delta, logprobs, finish_reason| send(ChunkChoice::new(index, delta, logprobs, finish_reason));
 
         let (mut tokens, mut ended) = (0, false);
         while !ended && !reply.stopped() {
@@ -113,7 +113,7 @@ impl<'a> Chooser<'a> {
             if tokens == 0 {
                 // An answer of calls alone has no content, streamed or not.
                 let content = request.offered_tools().is_empty().then(String::new);
-                send(Delta { role: Some("assistant"), content, tool_calls: None }, None, None);
+                send(Delta::first(content), None, None);
             }
             tokens += 1;
             ended = bans.stop_tokens.contains(&token);
@@ -122,12 +122,12 @@ impl<'a> Chooser<'a> {
             }
             bans.push(token);
             let delta = if ended { Delta::default() } else { reply.push(token) };
-            let rivals = request.top_logprobs.unwrap_or(0) as usize;
+            let top_count = request.top_logprobs.unwrap_or(0) as usize;
             let logprobs = (request.logprobs == Some(true))
-                .then(|| Logprobs { content: vec![logprobs::entry(&prompter.tokenizer, &logits, token, rivals)] });
+                .then(|| logprobs::entry(&prompter.tokenizer, &logits, token, top_count));
             if let (Some(all), Some(new), Some(kept)) = (&mut all_logprobs, &logprobs, &mut self.kept_logprobs) {
                 all.content.extend_from_slice(&new.content);
-                *kept += 1 + rivals;
+                *kept += 1 + top_count;
                 if *kept > MOST_KEPT_LOGPROBS {
                     let message = format!("the answer has more than {MOST_KEPT_LOGPROBS} log probabilities");
                     return Err(ErrorCode::TooLarge.with(format!("{message}; stream it, or set max_tokens")));
@@ -139,6 +139,6 @@ impl<'a> Chooser<'a> {
         }
         let (delta, message, finish_reason) = reply.finish(ended);
         send(delta, None, Some(finish_reason));
-        Ok((Choice { index, message, logprobs: all_logprobs, finish_reason }, tokens))
+        Ok((Choice::new(index, message, all_logprobs, finish_reason), tokens))
     }
 }

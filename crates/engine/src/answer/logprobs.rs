@@ -1,26 +1,19 @@
 //! Log probabilities from a step's logits.
 
-use ocellus_chat::{Logprob, TokenLogprob, Tokenizer};
+use ocellus_chat::{Logprob, Logprobs, Tokenizer};
 
-/// The entry for `token`, with the `rivals` most likely tokens.
-pub(super) fn entry(tokenizer: &Tokenizer, logits: &[f32], token: u32, rivals: usize) -> TokenLogprob {
+/// The entry for `token`, with so many of the most likely tokens.
+pub(super) fn entry(tokenizer: &Tokenizer, logits: &[f32], token: u32, count: usize) -> Logprobs {
     let top = logits.iter().copied().fold(f32::MIN, f32::max);
     let log_total = logits.iter().map(|logit| f64::from((logit - top).exp())).sum::<f64>().ln() as f32;
-    let describe = |id: u32| {
-        let bytes = tokenizer.bytes(id);
-        Logprob {
-            token: String::from_utf8_lossy(&bytes).into_owned(),
-            logprob: logits[id as usize] - top - log_total,
-            bytes,
-        }
-    };
+    let describe = |id: u32| Logprob::new(tokenizer.bytes(id), logits[id as usize] - top - log_total);
 
-    let mut best: Vec<u32> = Vec::with_capacity(rivals + 1);
+    let mut best: Vec<u32> = Vec::with_capacity(count + 1);
     for (id, &logit) in (0..).zip(logits) {
-        if best.len() < rivals || best.last().is_some_and(|&worst| logit > logits[worst as usize]) {
+        if best.len() < count || best.last().is_some_and(|&worst| logit > logits[worst as usize]) {
             best.insert(best.partition_point(|&other| logits[other as usize] >= logit), id);
-            best.truncate(rivals);
+            best.truncate(count);
         }
     }
-    TokenLogprob { chosen: describe(token), top_logprobs: best.into_iter().map(describe).collect() }
+    Logprobs::one(describe(token), best.into_iter().map(describe).collect())
 }

@@ -5,7 +5,7 @@ mod choice;
 mod logprobs;
 
 use futures_util::future::LocalBoxFuture;
-use ocellus_chat::{ChatChunk, ChatCompletion, ChatRequest, PromptTokensDetails, Timings, Usage};
+use ocellus_chat::{ChatChunk, ChatCompletion, ChatRequest, Timings, Usage};
 
 use crate::prompt::{Defaults, Prompter};
 use crate::run::Runner;
@@ -54,7 +54,8 @@ impl Answerer {
         let prompt = self.prompter.prompt(&runner.model, request, runner.plan.context)?;
         runner.check_room(&prompt.items, &prompt.pictures)?;
         let mut chooser = Chooser::new(self, request, &prompt.ids, &order)?;
-        let (blank, warnings) = (order.blank, [&prompt.warnings, chooser.warnings()].concat());
+        let blank = order.blank;
+        let warnings = [&prompt.warnings, chooser.warnings()].concat();
 
         let resume = runner.resume(&prompt.items, &prompt.pictures);
         let start = clock.now();
@@ -63,34 +64,32 @@ impl Answerer {
         let prefilled = runner.prefill(&prompt.items, &prompt.pictures, &embeddings, cancel).await?;
         drop(embeddings);
 
-        let (mut choices, mut completion_tokens, mut first_token) = (Vec::new(), 0, None);
+        let mut choices = Vec::new();
+        let mut completion_tokens = 0;
+        let mut first_token = None;
         for index in 0..request.n.unwrap_or(1) {
             let mut send = |choice| {
-                let warnings = if first_token.is_none() { warnings.clone() } else { Vec::new() };
-                first_token.get_or_insert_with(|| clock.now());
-                on_chunk(ChatChunk { choices: vec![choice], warnings, ..blank.clone() });
+                let mut chunk = blank.clone();
+                chunk.choices.push(choice);
+                if first_token.is_none() {
+                    chunk.warnings.clone_from(&warnings);
+                    first_token = Some(clock.now());
+                }
+                on_chunk(chunk);
             };
             let (choice, tokens) = chooser.generate(index, &prefilled, cancel, &mut send).await?;
             choices.push(choice);
             completion_tokens += tokens;
         }
 
-        let (prompt_tokens, first_token) = (prompt.ids.len() as u32, first_token.unwrap_or(encoded));
-        let usage = Usage {
-            prompt_tokens,
-            completion_tokens,
-            total_tokens: prompt_tokens + completion_tokens,
-            prompt_tokens_details: PromptTokensDetails { cached_tokens: resume.start },
-        };
-        let timings = Timings {
-            picture_ms: encoded - start,
-            prefill_ms: first_token - encoded,
-            decode_ms: clock.now() - first_token,
-        };
+        let usage = Usage::new(prompt.ids.len() as u32, resume.start, completion_tokens);
+        let timings = Timings::between(start, encoded, first_token.unwrap_or(encoded), clock.now());
         if request.stream_options.is_some_and(|options| options.include_usage == Some(true)) {
-            on_chunk(ChatChunk { usage: Some(usage), timings: Some(timings), ..blank.clone() });
+            let mut last = blank.clone();
+            last.usage = Some(usage);
+            last.timings = Some(timings);
+            on_chunk(last);
         }
-        let ChatChunk { id, created, model, .. } = blank;
-        Ok(ChatCompletion { id, created, model, choices, usage, timings, warnings })
+        Ok(blank.complete(choices, usage, timings, warnings))
     }
 }

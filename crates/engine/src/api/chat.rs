@@ -43,8 +43,7 @@ impl Engine {
         let (clock, model) = (self.platform.clock.clone(), self.info().model.clone());
         let unique = Stamp::default().with_numbers([clock.now().to_bits(), self.answers]).value();
         let (id, created) = (format!("chatcmpl-{unique:016x}"), (clock.now() / 1000.0) as u64);
-        let blank =
-            ChatChunk { id, created, model, choices: Vec::new(), usage: None, timings: None, warnings: Vec::new() };
+        let blank = ChatChunk::blank(id, created, model);
 
         let answerer = self.ready(cancel).await?;
         let order = Order { blank, unique, keeps_logprobs };
