@@ -45,6 +45,21 @@ fn a_typed_placeholder_beside_a_picture_changes_no_id_and_is_text_elsewhere() {
 }
 
 #[test]
+fn odd_pictures_get_the_tiles_of_the_reference() {
+    let recorded = fs::read_to_string(fixture("tiles.txt")).unwrap();
+    let lines = recorded.lines().filter(|line| !line.starts_with('#'));
+    assert!(lines.clone().count() >= 25);
+    for line in lines {
+        let (model, numbers) = line.split_once(' ').unwrap();
+        let numbers: Vec<u32> = numbers.split(' ').map(|number| number.parse().unwrap()).collect();
+        let file = encoded(RgbImage::new(numbers[0], numbers[1]), ImageFormat::Png);
+        let report = report(format!("models/{model}"), &question(json!([picture(&file)]), json!({})));
+        let tiles: Vec<_> = report.pictures[0].tiles.iter().map(|tile| [tile.width, tile.height]).collect();
+        assert_eq!(tiles, vec![[numbers[3], numbers[4]]; numbers[2] as usize], "{line}");
+    }
+}
+
+#[test]
 fn odd_pictures_work_and_low_detail_is_one_tile() {
     let pictures = [(1, 1), (10_000, 1), (1, 10_000), (560, 3), (169, 169)].map(|(width, height)| {
         picture(&encoded(RgbImage::from_fn(width, height, |x, y| [x as u8, y as u8, 7].into()), ImageFormat::Png))
