@@ -20,6 +20,7 @@ mod memory;
 mod packs;
 mod parsers;
 mod picture_files;
+mod quantized_gguf;
 mod real_models;
 mod reuse;
 mod rig;
