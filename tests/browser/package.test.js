@@ -131,6 +131,34 @@ test("after a refusal, an abort or a stream that was left, the next answer is ri
   );
 });
 
+test("an abort, or leaving a stream, stops its answer", async () => {
+  const page = await site.openWith("/models/qwen2");
+  const generated = await page.evaluate(async () => {
+    const ask = (...values) => engine.chat.completions.create(...values);
+    // Token 16 is "1", which is never merged with its neighbours. So a prompt that repeats the answer finds as many of
+    // its tokens cached as were generated.
+    const endless = question("Hi", { stream: true, max_tokens: null, logit_bias: { 16: 100 } });
+    const messages = [{ role: "user", content: "Hi" }, { role: "assistant", content: "1".repeat(1500) }];
+    const counts = [];
+    for (const leaves of [true, false]) {
+      const stop = new AbortController();
+      let chunks = 0;
+      try {
+        for await (const { choices } of await ask(endless, { signal: stop.signal })) {
+          if (!choices[0].delta.content || ++chunks < 50) continue;
+          if (leaves) break;
+          stop.abort();
+        }
+      } catch (error) {
+        if (error.code !== "aborted") throw error;
+      }
+      counts.push((await ask({ messages, max_tokens: 1 })).usage.prompt_tokens_details.cached_tokens);
+    }
+    return counts;
+  });
+  assert.ok(generated.every((count) => count >= 50 && count < 1500), `${generated} tokens were generated`);
+});
+
 test("inspect plans a load, and a load that fails says why", async () => {
   const page = await site.open();
   const [plan, ...failures] = await page.evaluate(() =>

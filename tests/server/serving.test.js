@@ -11,16 +11,21 @@ import { listen, sendFile } from "../../scripts/static-server.js";
 import { fixtures, photo, question, seeded, startServer } from "./support.js";
 
 const start = (t, ...options) => startServer(t.after.bind(t), "smolvlm", ...options);
-const endless = question("Hi", { stream: true, max_tokens: null, logit_bias: { 300: 100 } });
+// Token 16 is "1", which is never merged with its neighbours.
+const endless = question("Hi", { stream: true, max_tokens: null, logit_bias: { 16: 100 } });
 
 test("a full queue answers 429, a disconnect frees it, and a signal ends the server cleanly", async (t) => {
-  const { client, child, exited, baseURL } = await start(t, "--max-queue", "1", "--api-key", "key");
+  const { client, child, exited, baseURL } = await startServer(t.after.bind(t), "qwen2", "--max-queue", "1", "--api-key", "key");
   assert.deepEqual(await (await fetch(new URL("/health", baseURL))).json(), { status: "ok" });
   const running = await client.chat.completions.create(endless);
-  const others = [1, 2].map(() => client.chat.completions.create(question("Hi")).then(() => 200, ({ status }) => status));
+  // A prompt that repeats the running answer finds as many of its tokens cached as were generated.
+  const messages = [{ role: "user", content: "Hi" }, { role: "assistant", content: "1".repeat(3000) }];
+  const repeat = () => client.chat.completions.create({ ...question("Hi"), messages, max_tokens: 1 });
+  const others = [1, 2].map(() => repeat().then(({ usage }) => usage.prompt_tokens_details, ({ status }) => status));
   assert.equal(await Promise.race(others), 429);
   running.controller.abort();
-  assert.deepEqual((await Promise.all(others)).sort(), [200, 429]);
+  const { cached_tokens } = (await Promise.all(others)).find((outcome) => outcome !== 429);
+  assert.ok(cached_tokens > 0 && cached_tokens < 3000, `${cached_tokens} tokens were generated`);
 
   const last = await client.chat.completions.create(endless);
   child.kill("SIGTERM");

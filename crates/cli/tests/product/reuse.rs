@@ -2,7 +2,7 @@
 
 use image::ImageFormat;
 use ocellus_engine::chat::ChatCompletion;
-use ocellus_engine::{Engine, Quant};
+use ocellus_engine::{Cancel, Engine, Quant};
 use serde_json::{Value, json};
 
 use crate::families::{VISION_MODELS, report};
@@ -91,6 +91,38 @@ fn a_chat_goes_on_from_its_own_answer_and_may_branch_before_a_later_picture() {
             assert!(cached >= least && (index == 0 || cached > first.usage.total_tokens), "{model}: {cached}");
             assert_as_cold(model, &request, &answer);
         }
+    }
+}
+
+#[test]
+fn after_an_answer_that_was_stopped_or_cancelled_the_next_is_that_of_a_fresh_engine() {
+    for model in ["models/mllama", "models/qwen2vl"] {
+        let mut engine = load(model, &options(Quant::None)).unwrap();
+        let first_turn = json!([photo("sign"), text("What is this?")]);
+        let word =
+            report(model, &chat(&[json!("the the the")])).ids.windows(2).find(|pair| pair[0] == pair[1]).unwrap()[0];
+        let mut endless = chat(std::slice::from_ref(&first_turn));
+        endless["logit_bias"] = json!({word.to_string(): 100});
+        endless["max_tokens"] = json!(500);
+        // It repeats more of that answer than the steps in flight have got to.
+        let next = chat(&[first_turn, json!(" the".repeat(20)), json!("Why?")]);
+
+        let mut stopped = endless.clone();
+        stopped["stop"] = json!(" the the the");
+        assert_eq!(ask(&mut engine, &stopped).unwrap().usage.completion_tokens, 3, "{model}");
+        assert_as_cold(model, &next, &ask(&mut engine, &next).unwrap());
+
+        let (cancel, mut chunks) = (Cancel::default(), 0);
+        let outcome = pollster::block_on(engine.chat(&parse(&endless), &cancel, |_| {
+            chunks += 1;
+            if chunks == 5 {
+                cancel.cancel();
+            }
+        }));
+        assert_refused(outcome, "aborted", "cancelled");
+        let answer = ask(&mut engine, &next).unwrap();
+        assert!(answer.usage.prompt_tokens_details.cached_tokens > 0, "{model}");
+        assert_as_cold(model, &next, &answer);
     }
 }
 

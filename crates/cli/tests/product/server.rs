@@ -72,7 +72,7 @@ fn it_answers_streamed_and_whole() {
 }
 
 #[test]
-fn refusals_have_their_status_and_a_client_may_leave_midway() {
+fn refusals_have_their_status() {
     let server = Server::start(&["models/smolvlm", "--api-key", "key", "--max-request-bytes", "2000"]);
     assert_eq!(server.agent.get(format!("{}/models", server.url)).call().unwrap().status(), 401);
     assert_eq!(server.send("{").status(), 400);
@@ -85,9 +85,21 @@ fn refusals_have_their_status_and_a_client_may_leave_midway() {
         let (actual, body) = server.post(&request);
         assert_eq!((actual, &body["error"]["code"]), (status, &json!(code)));
     }
+}
 
-    let greeting = question(json!("Hi"), json!({}));
-    let expected = server.post(&greeting).1["choices"].clone();
-    drop(server.send(&question(json!("Hi"), json!({"stream": true, "max_tokens": null})).to_string()));
-    assert_eq!(server.post(&greeting).1["choices"], expected);
+#[test]
+fn the_answer_of_a_client_that_leaves_stops() {
+    let server = Server::start(&["models/qwen2"]);
+    // Token 16 is "1", which is never merged with its neighbours. So a prompt that repeats the answer finds as many of
+    // its tokens cached as were generated.
+    let endless = question(json!("Hi"), json!({"stream": true, "max_tokens": null, "logit_bias": {"16": 100}}));
+    let messages = json!([{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "1".repeat(3000)}]);
+    let repeated = question(json!(""), json!({"messages": messages, "max_tokens": 1}));
+
+    let mut response = server.send(&endless.to_string());
+    let events = BufReader::new(response.body_mut().as_reader()).lines().map(Result::unwrap);
+    assert_eq!(events.filter(|line| line.contains(r#""content":"1""#)).take(100).count(), 100);
+    drop(response);
+    let cached = server.post(&repeated).1["usage"]["prompt_tokens_details"]["cached_tokens"].as_u64().unwrap();
+    assert!((100..3000).contains(&cached), "{cached} tokens were generated");
 }
