@@ -4,7 +4,7 @@ import globals from "globals";
 import typescript from "typescript-eslint";
 
 export default defineConfig(
-  { ignores: ["**/dist", "npm/src/generated", "npm/src/wasm", "target"] },
+  { ignores: ["**/dist", "npm/src/generated", "npm/src/wasm", "web/src/generated.js", "target"] },
   js.configs.recommended,
   {
     files: ["**/*.{js,jsx}"],

@@ -1,3 +1,5 @@
+import { STATUSES } from "./generated/constants.js";
+
 /** Every failure. `docs/errors.md` lists the codes. */
 export class OcellusError extends Error {
   constructor(
@@ -12,8 +14,13 @@ export class OcellusError extends Error {
   }
 }
 
+/** An error with one of the engine's codes. */
+export function failure(code: keyof typeof STATUSES, message: string): OcellusError {
+  return new OcellusError(code, STATUSES[code], message);
+}
+
 export function aborted(message = "cancelled by the caller"): OcellusError {
-  return new OcellusError("aborted", 499, message);
+  return failure("aborted", message);
 }
 
 export function describe(error: unknown): string {
@@ -21,5 +28,5 @@ export function describe(error: unknown): string {
 }
 
 export function invalidRequest(message: string): OcellusError {
-  return new OcellusError("invalid_request", 400, message);
+  return failure("invalid_request", message);
 }

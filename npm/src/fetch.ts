@@ -1,6 +1,6 @@
 /** OpenAI's routes as a `fetch`, with the same answers as `ocellus serve`. */
 
-import { describe, invalidRequest, OcellusError } from "./error.js";
+import { describe, failure, invalidRequest, OcellusError } from "./error.js";
 import type { ChatChunk, ChatCompletion, ChatRequest } from "./types.js";
 
 export type Fetch = (input: RequestInfo | URL, init?: RequestInit) => Promise<Response>;
@@ -79,7 +79,7 @@ async function route(answers: Answers, request: Request, signal: AbortSignal | u
     return Response.json({ object: "list", data: [model] });
   }
   if (request.method !== "POST" || !/\/(chat\/completions|responses)$/.test(path)) {
-    throw new OcellusError("not_found", 404, `no such route; use ${ROUTES}`);
+    throw failure("not_found", `no such route; use ${ROUTES}`);
   }
   const body: unknown = await request.json().catch((error: unknown) => {
     throw invalidRequest(`the request is not valid JSON: ${describe(error)}`);

@@ -1,6 +1,6 @@
 /** What a caller gives as a model, as the worker takes it. */
 
-import { describe, invalidRequest, OcellusError } from "./error.js";
+import { describe, failure, invalidRequest, OcellusError } from "./error.js";
 import type { Model } from "./protocol.js";
 import type { ModelSource } from "./types.js";
 import { isRecord, kindOf } from "./values.js";
@@ -32,7 +32,7 @@ export async function modelFrom(source: ModelSource, stop: AbortSignal): Promise
     if (kind === "FileList" || kind === "Array") return await gather([...(source as Iterable<unknown>)].map(entryOf));
   } catch (error) {
     if (error instanceof OcellusError) throw error;
-    throw new OcellusError("io_error", 500, `the picked folder cannot be read (${describe(error)}); pick it again`);
+    throw failure("io_error", `the picked folder cannot be read (${describe(error)}); pick it again`);
   }
   throw invalidRequest(`the model has the type ${kind}; give a hub id, a URL, a list of files or a directory handle`);
 }

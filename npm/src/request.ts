@@ -1,6 +1,6 @@
 /** A request as the engine reads it: JSON, with the pictures beside it. The engine validates it, as natively. */
 
-import { describe, invalidRequest, OcellusError } from "./error.js";
+import { describe, failure, invalidRequest } from "./error.js";
 import { capture, type Captured } from "./pictures/capture.js";
 import { download, fromDataUrl, fromFile } from "./pictures/files.js";
 import { type PictureLimits, pictureLimits, Slot } from "./pictures/slot.js";
@@ -42,7 +42,7 @@ function split(request: unknown, limits: PictureLimits): { json: string; taken: 
   const take = (given: unknown): string => {
     const slot = new Slot(++count, limits);
     if (slot.number > limits.pictures) {
-      throw new OcellusError("too_large", 413, `the request has more than the limit of ${limits.pictures} pictures`);
+      throw failure("too_large", `the request has more than the limit of ${limits.pictures} pictures`);
     }
     let picture = capture(given, slot);
     if (picture === undefined) throw invalidRequest(`picture ${slot.number} has the type ${kindOf(given)}; give ${KINDS}`);

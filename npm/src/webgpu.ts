@@ -1,6 +1,6 @@
 /** Saying why there is no WebGPU. */
 
-import { OcellusError } from "./error.js";
+import { failure } from "./error.js";
 
 /** From MDN's browser-compat-data 8.1.9. Chrome has WebGPU from 113, but `GPUAdapter.info` only from 127. */
 const BROWSERS =
@@ -27,5 +27,5 @@ async function obstacle(): Promise<string | undefined> {
 
 export async function requireWebGpu(): Promise<void> {
   const why = await obstacle();
-  if (why) throw new OcellusError("no_adapter", 503, `${why}. ${BROWSERS}`);
+  if (why) throw failure("no_adapter", `${why}. ${BROWSERS}`);
 }

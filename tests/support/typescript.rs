@@ -1,4 +1,4 @@
-//! Holds a file of `npm/src/generated` to the Rust types that it comes from. With `UPDATE_TYPES=1`, writes it.
+//! Holds a generated file to the Rust that it comes from. With `UPDATE_TYPES=1`, writes it.
 
 use ts_rs::{Config, TS};
 
@@ -9,9 +9,10 @@ pub fn declare<T: TS>() -> String {
     format!("{}export type {name} = {shape};\n", T::docs().unwrap_or_default())
 }
 
+/// `file` is a path in the repository.
 pub fn hold(file: &str, imports: &str, declarations: &[String]) {
-    let path = format!("../../npm/src/generated/{file}");
-    let text = format!("// Written from the Rust types by `UPDATE_TYPES=1 cargo test typescript`.\n{imports}\n");
+    let path = format!("../../{file}");
+    let text = format!("// Written from the Rust source by `UPDATE_TYPES=1 cargo test typescript`.\n{imports}\n");
     let text: String = (text + &declarations.join("\n")).lines().flat_map(|line| [line.trim_end(), "\n"]).collect();
     if std::env::var_os("UPDATE_TYPES").is_some() {
         std::fs::write(&path, &text).unwrap();

@@ -2,6 +2,7 @@
 
 import { make } from "./dom.js";
 import { bytes } from "./format.js";
+import { ENGINE_FORMATS, PICTURE_LIMITS, TIFF } from "./generated.js";
 
 /**
  * @typedef {object} Picture
@@ -12,13 +13,9 @@ import { bytes } from "./format.js";
  * @property {number} height
  */
 
-/** How JPEG, PNG, WebP, GIF and BMP files start. */
-const COMMON = /^(?:\xFF\xD8|\x89PNG|RIFF.{4}WEBP|GIF8|BM)/s;
-/** The engine reads TIFF too, though most browsers do not. */
-const TIFF = /^(?:II[*+]|MM.[*+])/s;
+/** What stands for a TIFF file, which the engine reads and most browsers do not. */
 const TIFF_ICON = "tiff.svg";
-/** The engine's limit. */
-const MOST_BYTES = 64 * 2 ** 20;
+const MOST_BYTES = PICTURE_LIMITS.pictureBytes;
 const SAVE = "Save it as JPEG or PNG, and add that";
 
 /**
@@ -28,7 +25,7 @@ const SAVE = "Save it as JPEG or PNG, and add that";
 function whyUnreadable(start) {
   if (start.startsWith("%PDF")) return "is a PDF document. Take a screenshot of the page, and add that";
   if (/^.{4}ftyp(?:he|mif)/s.test(start)) return `is a HEIC photo, which this browser cannot read. ${SAVE}`;
-  if (COMMON.test(start) || /^.{4}ftypavi/s.test(start)) return "is cut off or damaged. Add a whole copy";
+  if (ENGINE_FORMATS.test(start) || /^.{4}ftypavi/s.test(start)) return "is cut off or damaged. Add a whole copy";
   return `is not a picture that this browser can read. ${SAVE}`;
 }
 
@@ -79,7 +76,7 @@ export async function readPicture(file) {
   const isShown = await image.decode().then(() => true, () => false);
   const picture = { name: file.name, blob, url: image.src, width: image.naturalWidth, height: image.naturalHeight };
   // One that is too large to decode here still has its size, and the engine may read it.
-  if (picture.width > 0 && (COMMON.test(start) || TIFF.test(start))) return picture;
+  if (picture.width > 0 && ENGINE_FORMATS.test(start)) return picture;
   try {
     if (TIFF.test(start)) return { ...picture, url: TIFF_ICON };
     if (!isShown) refuse(whyUnreadable(start));

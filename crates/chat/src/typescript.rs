@@ -37,5 +37,5 @@ fn the_package_has_these_types() {
         declare::<ToolCallDelta>(),
         declare::<FunctionDelta>(),
     ];
-    hold("chat.ts", "\nimport type { ContentPart } from \"../content.js\";\n", &declarations);
+    hold("npm/src/generated/chat.ts", "\nimport type { ContentPart } from \"../content.js\";\n", &declarations);
 }

@@ -1,8 +1,9 @@
-//! The npm package's types.
+//! The npm package's types, and the constants that it and the demo share with the engine.
 
 #[path = "../../../tests/support/typescript.rs"]
 mod support;
 
+use ocellus_pictures::{ANY_BYTE, Format, SIGNATURES};
 use support::{declare, hold};
 
 use crate::*;
@@ -31,5 +32,37 @@ fn the_package_has_these_types() {
         declare::<SelfTestReport>(),
         declare::<KernelCheck>(),
     ];
-    hold("engine.ts", "", &declarations);
+    hold("npm/src/generated/engine.ts", "", &declarations);
+}
+
+/// A constant with a regular expression for the start of the files whose format is `wanted`.
+fn signature(name: &str, meaning: &str, wanted: fn(Format) -> bool) -> String {
+    let pattern = |bytes: &[u8]| -> String {
+        let piece = |&byte: &u8| match byte {
+            ANY_BYTE => ".".to_owned(),
+            _ if byte.is_ascii_alphanumeric() => char::from(byte).to_string(),
+            _ => format!("\\x{byte:02x}"),
+        };
+        bytes.iter().map(piece).collect()
+    };
+    let patterns: Vec<String> =
+        SIGNATURES.iter().filter(|(format, _)| wanted(*format)).map(|(_, bytes)| pattern(bytes)).collect();
+    let comment = format!("/** How {meaning} start, with a character for each byte. */");
+    format!("{comment}\nexport const {name} = /^(?:{})/s;\n", patterns.join("|"))
+}
+
+#[test]
+fn the_package_and_the_demo_have_these_constants() {
+    let Limits { picture_pixels, picture_bytes, pictures, .. } = Limits::default();
+    let limits = format!("picturePixels: {picture_pixels}, pictureBytes: {picture_bytes}, pictures: {pictures}");
+    let limits = format!("/** The engine's default limits. */\nexport const PICTURE_LIMITS = {{ {limits} }};\n");
+    let readable = signature("ENGINE_FORMATS", "the files that the engine reads", |_| true);
+    let statuses: String =
+        ErrorCode::ALL.iter().map(|code| format!("  {}: {},\n", code.name(), code.status())).collect();
+    let statuses =
+        format!("/** The HTTP status of each code of an error. */\nexport const STATUSES = {{\n{statuses}}};\n");
+    hold("npm/src/generated/constants.ts", "", &[limits.clone(), readable.clone(), statuses]);
+
+    let tiff = signature("TIFF", "TIFF files", |format| format == Format::Tiff);
+    hold("web/src/generated.js", "", &[limits, readable, tiff]);
 }

@@ -1,4 +1,4 @@
-// Written from the Rust types by `UPDATE_TYPES=1 cargo test typescript`.
+// Written from the Rust source by `UPDATE_TYPES=1 cargo test typescript`.
 
 import type { ContentPart } from "../content.js";
 

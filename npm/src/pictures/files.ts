@@ -1,14 +1,12 @@
 /** A picture's file: fetching it, and decoding it if only the browser can. */
 
 import { describe, OcellusError } from "../error.js";
+import { ENGINE_FORMATS } from "../generated/constants.js";
 import type { Attachment } from "../protocol.js";
 import { fromBitmap } from "./pixels.js";
 import type { Slot } from "./slot.js";
 import { fromSvg } from "./svg.js";
 
-/** How JPEG, PNG, WebP, GIF, BMP and TIFF files start, with a character for each byte. */
-// eslint-disable-next-line no-control-regex
-const ENGINE_FORMATS = /^(?:\xff\xd8\xff|\x89PNG|RIFF.{4}WEBP|GIF8|BM|II[*+]\x00|MM\x00[*+])/s;
 const XML = /^(?:\xef\xbb\xbf)?\s*</;
 
 export async function download(url: string, slot: Slot, signal: AbortSignal): Promise<Blob> {

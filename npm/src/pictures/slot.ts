@@ -1,6 +1,7 @@
 /** A picture's place in a request, and the limits on it. */
 
-import { OcellusError } from "../error.js";
+import { failure, type OcellusError } from "../error.js";
+import { PICTURE_LIMITS } from "../generated/constants.js";
 import type { Limits } from "../types.js";
 
 export type PictureLimits = Pick<Limits, "picturePixels" | "pictureBytes" | "pictures">;
@@ -8,9 +9,9 @@ export type PictureLimits = Pick<Limits, "picturePixels" | "pictureBytes" | "pic
 /** The engine checks these too, but by then the page would have fetched or copied the picture. */
 export function pictureLimits(given: Partial<Limits> | undefined): PictureLimits {
   return {
-    picturePixels: given?.picturePixels ?? 200_000_000,
-    pictureBytes: given?.pictureBytes ?? 64 * 2 ** 20,
-    pictures: given?.pictures ?? 64,
+    picturePixels: given?.picturePixels ?? PICTURE_LIMITS.picturePixels,
+    pictureBytes: given?.pictureBytes ?? PICTURE_LIMITS.pictureBytes,
+    pictures: given?.pictures ?? PICTURE_LIMITS.pictures,
   };
 }
 
@@ -23,11 +24,11 @@ export class Slot {
 
   /** `fault` completes a sentence about the picture. */
   invalid(fault: string): OcellusError {
-    return new OcellusError("invalid_image", 400, `picture ${this.number} ${fault}`);
+    return failure("invalid_image", `picture ${this.number} ${fault}`);
   }
 
   tooLarge(fault: string): OcellusError {
-    return new OcellusError("too_large", 413, `picture ${this.number} is too large: ${fault}`);
+    return failure("too_large", `picture ${this.number} is too large: ${fault}`);
   }
 
   checkBytes(bytes: number): void {
