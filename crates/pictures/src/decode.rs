@@ -1,36 +1,40 @@
 //! Decoding picture files.
 
+use std::borrow::Cow;
 use std::io::Cursor;
 
 use image::metadata::Orientation;
 use image::{ImageDecoder, ImageError, ImageFormat, ImageReader, RgbImage};
 
 use crate::faults::{damaged, not_a_picture, unsupported};
+use crate::jpeg::Jpeg;
 use crate::samples::{Samples, narrow};
 use crate::tiff::Tiff;
-use crate::{Format, jpeg, orientation};
+use crate::{Format, orientation};
 
 const TOO_LARGE: &str = "needs too much memory to decode; scale it down";
 
 /// A file whose header has been read.
-enum Opened<D> {
+enum Opened<'a, D> {
+    Jpeg(Jpeg<'a>),
     Tiff(Box<Tiff>),
     Other(D),
 }
 
-impl<D: ImageDecoder> Opened<D> {
+impl<D: ImageDecoder> Opened<'_, D> {
     /// The width and the height as they are stored.
     fn size(&self) -> (u32, u32) {
         match self {
+            Self::Jpeg(jpeg) => jpeg.size,
             Self::Tiff(tiff) => (tiff.page().width(), tiff.page().height()),
             Self::Other(decoder) => decoder.dimensions(),
         }
     }
 }
 
-fn open(bytes: &[u8]) -> Result<(Opened<impl ImageDecoder>, Orientation), String> {
+fn open(bytes: &[u8]) -> Result<(Opened<'_, impl ImageDecoder>, Orientation), String> {
     let format = match Format::of(bytes).ok_or_else(|| not_a_picture(bytes))? {
-        Format::Jpeg => ImageFormat::Jpeg,
+        Format::Jpeg => return Ok((Opened::Jpeg(Jpeg::open(bytes)?), orientation::of_jpeg(bytes))),
         Format::Png => ImageFormat::Png,
         Format::WebP => ImageFormat::WebP,
         Format::Gif => ImageFormat::Gif,
@@ -41,14 +45,14 @@ fn open(bytes: &[u8]) -> Result<(Opened<impl ImageDecoder>, Orientation), String
             return Ok((Opened::Tiff(tiff.into()), orientation));
         }
     };
-    let mut reader = ImageReader::with_format(Cursor::new(bytes), format);
+    // For a plain slice, the compiler would reuse the unoptimized copies that `image` has of some decoders' inner loops.
+    let mut reader = ImageReader::with_format(Cursor::new(Cow::Borrowed(bytes)), format);
     // The caller has its own limit on pixels. This one is for what a file's metadata may claim.
     let mut limits = image::Limits::default();
     limits.max_alloc = Some(1 << 30);
     reader.limits(limits);
     let mut decoder = reader.into_decoder().map_err(failure)?;
     let orientation = match format {
-        ImageFormat::Jpeg => orientation::of_jpeg(bytes),
         ImageFormat::Png => orientation::of_png(bytes),
         _ => orientation::of(decoder.exif_metadata().ok().flatten(), decoder.xmp_metadata().ok().flatten()),
     };
@@ -82,9 +86,7 @@ pub fn upright_rgb(bytes: &[u8]) -> Result<Vec<u8>, String> {
     let (width, height) = opened.size();
     let samples = match opened {
         Opened::Tiff(tiff) => tiff.decode()?,
-        Opened::Other(_) if Format::of(bytes) == Some(Format::Jpeg) && !jpeg::is_whole(bytes) => {
-            return Err("is a truncated JPEG file; send the whole file".to_owned());
-        }
+        Opened::Jpeg(jpeg) => jpeg.decode()?,
         Opened::Other(decoder) => read(decoder)?,
     };
     let stored =

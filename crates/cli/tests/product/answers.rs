@@ -66,7 +66,7 @@ fn after_a_cancelled_or_refused_request_the_next_is_right() {
     let (cancel, request) = (Cancel::default(), parse(&question(good.clone(), json!({"max_tokens": 500}))));
     assert_refused(block_on(engine.chat(&request, &cancel, |_| cancel.cancel())), "aborted", "cancelled");
     let png = std::fs::read(fixture("images/cat.png")).unwrap();
-    let jpeg = encoded(image::load_from_memory(&png).unwrap(), ImageFormat::Jpeg);
+    let jpeg = std::fs::read(fixture("pictures/orient-long.jpg")).unwrap();
     let remote = json!({"type": "image_url", "image_url": {"url": "file:///picture.png"}});
     let faults = [
         (picture(b""), "picture 2 is empty"),
