@@ -97,7 +97,8 @@ fn mixed_types_answer_as_their_values_do_in_f32() {
     let mut options = options(Quant::None);
     options.tuning = "int8=0,f16=0,matrices=0".to_owned();
     let [mut quantized, mut exact] = [&mixed, &plain].map(|file| load(file, &options).unwrap());
-    assert!(3 * quantized.info().memory.weights < exact.info().memory.weights, "the weights stay quantized");
+    // Gate and up alternate within each quad of rows, so with two types they become f32. The rest stays as it is.
+    assert!(2 * quantized.info().memory.weights < exact.info().memory.weights);
     let request = question(json!("Say a few words."), json!({"logprobs": true, "top_logprobs": 5}));
     let [actual, expected] = [&mut quantized, &mut exact].map(|engine| top_logprobs(&ask(engine, &request).unwrap()));
     assert!(expected.len() == 6 && expected.iter().all(|step| step[0] - step[4] > 0.05), "{expected:?}");

@@ -99,16 +99,15 @@ fn after_an_answer_that_was_stopped_or_cancelled_the_next_is_that_of_a_fresh_eng
     for model in ["models/mllama", "models/qwen2vl"] {
         let mut engine = load(model, &options(Quant::None)).unwrap();
         let first_turn = json!([photo("sign"), text("What is this?")]);
-        let word =
-            report(model, &chat(&[json!("the the the")])).ids.windows(2).find(|pair| pair[0] == pair[1]).unwrap()[0];
         let mut endless = chat(std::slice::from_ref(&first_turn));
-        endless["logit_bias"] = json!({word.to_string(): 100});
+        // Token 16 is "1".
+        endless["logit_bias"] = json!({"16": 100});
         endless["max_tokens"] = json!(500);
         // It repeats more of that answer than the steps in flight have got to.
-        let next = chat(&[first_turn, json!(" the".repeat(20)), json!("Why?")]);
+        let next = chat(&[first_turn, json!("1".repeat(20)), json!("Why?")]);
 
         let mut stopped = endless.clone();
-        stopped["stop"] = json!(" the the the");
+        stopped["stop"] = json!("111");
         assert_eq!(ask(&mut engine, &stopped).unwrap().usage.completion_tokens, 3, "{model}");
         assert_as_cold(model, &next, &ask(&mut engine, &next).unwrap());
 

@@ -9,7 +9,15 @@ use crate::case::Case;
 
 /// Picks `count` tokens in a row from the same logits. They must be those that the interpreter picks.
 async fn pick(gpu: &Rc<Gpu>, tuning: Tuning, logits: &[f32], sampling: Sampling, count: u32) -> Vec<u32> {
-    pick_after(gpu, tuning, logits, sampling, count, (&vec![History::default(); logits.len()], &[0])).await
+    pick_after(
+        gpu,
+        tuning,
+        logits,
+        sampling,
+        count,
+        (&vec![History::default(); logits.len()], &vec![0; logits.len().div_ceil(32)]),
+    )
+    .await
 }
 
 async fn pick_after(
