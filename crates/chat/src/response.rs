@@ -146,7 +146,7 @@ pub struct Logprobs {
     pub content: Vec<TokenLogprob>,
 }
 
-/// A generated token and its rivals.
+/// A generated token, and the most likely tokens in its place.
 #[derive(Clone, Debug, Serialize)]
 #[cfg_attr(test, derive(ts_rs::TS))]
 #[non_exhaustive]

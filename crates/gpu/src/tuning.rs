@@ -240,6 +240,17 @@ mod tests {
     }
 
     #[test]
+    #[cfg(not(target_arch = "wasm32"))]
+    fn the_manual_has_each_parameter_with_its_values() {
+        let manual = include_str!("../../../docs/gpus.md");
+        let [mut hardware, mut software] = Tuning::ALL;
+        for ((name, hardware, range), (_, software, _)) in hardware.numbers().into_iter().zip(software.numbers()) {
+            let row = format!("| `{name}` | {hardware} | {software} | {} to {} |", range.start(), range.end());
+            assert!(manual.contains(&row), "docs/gpus.md lacks {row}");
+        }
+    }
+
+    #[test]
     fn a_vendor_is_shown_as_changes_to_the_hardware_class() {
         for vendor in Vendor::ALL {
             let tuning = Tuning::SOFTWARE.with(vendor.name()).unwrap();

@@ -318,7 +318,7 @@ export type Logprobs = {
 content: Array<TokenLogprob>, };
 
 /**
- * A generated token and its rivals.
+ * A generated token, and the most likely tokens in its place.
  */
 export type TokenLogprob = {
 /**
