@@ -1,11 +1,16 @@
 """Prints tests/fixtures/tiles.txt: the tiles that transformers makes of pictures of odd sizes."""
 
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from PIL import Image
-from transformers import CLIPImageProcessor, Idefics3ImageProcessor, MllamaImageProcessor, Qwen2VLImageProcessor
+from transformers import (
+    BaseImageProcessor,
+    CLIPImageProcessor,
+    Idefics3ImageProcessor,
+    MllamaImageProcessor,
+    Qwen2VLImageProcessor,
+)
 
 MODELS = Path(__file__).parent.parent.parent / "tests/fixtures/models"
 SIZES = [(1, 1), (10_000, 1), (1, 10_000), (560, 3), (169, 169), (28, 29), (2000, 30), (31, 1500), (113, 57)]
@@ -17,7 +22,7 @@ PROCESSORS = {
 }
 
 
-def tiles(processor: Any, picture: Image.Image) -> tuple[int, int, int]:
+def tiles(processor: BaseImageProcessor, picture: Image.Image) -> tuple[int, int, int]:
     """The number of tiles, and the width and height of each."""
     # Left to guess, transformers takes a height of 1 or 3 for the channels.
     if isinstance(processor, MllamaImageProcessor):
