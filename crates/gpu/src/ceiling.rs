@@ -1,5 +1,7 @@
 //! What the adapter does at best, to hold the kernels' speed against.
 
+use std::rc::Rc;
+
 use ocellus_plan::{Ceiling, Error, Result};
 use ocellus_shaders::KernelKey;
 
@@ -34,13 +36,15 @@ impl Gpu {
             .number("CHAINS", CHAINS)
             .number("STEPS", steps);
         let kernel = self.kernel(&variant, &[("input", &input), ("output", &output)]);
+        let readback = Rc::new(self.readback_buffer("a ceiling's result", 4)?);
 
         let (mut best, mut repeats) = (0.0, 1);
         for _ in 0..5 {
             let (mut commands, start) = (Commands::new(self), now());
             commands.dispatch(&vec![(&kernel, [groups, 1]); repeats as usize]);
-            commands.send();
-            let result: f32 = bytemuck::pod_read_unaligned(&self.download(&output, 4).await?);
+            commands.copy(&output, 0, &readback, 0, 4);
+            let reading = commands.send().read(self, Rc::clone(&readback), 4);
+            let result: f32 = bytemuck::pod_read_unaligned(&reading.take(self).await?);
             if (result - expected).abs() > 1e-3 {
                 return Err(Error::Rejected(format!("the {ceiling:?} ceiling computed {result}, not {expected}")));
             }
