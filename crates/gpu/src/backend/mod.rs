@@ -61,11 +61,10 @@ impl GpuBackend {
 
     fn bound(&self, program: usize) -> &[Kernel] {
         let bind = |dispatch: &Dispatch| {
-            let buffer_named = |name: &str| {
-                let (_, source) = dispatch.bindings.iter().find(|(given, _)| *given == name)?;
-                Some(self.memory.behind(*source).0.clone())
-            };
-            self.gpu.kernel_with(&dispatch.variant, &buffer_named)
+            let held: Vec<_> =
+                dispatch.bindings.iter().map(|&(name, source)| (name, self.memory.behind(source))).collect();
+            let buffers: Vec<_> = held.iter().map(|(name, buffer)| (*name, &**buffer)).collect();
+            self.gpu.kernel(&dispatch.variant, &buffers)
         };
         self.kernels[program].get_or_init(|| self.lowered.programs[program].dispatches.iter().map(bind).collect())
     }

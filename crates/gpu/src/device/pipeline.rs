@@ -34,25 +34,13 @@ impl Kernel {
 impl Gpu {
     /// Binds a kernel to buffers by name, compiling it on first use.
     pub(crate) fn kernel(&self, variant: &KernelKey, buffers: &[(&str, &Buffer)]) -> Kernel {
-        let buffer_named = |name: &str| Some(buffers.iter().find(|(given, _)| *given == name)?.1.0.clone());
-        self.kernel_with(variant, &buffer_named)
-    }
-
-    /// The same, with a function that finds the buffers.
-    pub(crate) fn kernel_with(
-        &self,
-        variant: &KernelKey,
-        buffer_named: &dyn Fn(&str) -> Option<wgpu::Buffer>,
-    ) -> Kernel {
         let pipeline = self.pipeline(variant);
-        let find = |name: &String| {
-            buffer_named(name).unwrap_or_else(|| panic!("{} was recorded without its buffer {name}", variant.kernel()))
-        };
-        let buffers: Vec<wgpu::Buffer> = pipeline.binding_names.iter().map(find).collect();
-        let entries = buffers
-            .iter()
-            .zip(0..)
-            .map(|(buffer, binding)| wgpu::BindGroupEntry { binding, resource: buffer.as_entire_binding() });
+        let entries = pipeline.binding_names.iter().zip(0..).map(|(name, binding)| {
+            let Some((_, buffer)) = buffers.iter().find(|(given, _)| given == name) else {
+                panic!("{} was recorded without its buffer {name}", variant.kernel())
+            };
+            wgpu::BindGroupEntry { binding, resource: buffer.0.as_entire_binding() }
+        });
         self.count(|counters| counters.bind_groups += 1);
         let bind_group = self.device.create_bind_group(&wgpu::BindGroupDescriptor {
             label: Some(variant.kernel()),

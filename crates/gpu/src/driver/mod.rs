@@ -101,7 +101,7 @@ pub struct GpuDevice {
     /// What its plans are made for.
     pub target: GpuTarget,
     notes: AdapterNotes,
-    /// It is present while there are trials left to run.
+    /// It is absent if no trials may run.
     trials: Option<Trials>,
 }
 
@@ -118,7 +118,7 @@ impl GpuDevice {
         if is_measured {
             let resumed = Trials::resume(notes.clone(), target.tuning, adapter).await;
             target.tuning = resumed.best();
-            trials = Some(resumed).filter(|trials| !trials.are_over());
+            trials = Some(resumed);
         }
         Ok(Self { gpu, target, notes, trials })
     }
