@@ -39,7 +39,7 @@ impl Cancel {
 
     /// This as a back end's [`GoesOn`](ocellus_plan::GoesOn).
     pub(crate) fn goes_on(&self) -> impl Fn() -> bool {
-        || !self.0.is_cancelled.load(Ordering::SeqCst)
+        || self.check().is_ok()
     }
 
     /// Runs `work`, and drops it wherever it is waiting once this is cancelled.

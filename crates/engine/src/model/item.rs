@@ -46,6 +46,11 @@ impl Item {
         }
     }
 
+    /// Cuts items into the runs that see the same pictures.
+    pub fn parts(items: &[Self]) -> impl Iterator<Item = &[Self]> {
+        items.chunk_by(|a, b| a.sees == b.sees)
+    }
+
     /// How many of the prompt's pictures must be the same for it to be computed the same.
     pub fn pictures_used(&self) -> usize {
         self.picture_row.map_or(0, |row| row.picture + 1).max(self.sees.end)

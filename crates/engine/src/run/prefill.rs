@@ -19,7 +19,6 @@ pub(crate) struct Resume {
 }
 
 /// The end of a prompt that is in the caches.
-#[derive(Clone)]
 pub(crate) struct Prefilled {
     pub(super) end: Bookmark,
     /// The picture rows that its answers see through layers of their own.
@@ -30,11 +29,6 @@ fn rows_of(pictures: &[PromptPicture<'_>]) -> u32 {
     pictures.iter().map(|picture| picture.plan.rows()).sum()
 }
 
-/// The runs of items that see the same pictures.
-fn parts(items: &[Item]) -> impl Iterator<Item = &[Item]> {
-    items.chunk_by(|a, b| a.sees == b.sees)
-}
-
 fn embeddings_of(all: &[Option<Lease>], picture: usize) -> &Lease {
     all[picture].as_ref().expect("`Resume::wanted` has every picture that a prefill reads")
 }
@@ -43,7 +37,7 @@ impl Runner {
     /// Refuses pictures that the layers which attend to them cannot hold, before any is encoded.
     pub fn check_room(&self, items: &[Item], pictures: &[PromptPicture<'_>]) -> Result<()> {
         let slots = self.plan.seeing.as_ref().map_or(0, |seeing| seeing.slots);
-        let needed = parts(items).map(|part| rows_of(&pictures[part[0].sees.clone()])).max().unwrap_or(0);
+        let needed = Item::parts(items).map(|part| rows_of(&pictures[part[0].sees.clone()])).max().unwrap_or(0);
         if needed > slots {
             let context = self.plan.context;
             let sizes = format!("adjacent pictures need {needed} slots, and the context of {context} gives {slots}");
@@ -78,7 +72,7 @@ impl Runner {
         let start = self.sequence.borrow().len() as usize;
         let mut picture_rows = 0;
         let mut last_row = 0;
-        for part in parts(&items[start..]) {
+        for part in Item::parts(&items[start..]) {
             self.show(part[0].sees.clone(), pictures, embeddings, cancel).await?;
             picture_rows = rows_of(&pictures[part[0].sees.clone()]);
             for run in part.chunks(self.plan.prefill_rows as usize) {

@@ -16,7 +16,6 @@ pub(super) struct Sequence {
 }
 
 /// A saved point of a sequence, from which any number of answers can start.
-#[derive(Clone)]
 pub(crate) struct Bookmark {
     /// The items before it.
     pub length: u32,
@@ -75,7 +74,7 @@ impl Sequence {
             wanted[row.picture] = true;
         }
         let mut shown = self.shown.as_slice();
-        for part in rest.chunk_by(|a, b| a.sees == b.sees) {
+        for part in Item::parts(rest) {
             let seen = part[0].sees.clone();
             let missing = seen.start + common_start(shown, &self.pictures[seen.clone()])..seen.end;
             if !missing.is_empty() {
