@@ -2,6 +2,7 @@
 #![cfg(target_arch = "wasm32")]
 
 mod bundled;
+mod driver;
 mod network;
 mod picked;
 mod request;
@@ -112,8 +113,7 @@ impl Order {
         let warn =
             |error: &String| tell(&listener, "warning", &format!("the model will not be cached: {error}").into());
         let store = IndexedStore::open().await.inspect_err(warn).ok().map(|store| Rc::new(store) as Rc<dyn Store>);
-        let mut platform =
-            Platform { source, store, clock: Rc::new(WorkerClock::new()), driver: Rc::new(ocellus_gpu::GpuDriver) };
+        let mut platform = Platform { source, store, clock: Rc::new(WorkerClock::new()), driver: driver::driver() };
         if let Some(file) = mmproj {
             let elsewhere = file.contains(':').then(|| source_of(&file, &hub)).transpose()?;
             platform = platform.with_projector(&file, elsewhere)?;
