@@ -1,6 +1,6 @@
 //! A handle to a model, and the thread that owns it.
 //!
-//! The engine itself cannot move between threads, and blocks its thread while it waits for the GPU.
+//! The engine itself cannot move between threads, and blocks its thread while it computes or waits for the GPU.
 
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -20,7 +20,7 @@ type Job = Box<dyn FnOnce(&mut ocellus_engine::Engine) + Send>;
 
 /// A loaded model, which runs on a thread of its own. Any thread may call it, and calls are answered in their order.
 ///
-/// Dropping it waits until the model's GPU memory is free.
+/// Dropping it waits until the model's memory is free.
 #[derive(Debug)]
 pub struct Engine {
     info: Inspection,

@@ -1,4 +1,4 @@
-//! Runs vision-language and text models on your own GPU, straight from the published checkpoint.
+//! Runs vision-language and text models on your own GPU or CPU, straight from the published checkpoint.
 //!
 //! The calls are `async`, and work with any executor. Diagnostics go to the `log` crate.
 //!
@@ -30,6 +30,7 @@ pub use ocellus_engine::{
     AdapterReport, Cancel, Error, ErrorCode, Event, Inspection, Limits, LoadOptions, MemoryReport, PictureReport,
     Progress, PromptReport, Quant, Result, Stage, TileReport,
 };
+pub use ocellus_plan::DeviceKind as Device;
 pub use platform::{Platform, platform};
 
 /// Requests and answers, in the shapes of OpenAI's chat API.

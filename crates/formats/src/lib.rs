@@ -9,6 +9,7 @@ pub mod json;
 mod layout;
 mod pack;
 mod quantize;
+mod random;
 pub mod safetensors;
 pub mod sentencepiece;
 
@@ -16,6 +17,7 @@ pub use block::Block;
 pub use dtype::Dtype;
 pub use layout::Layout;
 pub use pack::{Packer, store_row, unpack_row};
+pub use random::random_rows;
 
 /// Why a file cannot be read. The message completes a sentence that starts with the file's name.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

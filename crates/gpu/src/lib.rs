@@ -21,6 +21,6 @@ pub use backend::GpuBackend;
 pub use device::Gpu;
 pub use driver::{GpuDevice, GpuDriver, GpuTarget};
 pub use lower::Lowered;
-pub use self_test::{Subject, Verdict, random_rows};
+pub use self_test::{Subject, Verdict};
 pub use trial::{CANDIDATES, Candidate, Outcome, TRIAL_BYTES};
 pub use tuning::Tuning;

@@ -3,8 +3,10 @@
 use std::path::Path;
 use std::rc::Rc;
 
+use ocellus_cpu::{CpuDriver, NativeHost};
 use ocellus_engine::{Hub, Platform, Result, Source};
 use ocellus_gpu::GpuDriver;
+use ocellus_plan::GpuOrCpu;
 
 use crate::clock::SystemClock;
 use crate::disk::DiskStore;
@@ -36,7 +38,7 @@ impl Settings {
             source: self.source(&self.model)?,
             store: Some(Rc::new(self.store.clone())),
             clock: Rc::new(SystemClock::new()),
-            driver: Rc::new(GpuDriver),
+            driver: Rc::new(GpuOrCpu(GpuDriver, CpuDriver(Rc::new(NativeHost)))),
         };
         let Some(projector) = &self.projector else { return Ok(platform) };
         let is_elsewhere = Path::new(projector).exists() || projector.contains(':');

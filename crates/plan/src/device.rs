@@ -5,16 +5,16 @@ use std::rc::Rc;
 use async_trait::async_trait;
 
 use crate::backend::no_benchmarks;
-use crate::{Backend, Capacities, GoesOn, Plan, PlannedBuffer, Result};
+use crate::{Backend, Capacities, GoesOn, Plan, PlannedBuffer, Result, Wanted};
 
-/// One kind of back end. In both methods, `tuning` is the user's option of that name.
+/// One kind of back end.
 #[async_trait(?Send)]
 pub trait Driver {
     /// Opens the best device of this kind. It keeps what it finds out in `notes`, if there are any.
-    async fn open(&self, tuning: &str, notes: Option<Rc<dyn Notes>>) -> Result<Box<dyn Device>>;
+    async fn open(&self, wanted: Wanted<'_>, notes: Option<Rc<dyn Notes>>) -> Result<Box<dyn Device>>;
 
     /// What to plan for without a device: the least that any device of this kind offers.
-    fn least(&self, tuning: &str) -> Result<Box<dyn Target>>;
+    fn least(&self, wanted: Wanted<'_>) -> Result<Box<dyn Target>>;
 }
 
 /// What a plan is made for.
@@ -22,11 +22,25 @@ pub trait Target {
     /// The sizes that a plan must keep to.
     fn capacities(&self) -> Capacities;
 
+    /// All the memory that there is, if that is known.
+    fn memory(&self) -> Option<MemoryLimit> {
+        None
+    }
+
     /// The buffers that the back end needs besides the plan's own.
     fn own_buffers(&self, plan: &Plan) -> Vec<PlannedBuffer>;
 
     /// Its kernels' parameters, as the `tuning` option takes them.
     fn tuning(&self) -> String;
+}
+
+/// The memory that no plan can exceed, whatever its budget.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct MemoryLimit {
+    /// How much it is.
+    pub bytes: u64,
+    /// What has it, such as "this machine".
+    pub owner: &'static str,
 }
 
 /// An open device, with its choice of kernels. The defaults suit one that has no such choice.
@@ -90,8 +104,10 @@ pub struct Hardware {
     pub name: String,
     /// The interface that it is used through, such as `vulkan`.
     pub interface: &'static str,
-    /// Whether the CPU does its work.
+    /// Whether it is a GPU that the CPU emulates.
     pub software: bool,
+    /// How many threads work, if it is the CPU.
+    pub threads: Option<u32>,
     /// Its driver's name and version.
     pub driver: String,
     /// What compiles its kernels, where there is a choice.
@@ -114,8 +130,8 @@ pub struct Check {
 /// A limit of a device's speed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Ceiling {
-    /// Bytes read plus bytes written.
+    /// Bytes read plus bytes written. The CPU only reads, as its decode steps do.
     Copy,
-    /// `f32` operations, two to a multiply-add. Matrix units can do more.
+    /// `f32` operations, two to a multiply-add. Matrix units and integer products can do more.
     Arithmetic,
 }

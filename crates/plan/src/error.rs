@@ -13,7 +13,7 @@ pub enum Error {
     #[error("tuning: {0}")]
     InvalidTuning(String),
     /// An allocation failed.
-    #[error("the GPU is out of memory")]
+    #[error("the device is out of memory")]
     OutOfMemory,
     /// One buffer would be larger than the device can bind.
     #[error("{what} needs {bytes} bytes in one buffer, and this adapter binds at most {limit}")]
@@ -31,6 +31,9 @@ pub enum Error {
     /// The driver or the browser rejected a command.
     #[error("the GPU rejected a command: {0}")]
     Rejected(String),
+    /// The CPU's kernels or threads have failed.
+    #[error("the CPU back end has failed ({0}); the next request sets it up again")]
+    Crashed(String),
     /// The device computes wrong values, as the text says.
     #[error("{0}")]
     WrongValues(String),

@@ -8,6 +8,7 @@
 
 mod backend;
 mod buffer;
+mod choice;
 mod device;
 mod error;
 mod interpreter;
@@ -21,7 +22,8 @@ mod span;
 
 pub use backend::{Backend, Command, Counters, GoesOn, KernelTime, Ticket};
 pub use buffer::{BufferId, Buffers, Lease, Place, PlannedBuffer, Role};
-pub use device::{Ceiling, Check, Device, Driver, Hardware, Notes, Target};
+pub use choice::{DeviceKind, GpuOrCpu, Wanted};
+pub use device::{Ceiling, Check, Device, Driver, Hardware, MemoryLimit, Notes, Target};
 pub use error::{Error, Result};
 pub use interpreter::{Interpreter, reference};
 pub use matrix::{Matrix, Segment};

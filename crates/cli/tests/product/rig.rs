@@ -7,7 +7,7 @@ use std::rc::{Rc, Weak};
 use async_trait::async_trait;
 use ocellus_engine::{Engine, LoadOptions, Platform};
 use ocellus_gpu::{Gpu, GpuDevice, GpuDriver};
-use ocellus_plan::{Device, Driver, Notes, Result, Target};
+use ocellus_plan::{Device, Driver, Notes, Result, Target, Wanted};
 
 use crate::support::{platform, without_fallback};
 
@@ -35,15 +35,15 @@ impl RiggedGpu {
 
 #[async_trait(?Send)]
 impl Driver for RiggedGpu {
-    async fn open(&self, tuning: &str, notes: Option<Rc<dyn Notes>>) -> Result<Box<dyn Device>> {
+    async fn open(&self, wanted: Wanted<'_>, notes: Option<Rc<dyn Notes>>) -> Result<Box<dyn Device>> {
         let gpu = Gpu::open().await?;
         self.latest.replace(Rc::downgrade(&gpu));
-        let mut device = GpuDevice::new(gpu, tuning, notes).await?;
+        let mut device = GpuDevice::new(gpu, wanted.tuning, notes).await?;
         device.target.part_bytes = self.part_bytes.unwrap_or(device.target.part_bytes);
         Ok(Box::new(device))
     }
 
-    fn least(&self, tuning: &str) -> Result<Box<dyn Target>> {
-        GpuDriver.least(tuning)
+    fn least(&self, wanted: Wanted<'_>) -> Result<Box<dyn Target>> {
+        GpuDriver.least(wanted)
     }
 }

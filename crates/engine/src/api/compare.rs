@@ -23,7 +23,7 @@ pub struct Comparison {
     pub kl_divergence: f64,
     /// The share of positions at which both rank the same token first.
     pub same_top_token: f64,
-    /// The compared model's weights on the GPU.
+    /// The compared model's weights in memory.
     pub weight_bytes: u64,
 }
 
@@ -56,7 +56,7 @@ fn distribution(logits: &[f32]) -> (usize, Vec<f64>) {
 }
 
 /// Compares a model, loaded with `options`, with the unquantized `reference` on up to `passages` passages of `text`.
-/// Both are on the GPU at once.
+/// Both are loaded at once.
 pub async fn compare(
     [model, reference]: [&Platform; 2],
     options: &LoadOptions,

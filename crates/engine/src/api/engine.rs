@@ -14,7 +14,7 @@ use crate::{Cancel, Counters, Event, Inspection, LoadOptions, Platform, Progress
 /// A shorter gap between two requests is no idle time. Trials that began in it would only be cancelled.
 const PAUSE_MS: u32 = 1000;
 
-/// A loaded model. It answers one request at a time; dropping it frees its GPU memory.
+/// A loaded model. It answers one request at a time; dropping it frees its memory.
 pub struct Engine {
     /// Absent from the loss of its device until the next request has loaded it again.
     loaded: Option<Loaded>,
@@ -54,7 +54,7 @@ impl Engine {
 
     /// No caller listens to this load, so its warnings go to the log.
     async fn reload(&self) -> Result<(Loaded, Inspection)> {
-        log::warn!("the GPU device was lost, so {} is loaded again", self.info.model);
+        log::warn!("the device was lost, so {} is loaded again", self.info.model);
         let notify = |event| {
             if let Event::Warning(text) = event {
                 log::warn!("{text}");

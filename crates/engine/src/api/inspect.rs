@@ -33,7 +33,7 @@ async fn plan(platform: &Platform, options: &LoadOptions, notify: &dyn Fn(Event)
             (blueprint, inspection)
         }
         Err(no_adapter) if no_adapter.code == ErrorCode::NoAdapter => {
-            let blueprint = Blueprint::new(&checkpoint, options, &*platform.driver.least(&options.tuning)?)?;
+            let blueprint = Blueprint::new(&checkpoint, options, &*platform.driver.least(options.wanted()?)?)?;
             let mut inspection = blueprint.inspection(model, None);
             let also = inspection.problem.map(|problem| format!(". Also, {problem}")).unwrap_or_default();
             inspection.problem = Some(format!("the model cannot run here: {no_adapter}{also}"));

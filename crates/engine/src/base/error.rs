@@ -74,7 +74,7 @@ codes! {
     DownloadFailed = "download_failed", 502;
     /// There is no GPU adapter.
     NoAdapter = "no_adapter", 503;
-    /// The GPU device is gone.
+    /// The GPU device is gone, or the CPU's threads have failed.
     DeviceLost = "device_lost", 503;
     /// The server is shutting down.
     ShuttingDown = "shutting_down", 503;
@@ -124,7 +124,7 @@ impl From<ocellus_plan::Error> for Error {
             NoDevice(_) => ErrorCode::NoAdapter,
             InvalidTuning(_) => ErrorCode::InvalidRequest,
             TooLarge { .. } => ErrorCode::TooLarge,
-            Lost(_) => ErrorCode::DeviceLost,
+            Lost(_) | Crashed(_) => ErrorCode::DeviceLost,
             Rejected(_) | WrongValues(_) => ErrorCode::GpuFailure,
             Stopped => ErrorCode::Aborted,
         };

@@ -1,10 +1,11 @@
 //! What a caller chooses for a load, and what it hears meanwhile.
 
+use ocellus_plan::{DeviceKind, Wanted};
 use serde::{Deserialize, Serialize};
 
 use crate::{Cancel, Error, ErrorCode, Result, parse_size};
 
-/// How the decoder's weights are stored on the GPU.
+/// How the decoder's weights are stored in memory.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(ts_rs::TS))]
 #[serde(rename_all = "lowercase")]
@@ -55,7 +56,7 @@ pub struct Limits {
     pub pictures: u64,
     /// Tokens for a picture in a family that keeps a picture's own size. A larger picture is scaled down.
     pub picture_tokens: u64,
-    /// GPU bytes for the embeddings of recent pictures, as far as the memory budget has room.
+    /// Bytes for the embeddings of recent pictures, as far as the memory budget has room.
     pub picture_cache_bytes: u64,
     /// Bytes in a request's JSON.
     pub request_bytes: u64,
@@ -81,11 +82,15 @@ impl Default for Limits {
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct LoadOptions {
-    /// How weights are stored on the GPU.
+    /// What the model runs on.
+    pub device: DeviceKind,
+    /// The CPU's threads. By default there is one for each core that the process may use.
+    pub threads: Option<u32>,
+    /// How weights are stored in memory.
     pub quant: Quant,
     /// Tokens of prompt and answer together. By default 8,192, or less where the checkpoint or the budget requires.
     pub context: Option<u32>,
-    /// The most GPU bytes that the model may take. By default its weights and 2 GB more.
+    /// The most bytes that the model may take. By default its weights and 2 GB more.
     pub memory_budget: Option<u64>,
     /// Bounds on outside input.
     pub limits: Limits,
@@ -96,17 +101,34 @@ pub struct LoadOptions {
     pub cancel: Cancel,
 }
 
+impl LoadOptions {
+    /// What they ask of the device.
+    pub(crate) fn wanted(&self) -> Result<Wanted<'_>> {
+        const MOST_THREADS: u32 = 256;
+        if let Some(threads) = self.threads.filter(|threads| !(1..=MOST_THREADS).contains(threads)) {
+            let message = format!("threads must be between 1 and {MOST_THREADS}, not {threads}");
+            return Err(ErrorCode::InvalidRequest.with(message));
+        }
+        Ok(Wanted { kind: self.device, threads: self.threads, tuning: &self.tuning })
+    }
+}
+
 /// The choices for a load as JavaScript gives them.
 #[derive(Clone, Default, Deserialize)]
 #[cfg_attr(test, derive(ts_rs::TS), ts(optional_fields))]
 #[serde(rename_all = "camelCase")]
 pub struct ModelOptions {
-    /// How weights are stored on the GPU.
+    /// What the model runs on. `auto`, the default, takes a hardware GPU, and else the CPU.
+    #[cfg_attr(test, ts(type = "\"auto\" | \"gpu\" | \"cpu\"", optional))]
+    device: Option<String>,
+    /// The CPU's threads. By default there is one for each core. A page that is not cross-origin isolated has one.
+    threads: Option<u32>,
+    /// How weights are stored in memory.
     #[cfg_attr(test, ts(as = "Option<Quant>"))]
     quant: Option<String>,
     /// Tokens of prompt and answer together. By default 8,192, or what the checkpoint and the budget allow.
     context: Option<u32>,
-    /// The most GPU memory to use: bytes, or a size such as `"2GB"`.
+    /// The most memory to use: bytes, or a size such as `"2GB"`.
     #[cfg_attr(test, ts(type = "number | string", optional))]
     memory_budget: Option<Size>,
     /// Bounds on outside input.
@@ -142,7 +164,10 @@ impl ModelOptions {
         };
         // It goes back to JavaScript in a report, and larger numbers are not exact there.
         let memory_budget = memory_budget.map(|bytes| bytes.min((1 << 53) - 1));
+        let device = self.device.as_deref().unwrap_or("auto").parse();
         let options = LoadOptions {
+            device: device.map_err(|fault: String| ErrorCode::InvalidRequest.with(fault))?,
+            threads: self.threads,
             quant: self.quant.as_deref().unwrap_or("auto").parse()?,
             context: self.context,
             memory_budget,
@@ -180,7 +205,7 @@ pub enum Event {
 pub struct Progress {
     /// What it is doing.
     pub stage: Stage,
-    /// Bytes that have reached the GPU.
+    /// Bytes that have reached the device.
     pub loaded: u64,
     /// The part of `loaded` that came from the cache.
     pub cached: u64,

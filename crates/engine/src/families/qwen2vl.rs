@@ -110,7 +110,7 @@ impl Ceiling {
         let ceilings = [
             (u64::from(context), FOR_CONTEXT),
             (builder.limits.picture_tokens, "for the limit on a picture's tokens, which can be raised"),
-            (builder.plan.capacities.buffer_bytes / token_bytes, "to fit the largest buffer of this GPU"),
+            (builder.plan.capacities.buffer_bytes / token_bytes, "to fit the largest buffer of this device"),
         ];
         let (tokens, reason) = ceilings.into_iter().min_by_key(|(tokens, _)| *tokens).unwrap_or(ceilings[0]);
         Self { tokens: tokens.max(1) as u32, reason }

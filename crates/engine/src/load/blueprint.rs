@@ -1,6 +1,6 @@
 //! Every buffer and program of a model, worked out from configs and headers alone.
 
-use ocellus_plan::{Capacities, Driver, Hardware, Plan, PlannedBuffer, Size, Target};
+use ocellus_plan::{Capacities, Driver, Hardware, MemoryLimit, Plan, PlannedBuffer, Size, Target, Wanted};
 
 use super::{AdapterReport, Inspection, MemoryReport};
 use crate::base::{show_size, show_size_at_least};
@@ -85,6 +85,8 @@ pub(crate) struct Blueprint {
     pub chunks: Vec<Chunk>,
     pub quant: Quant,
     pub budget: u64,
+    /// It is present if the budget is all the memory that there is.
+    memory_limit: Option<MemoryLimit>,
     pub parameters: u64,
     pub warnings: Vec<String>,
     /// The longest context within the budget and the adapter's limits.
@@ -101,7 +103,7 @@ impl Blueprint {
 
     /// A blueprint that is only looked at. No device's limit on a buffer splits its matrices or shrinks its pictures.
     pub fn for_any_device(checkpoint: &Checkpoint, options: &LoadOptions, driver: &dyn Driver) -> Result<Self> {
-        let target = driver.least("")?;
+        let target = driver.least(Wanted::default())?;
         Self::within(checkpoint, options, &*target, target.capacities().with_buffer_bytes(u64::MAX))
     }
 
@@ -161,6 +163,9 @@ impl Blueprint {
             (None, None) => needs.weights + DEFAULT_ROOM,
         };
 
+        let memory_limit = target.memory().filter(|limit| limit.bytes < budget);
+        let budget = memory_limit.map_or(budget, |limit| limit.bytes);
+
         let has_wanted_context = wanted.fits_with_picture(budget);
         let longest_where = |holds: fn(&Draft<'_>, u64) -> bool| match holds(&wanted, budget) {
             true => wanted_context,
@@ -184,8 +189,8 @@ impl Blueprint {
         }
         chosen.builder.warnings.extend(unused(&checkpoint.tensors));
         // The default budget shrinks with the weights.
-        let can_quantize =
-            options.memory_budget.is_some() && matches!(checkpoint.origin, Origin::Safetensors | Origin::Synthetic);
+        let is_budget_fixed = options.memory_budget.is_some() || memory_limit.is_some();
+        let can_quantize = is_budget_fixed && matches!(checkpoint.origin, Origin::Safetensors | Origin::Synthetic);
         let fits_at_q4 =
             can_quantize && !chosen.fits(budget) && draft_as(Quant::Q4, context).is_ok_and(|draft| draft.fits(budget));
 
@@ -203,6 +208,7 @@ impl Blueprint {
             chunks,
             quant,
             budget,
+            memory_limit,
             parameters,
             warnings,
             fitting_context,
@@ -227,6 +233,7 @@ impl Blueprint {
             fits: problem.is_none(),
             problem,
             tuning: self.tuning.clone(),
+            device: if hardware.as_ref().is_some_and(|hardware| hardware.threads.is_some()) { "cpu" } else { "gpu" },
             adapter: hardware.map(AdapterReport::of),
         }
     }
@@ -247,11 +254,16 @@ impl Blueprint {
                     show_size(limit)
                 )
             }
-            None => format!("the memory budget is {}", show_size(self.budget)),
+            None => match self.memory_limit {
+                Some(MemoryLimit { bytes, owner }) => format!("{owner} has {}", show_size(bytes)),
+                None => format!("the memory budget is {}", show_size(self.budget)),
+            },
         };
         let needed = show_size_at_least(self.needs.memory.total);
         let mut remedy = match unbindable {
             Some(_) => "Choose a smaller model, or a GPU that binds more".to_owned(),
+            None if self.memory_limit.is_some() && self.fits_at_q4 => "Set quant to q4".to_owned(),
+            None if self.memory_limit.is_some() => "Choose a smaller model".to_owned(),
             None if self.fits_at_q4 => format!("Raise the budget to {needed}, or set quant to q4"),
             None => format!("Raise the budget to {needed}, or choose a smaller model"),
         };
@@ -264,8 +276,9 @@ impl Blueprint {
     /// Adds the sizes to a failed allocation, since the context is often its cause.
     pub fn explain(&self, error: Error) -> Error {
         match error.code {
-            ErrorCode::OutOfMemory => self
-                .too_much("the GPU has less free. Set the memory budget to what it has, or choose a smaller context"),
+            ErrorCode::OutOfMemory => self.too_much(
+                "the device has less free. Set the memory budget to what it has, or choose a smaller context",
+            ),
             _ => error,
         }
     }

@@ -36,7 +36,7 @@ pub(crate) async fn open_device(
     notify: &dyn Fn(Event),
 ) -> Result<Box<dyn Device>> {
     let notes = platform.store.clone().map(|store| Rc::new(StoredNotes(store)) as Rc<dyn Notes>);
-    let device = platform.driver.open(&options.tuning, notes).await?;
+    let device = platform.driver.open(options.wanted()?, notes).await?;
     device.warnings().into_iter().for_each(|text| notify(Event::Warning(text)));
     Ok(device)
 }

@@ -25,13 +25,13 @@ pub struct Inspection {
     pub parameters: u64,
     /// The bytes of weights that a load with an empty cache reads.
     pub download_bytes: u64,
-    /// How its weights are stored on the GPU. Never `Auto`.
+    /// How its weights are stored in memory. Never `Auto`.
     pub quant: Quant,
     /// Tokens of prompt and answer together.
     pub context: u32,
-    /// The GPU memory that it takes.
+    /// The device's memory that it takes.
     pub memory: MemoryReport,
-    /// The GPU memory that it may take.
+    /// The device's memory that it may take.
     pub memory_budget: u64,
     /// Whether there is an adapter, and the model is within its limits and the budget.
     pub fits: bool,
@@ -39,11 +39,14 @@ pub struct Inspection {
     pub problem: Option<String>,
     /// The kernel parameters and variants, as the `tuning` option takes them.
     pub tuning: String,
+    /// The kind of device that this was planned for.
+    #[cfg_attr(test, ts(type = "\"gpu\" | \"cpu\""))]
+    pub device: &'static str,
     /// The adapter that this was planned for. Without one, the plan is for WebGPU's default limits.
     pub adapter: Option<AdapterReport>,
 }
 
-/// GPU bytes. A request's pictures and their embeddings come on top while it runs.
+/// Bytes of the device's memory. A request's pictures and their embeddings come on top while it runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[cfg_attr(test, derive(ts_rs::TS))]
 #[non_exhaustive]
@@ -60,18 +63,21 @@ pub struct MemoryReport {
     pub staging: u64,
 }
 
-/// A GPU adapter.
+/// A GPU adapter, or the CPU.
 #[derive(Clone, Debug, Serialize)]
 #[cfg_attr(test, derive(ts_rs::TS))]
 #[non_exhaustive]
 pub struct AdapterReport {
     /// Its name, as far as the platform tells.
     pub name: String,
-    /// `vulkan`, `metal`, `dx12` or `webgpu`.
+    /// `vulkan`, `metal`, `dx12`, `webgpu` or `cpu`.
     pub backend: &'static str,
-    /// Whether it runs on the CPU.
+    /// Whether it is a GPU that the CPU emulates.
     pub software: bool,
-    /// Its driver's name and version. A browser hides those, so there it is the browser's.
+    /// How many threads work, if it is the CPU.
+    pub threads: Option<u32>,
+    /// Its driver's name and version. A browser hides those, so there it is the browser's. For the CPU, it is the
+    /// instruction set in use.
     pub driver: String,
     /// On DX12, what compiles the kernels: `DXC` or `FXC`.
     pub compiler: Option<&'static str>,
@@ -83,8 +89,8 @@ pub struct AdapterReport {
 
 impl AdapterReport {
     pub(crate) fn of(hardware: Hardware) -> Self {
-        let Hardware { name, interface, software, driver, compiler, variants, timestamps } = hardware;
-        Self { name, backend: interface, software, driver, compiler, variants, timestamps }
+        let Hardware { name, interface, software, threads, driver, compiler, variants, timestamps } = hardware;
+        Self { name, backend: interface, software, threads, driver, compiler, variants, timestamps }
     }
 }
 
@@ -98,6 +104,12 @@ impl MemoryReport {
 
 impl fmt::Display for AdapterReport {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(threads) = self.threads {
+            let threads = if threads == 1 { "1 thread".to_owned() } else { format!("{threads} threads") };
+            let details: Vec<&str> =
+                [&*self.name, &self.driver, &threads].into_iter().filter(|part| !part.is_empty()).collect();
+            return write!(out, "the CPU ({})", details.join(", "));
+        }
         write!(out, "{} on {}", self.name, self.backend)?;
         if let Some(compiler) = self.compiler {
             write!(out, " with {compiler}")?;

@@ -226,7 +226,10 @@ async fn check(device: &dyn Device, name: &str, spec: LayerSpec, is_decoder: boo
 }
 
 fn check_each(spec_of: impl Fn(&super::Model) -> Option<LayerSpec>, is_decoder: bool, distinct: usize) {
-    let device = pollster::block_on(GpuDriver.open("f16=0,matrices=0", None)).unwrap();
+    let device = pollster::block_on(
+        GpuDriver.open(ocellus_plan::Wanted { tuning: "f16=0,matrices=0", ..Default::default() }, None),
+    )
+    .unwrap();
     let mut seen = Vec::new();
     for (name, _, config) in published::configs() {
         let Some(spec) = spec_of(&published::blueprint(&config, Quant::None, Tuning::HARDWARE).model) else {

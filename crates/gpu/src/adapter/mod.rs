@@ -47,6 +47,7 @@ pub struct Adapter {
 impl Adapter {
     pub(crate) fn hardware(&self) -> Hardware {
         Hardware {
+            threads: None,
             name: self.name.clone(),
             interface: self.backend,
             software: self.software,
@@ -129,12 +130,12 @@ fn matrix_size(adapter: &wgpu::Adapter) -> Option<u32> {
 }
 
 const HOW_TO_GET_AN_ADAPTER: &str = if cfg!(target_arch = "wasm32") {
-    "Ocellus needs WebGPU: serve the page over HTTPS or from localhost, and use a current Chrome, Edge, Firefox or \
+    "Set device to \"auto\" to run on the CPU. For WebGPU, serve the page over HTTPS or from localhost, and use a current Chrome, Edge, Firefox or \
      Safari with hardware acceleration on. On Linux, Chromium may need --enable-unsafe-webgpu"
 } else {
     "Install your GPU's Vulkan driver and the Vulkan loader (libvulkan1); macOS and Windows bring Metal and DX12. \
-     Without a GPU, install Mesa's lavapipe (mesa-vulkan-drivers, or the faster mesa-lavapipe from conda-forge) and \
-     set VK_DRIVER_FILES to its lvp_icd JSON file. In a checkout, scripts/run does this"
+     Without a GPU, set the device to auto or cpu, and give no tuning. To run the GPU's kernels all the same, install \
+     Mesa's lavapipe (mesa-vulkan-drivers) and set VK_DRIVER_FILES to its lvp_icd JSON file"
 };
 
 fn no_adapter(cause: impl std::fmt::Display) -> Error {

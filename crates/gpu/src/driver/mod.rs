@@ -12,7 +12,7 @@ use std::rc::Rc;
 use async_trait::async_trait;
 use ocellus_plan::{
     Backend, Capacities, Ceiling, Check, Device, Driver, Error, GoesOn, Hardware, Notes, Plan, PlannedBuffer, Result,
-    Target,
+    Target, Wanted,
 };
 
 use crate::{Gpu, GpuBackend, HlslCompiler, Lowered, TRIAL_BYTES, Tuning};
@@ -31,12 +31,13 @@ pub struct GpuDriver;
 
 #[async_trait(?Send)]
 impl Driver for GpuDriver {
-    async fn open(&self, tuning: &str, notes: Option<Rc<dyn Notes>>) -> Result<Box<dyn Device>> {
-        Ok(Box::new(GpuDevice::new(Gpu::open().await?, tuning, notes).await?))
+    async fn open(&self, wanted: Wanted<'_>, notes: Option<Rc<dyn Notes>>) -> Result<Box<dyn Device>> {
+        Ok(Box::new(GpuDevice::new(Gpu::open().await?, wanted.tuning, notes).await?))
     }
 
-    fn least(&self, tuning: &str) -> Result<Box<dyn Target>> {
-        Ok(Box::new(GpuTarget::new(Wish::read(tuning, Tuning::HARDWARE, false)?.tuning, DEFAULT_BINDING_LIMIT)))
+    fn least(&self, wanted: Wanted<'_>) -> Result<Box<dyn Target>> {
+        let tuning = Wish::read(wanted.tuning, Tuning::HARDWARE, false)?.tuning;
+        Ok(Box::new(GpuTarget::new(tuning, DEFAULT_BINDING_LIMIT)))
     }
 }
 

@@ -20,7 +20,6 @@ use std::rc::Rc;
 
 use ocellus_plan::{Error, Form, Op, Plan, Result};
 use ocellus_shaders::KernelKey;
-pub use weights::random_rows;
 
 use crate::device::pipeline::summary;
 use crate::lower::{dispatches_of, unfused};

@@ -5,13 +5,14 @@ use std::rc::Rc;
 
 use fastrand::Rng;
 use half::f16;
+use ocellus_formats::random_rows;
 use ocellus_formats::unpack_row;
 use ocellus_plan::{
     Backend, BufferId, Command, Form, Matrix, Op, Place, Plan, Program, ProgramId, Result, Role, Spans,
 };
 
 use super::Finding;
-use super::weights::{Weights, random_rows};
+use super::weights::Weights;
 use crate::lower::{Count, dispatches_of};
 use crate::{Gpu, GpuBackend, Lowered, Tuning};
 

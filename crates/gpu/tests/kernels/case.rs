@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use half::f16;
-use ocellus_formats::Dtype;
+use ocellus_formats::{Dtype, random_rows};
 use ocellus_gpu::*;
 use ocellus_plan::*;
 

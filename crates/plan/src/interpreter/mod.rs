@@ -10,7 +10,7 @@ use async_trait::async_trait;
 
 use crate::{
     Backend, Capacities, Command, Device, Driver, Error, GoesOn, Hardware, Lease, Notes, Place, Plan, PlannedBuffer,
-    Program, Recorded, Result, Target, Ticket,
+    Program, Recorded, Result, Target, Ticket, Wanted,
 };
 use memory::Memory;
 
@@ -20,11 +20,11 @@ pub struct Interpreter;
 
 #[async_trait(?Send)]
 impl Driver for Interpreter {
-    async fn open(&self, _: &str, _: Option<Rc<dyn Notes>>) -> Result<Box<dyn Device>> {
+    async fn open(&self, _: Wanted<'_>, _: Option<Rc<dyn Notes>>) -> Result<Box<dyn Device>> {
         Ok(Box::new(Self))
     }
 
-    fn least(&self, _: &str) -> Result<Box<dyn Target>> {
+    fn least(&self, _: Wanted<'_>) -> Result<Box<dyn Target>> {
         Ok(Box::new(Self))
     }
 }

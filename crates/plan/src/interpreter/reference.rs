@@ -66,6 +66,7 @@ pub fn attend(query: &[f32], keys: &[f32], values: &[f32]) -> Vec<f64> {
 }
 
 /// A token's logit after its bias and its penalties.
+#[inline]
 pub fn score(sampling: &Sampling, logit: f32, history: History) -> f32 {
     let mut score = logit + history.bias;
     if history.seen > 0 {
@@ -106,12 +107,18 @@ pub fn filter(sampling: &Sampling, mut scored: Vec<(u32, f32)>) -> Vec<(u32, f64
 /// Gumbel noise for a token that would take the slot `position`. The best of log weight plus noise is a draw from the
 /// weights. Every back end has this very noise, so that a seed means the same on each.
 pub fn noise(seed: u64, position: u32, token: u32) -> f64 {
+    let uniform = (f64::from(noise_bits(seed, position, token)) + 0.5) / f64::from(1u32 << 31);
+    -(-(1.0 - uniform).ln()).ln()
+}
+
+/// The 31 random bits of that noise. The lesser they are, the greater it is.
+#[inline]
+pub fn noise_bits(seed: u64, position: u32, token: u32) -> u32 {
     let scramble = |value: u32| {
         let bits = (value ^ (value >> 16)).wrapping_mul(0x85eb_ca6b);
         let bits = (bits ^ (bits >> 13)).wrapping_mul(0xc2b2_ae35);
         bits ^ (bits >> 16)
     };
     let stream = scramble(scramble(scramble(seed as u32) ^ (seed >> 32) as u32).wrapping_add(position));
-    let uniform = (f64::from(scramble(scramble(token) ^ stream) >> 1) + 0.5) / f64::from(1u32 << 31);
-    -(-(1.0 - uniform).ln()).ln()
+    scramble(scramble(token) ^ stream) >> 1
 }

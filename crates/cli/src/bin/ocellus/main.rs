@@ -22,7 +22,7 @@ use std::process::ExitCode;
 use clap::{Parser, Subcommand};
 use ocellus_engine::Result;
 
-/// Runs vision-language and text models on your own GPU, straight from the published checkpoint.
+/// Runs vision-language and text models on your own GPU or CPU, straight from the published checkpoint.
 #[derive(Parser)]
 #[command(version)]
 struct Arguments {

@@ -9,6 +9,7 @@ use ocellus_engine::{
     PromptReport, Quant, Result, SelfTestReport, Stage, parse_size,
 };
 use ocellus_native::Settings;
+use ocellus_plan::DeviceKind;
 
 use crate::terminal;
 
@@ -20,13 +21,19 @@ pub struct Arguments {
     /// The vision projector of a GGUF model
     #[arg(long, value_name = "FILE")]
     mmproj: Option<String>,
-    /// How weights are stored on the GPU: auto, none, q8 or q4
+    /// What the model runs on: gpu, cpu, or auto for a hardware GPU if there is one
+    #[arg(long, env = "OCELLUS_DEVICE", default_value = "auto")]
+    device: DeviceKind,
+    /// The CPU's threads [default: one for each core]
+    #[arg(long, value_name = "N")]
+    threads: Option<u32>,
+    /// How weights are stored in memory: auto, none, q8 or q4
     #[arg(long, default_value = "auto")]
     quant: Quant,
     /// Tokens of prompt and answer together [default: 8192, or what fits]
     #[arg(long, value_name = "N")]
     context: Option<u32>,
-    /// The most GPU memory to use, such as 4GB [default: the weights and 2GB more]
+    /// The most memory to use, such as 4GB [default: the weights and 2GB more]
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
     memory_budget: Option<u64>,
     /// Changes to the kernel parameters and variants, such as int8=1,lanes=16
@@ -44,7 +51,7 @@ pub struct Arguments {
     /// Tokens for a picture in Qwen2-VL; a larger picture is scaled down
     #[arg(long, value_name = "N", help_heading = "Limits", default_value_t = Limits::default().picture_tokens)]
     max_picture_tokens: u64,
-    /// GPU memory for the embeddings of recent pictures
+    /// Memory for the embeddings of recent pictures
     #[arg(long, value_name = "SIZE", help_heading = "Limits", value_parser = parse_size, default_value_t = Limits::default().picture_cache_bytes)]
     max_picture_cache_bytes: u64,
     /// Size of a request
@@ -64,6 +71,8 @@ impl Arguments {
         (limits.pictures, limits.request_bytes) = (self.max_pictures, self.max_request_bytes);
         (limits.picture_tokens, limits.metadata_bytes) = (self.max_picture_tokens, self.max_metadata_bytes);
         limits.picture_cache_bytes = self.max_picture_cache_bytes;
+        options.device = self.device;
+        options.threads = self.threads;
         options.tuning.clone_from(&self.tuning);
         options
     }

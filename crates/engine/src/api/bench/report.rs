@@ -17,7 +17,7 @@ pub struct BenchReport {
     pub model: Inspection,
     /// From the start of the load until the model was ready.
     pub load_ms: f64,
-    /// The most bytes that GPU buffers took at once.
+    /// The most bytes that the device's buffers took at once.
     pub peak_gpu_bytes: u64,
     /// What the adapter does at best, if that was measured.
     pub ceilings: Option<Ceilings>,
@@ -35,7 +35,7 @@ pub struct BenchReport {
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct Ceilings {
-    /// Bytes read plus bytes written, when copying.
+    /// Bytes read plus bytes written, when copying. On the CPU, bytes read.
     pub copy_gbs: f64,
     /// `f32` operations, two to a multiply-add.
     pub gflops: f64,
@@ -103,7 +103,8 @@ impl fmt::Display for BenchReport {
         adapter.iter().try_for_each(|adapter| writeln!(out, "adapter    {adapter}"))?;
         writeln!(out, "kernels    {tuning}")?;
         if let Some(Ceilings { copy_gbs, gflops }) = self.ceilings {
-            writeln!(out, "ceilings   {copy_gbs:.1} GB/s copying, {gflops:.1} GFLOP/s of f32 multiply-adds")?;
+            let doing = if self.model.device == "cpu" { "reading" } else { "copying" };
+            writeln!(out, "ceilings   {copy_gbs:.1} GB/s {doing}, {gflops:.1} GFLOP/s of f32 multiply-adds")?;
         }
         writeln!(out, "load       {:.2} s at quant {}", self.load_ms / 1e3, quant.name())?;
         if let Some(PictureSpeed { tile_ms, gflops, first_token_ms }) = self.picture {
@@ -121,7 +122,7 @@ impl fmt::Display for BenchReport {
             writeln!(out, "decode     {:.1} tokens/s after {length} {bytes}", text.decode_tokens_per_second)?;
             writeln!(out, "output     {:?}", text.output)?;
         }
-        write!(out, "GPU memory {} at most, with a context of {context}", show_size(self.peak_gpu_bytes))?;
+        write!(out, "memory     {} at most, with a context of {context}", show_size(self.peak_gpu_bytes))?;
         for phase in self.profile.chunk_by(|a, b| a.phase == b.phase) {
             let total: f64 = phase.iter().map(|kernel| kernel.milliseconds).sum();
             write!(out, "\n\n{}: {total:.2} ms in kernels", phase[0].phase)?;

@@ -1,0 +1,234 @@
+//! Encoding a linear layer's input for the weights that it meets.
+//!
+//! A row is cut into groups of inputs that share a scale. A group's record is the words of its inputs, and then the
+//! three of [`Tail`].
+
+use core::ops::Range;
+
+use super::TOKENS;
+use super::product::{Bytes, Pairs, Product, Singles};
+use crate::math::ROUNDER;
+use crate::region::Scratch;
+use crate::simd::Simd;
+use crate::weights::BLOCK;
+use crate::{InstructionSet, Norm, Region, Rows, Weights};
+
+/// The inputs in a group. Levels of 6 bits get half a block: Q6_K has a scale for each half, and where sums are made
+/// in 16 bits, a whole block's would not fit.
+pub(super) const fn group_size(bits: usize) -> usize {
+    if bits == 6 { BLOCK / 2 } else { BLOCK }
+}
+
+/// The end of a group's record.
+#[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
+#[repr(C)]
+pub(super) struct Tail {
+    /// What its sum starts from. It makes up for levels that are counted from the lowest.
+    pub start: u32,
+    /// What its inputs are multiplied by.
+    pub scale: f32,
+    /// The sum of its values, which a block's offset is multiplied by.
+    pub total: f32,
+}
+
+impl Tail {
+    pub const WORDS: usize = 3;
+
+    #[inline(always)]
+    pub fn of(record: &[u32]) -> Self {
+        bytemuck::cast::<[u32; 3], _>(*record.last_chunk().expect("a record has a tail"))
+    }
+}
+
+/// The form that some weights need their input in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(C)]
+pub struct Encoding {
+    /// The bits of those weights' levels, or 32 for floats.
+    bits: usize,
+    per_word: usize,
+    groups: usize,
+}
+
+impl Encoding {
+    /// That of these weights.
+    pub fn of(weights: &Weights, set: InstructionSet) -> Self {
+        let (bits, per_word) = match weights.format.bits {
+            _ if weights.format.is_float() => (32, Singles::PER_WORD),
+            bits if set.multiplies_bytes(bits) => (bits, Bytes::PER_WORD),
+            bits => (bits, Pairs::PER_WORD),
+        };
+        Self { bits, per_word, groups: weights.blocks() * BLOCK / group_size(bits) }
+    }
+
+    pub(super) fn record_words(self) -> usize {
+        group_size(self.bits) / self.per_word + Tail::WORDS
+    }
+
+    pub(super) fn row_words(self) -> usize {
+        self.groups * self.record_words()
+    }
+
+    /// The room that [`Encode`] needs for so many rows.
+    pub fn words(self, rows: usize) -> usize {
+        rows.next_multiple_of(TOKENS) * self.row_words()
+    }
+
+    /// The values in a row, filled up to whole blocks.
+    pub(super) fn padded_width(self) -> usize {
+        self.groups * group_size(self.bits)
+    }
+
+    /// Writes the records of a row, each so many words after the last.
+    fn encode<S: Simd>(self, simd: S, row: &[f32], records: &mut [u32], stride: usize) {
+        match (self.per_word, group_size(self.bits)) {
+            (1, _) => {
+                for (values, record) in row.chunks_exact(BLOCK).zip(records.chunks_mut(stride)) {
+                    record[..BLOCK].copy_from_slice(bytemuck::cast_slice(values));
+                    record[BLOCK..][..Tail::WORDS].copy_from_slice(&[0, 1f32.to_bits(), 0]);
+                }
+            }
+            (2, BLOCK) => self.quantize::<S, Pairs, BLOCK>(simd, row, records, stride),
+            (2, _) => self.quantize::<S, Pairs, { BLOCK / 2 }>(simd, row, records, stride),
+            (_, BLOCK) => self.quantize::<S, Bytes, BLOCK>(simd, row, records, stride),
+            (_, _) => self.quantize::<S, Bytes, { BLOCK / 2 }>(simd, row, records, stride),
+        }
+    }
+
+    fn quantize<S: Simd, P: Product, const GROUP: usize>(
+        self,
+        simd: S,
+        row: &[f32],
+        records: &mut [u32],
+        stride: usize,
+    ) {
+        let middle = if S::SET.takes_signed_levels(self.bits) { 0 } else { 1 << (self.bits - 1) };
+        simd.enabled(
+            #[inline(always)]
+            || {
+                for (values, record) in row.as_chunks::<GROUP>().0.iter().zip(records.chunks_mut(stride)) {
+                    quantize_group::<S, P, GROUP>(
+                        simd,
+                        values,
+                        middle,
+                        &mut record[..GROUP / P::PER_WORD + Tail::WORDS],
+                    );
+                }
+            },
+        );
+    }
+}
+
+/// `middle` is the stored level that stands for 0.
+#[inline(always)]
+fn quantize_group<S: Simd, P: Product, const GROUP: usize>(
+    simd: S,
+    values: &[f32; GROUP],
+    middle: i32,
+    record: &mut [u32],
+) {
+    // As integers, magnitudes keep their order, and a NaN is the greatest. So it reaches the scale and is noticed.
+    let greatest = f32::from_bits(values.iter().fold(0, |most, value| most.max(value.to_bits() & 0x7fff_ffff)));
+    let limit = if P::PER_WORD == 4 { i8::MAX.into() } else { f32::from(i16::MAX) };
+    let inverse = simd.splat(if greatest > 1e-30 { limit / greatest } else { 0.0 });
+    let mut rounded = [0; GROUP];
+    for (values, rounded) in values.chunks_exact(S::LANES).zip(rounded.chunks_exact_mut(S::LANES)) {
+        simd.store_words(rounded, simd.bits(simd.mul_add(simd.load(values), inverse, simd.splat(ROUNDER))));
+    }
+
+    let (inputs, tail) = record.split_at_mut(GROUP / P::PER_WORD);
+    if P::PER_WORD == 4 {
+        for (input, &level) in bytemuck::cast_slice_mut::<_, u8>(inputs).iter_mut().zip(&rounded) {
+            *input = level as u8;
+        }
+    } else {
+        for (at, input) in bytemuck::cast_slice_mut::<_, u16>(inputs).iter_mut().enumerate() {
+            *input = rounded[at / 4 * 4 + [0, 2, 1, 3][at % 4]] as u16;
+        }
+    }
+
+    let mut sums = [0i32; 4];
+    for quad in rounded.as_chunks::<4>().0 {
+        for at in 0..4 {
+            sums[at] = sums[at].wrapping_add(quad[at].wrapping_sub(ROUNDER.to_bits()).cast_signed());
+        }
+    }
+    let [low, high] = [sums[0].wrapping_add(sums[1]), sums[2].wrapping_add(sums[3])];
+    let total = low.wrapping_add(high);
+    let start = if P::PER_WORD == 4 && S::SET.sums_in_halves() {
+        // Those sums may wrap around on their way, but each ends within 16 bits.
+        low.wrapping_mul(-middle) & 0xffff | high.wrapping_mul(-middle) << 16
+    } else {
+        total.wrapping_mul(-middle)
+    };
+    let scale = greatest * (1.0 / limit);
+    tail.copy_from_slice(&[start.cast_unsigned(), scale.to_bits(), (scale * total as f32).to_bits()]);
+}
+
+/// The input of a linear layer.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct Input {
+    /// Its rows.
+    pub rows: Rows,
+    /// The norm that they pass first, or [`Norm::NONE`].
+    pub norm: Norm,
+    /// The form that they get.
+    pub encoding: Encoding,
+}
+
+impl Input {
+    /// Encodes a row. `room` has the [padded width](Encoding::padded_width).
+    pub(super) fn encode<S: Simd>(&self, simd: S, row: usize, room: &mut [f32], records: &mut [u32], stride: usize) {
+        let values = self.rows.row(row);
+        if self.norm.is_none() && values.len() == room.len() {
+            return self.encoding.encode(simd, values, records, stride);
+        }
+        let (start, padding) = room.split_at_mut(values.len());
+        self.norm.apply(simd, values, start);
+        padding.fill(0.0);
+        self.encoding.encode(simd, room, records, stride);
+    }
+}
+
+/// Encodes the input of a [`Matmul`](super::Matmul). A tile is four rows, whose records alternate, so that the matmul
+/// reads them in order.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct Encode {
+    /// What is encoded.
+    pub input: Input,
+    /// How many rows that has.
+    pub rows: usize,
+    /// It gets [`Encoding::words`].
+    pub encoded: Region<u32>,
+}
+
+impl Encode {
+    pub(crate) fn tiles(&self) -> usize {
+        self.rows.div_ceil(TOKENS)
+    }
+
+    pub(crate) fn scratch_words(&self) -> usize {
+        Scratch::words([self.input.encoding.padded_width()])
+    }
+
+    pub(crate) fn run<S: Simd>(&self, simd: S, tiles: Range<usize>, mut scratch: Scratch<'_>) {
+        let encoding = self.input.encoding;
+        let room = scratch.take(encoding.padded_width());
+        let tile_words = encoding.words(TOKENS);
+        let record_words = encoding.record_words();
+        for tile in tiles {
+            // SAFETY: These are the tile's own records.
+            let records = unsafe { self.encoded.write(tile * tile_words, tile_words) };
+            let rows = TOKENS.min(self.rows - tile * TOKENS);
+            if rows < TOKENS {
+                records.fill(0);
+            }
+            for row in 0..rows {
+                let records = &mut records[row * record_words..];
+                self.input.encode(simd, tile * TOKENS + row, room, records, TOKENS * record_words);
+            }
+        }
+    }
+}

@@ -1,0 +1,101 @@
+//! The three ways to multiply weights by inputs.
+
+use crate::simd::Simd;
+
+/// A way to multiply, which an [`Encoding`](super::Encoding) picks. Both operands and the sums are held in words.
+pub(super) trait Product {
+    /// The inputs in a word.
+    const PER_WORD: usize;
+
+    /// Adds the products of each lane of `weights` and `inputs[index]`.
+    fn step<S: Simd>(simd: S, sums: S::Words, weights: S::Words, inputs: &[u32; 4], index: usize) -> S::Words;
+
+    /// The values of sums.
+    fn finish<S: Simd>(simd: S, sums: S::Words) -> S::Floats;
+
+    /// The weights for one word of a block's inputs, from the block's quads.
+    #[inline(always)]
+    fn weights<S: Simd>(_simd: S, quads: &[S::Words; 8], word: usize) -> S::Words {
+        quads[word]
+    }
+}
+
+/// Levels by inputs of 8 bits.
+pub(super) struct Bytes;
+
+impl Product for Bytes {
+    const PER_WORD: usize = 4;
+
+    #[inline(always)]
+    fn step<S: Simd>(simd: S, sums: S::Words, weights: S::Words, inputs: &[u32; 4], index: usize) -> S::Words {
+        simd.dot_quads(sums, weights, inputs, index)
+    }
+
+    #[inline(always)]
+    fn finish<S: Simd>(simd: S, sums: S::Words) -> S::Floats {
+        simd.convert(simd.finish_quads(sums))
+    }
+}
+
+/// Levels by inputs of 16 bits. Of each four inputs, one word has the first and the third, and the next the others.
+pub(super) struct Pairs;
+
+impl Product for Pairs {
+    const PER_WORD: usize = 2;
+
+    #[inline(always)]
+    fn step<S: Simd>(simd: S, sums: S::Words, weights: S::Words, inputs: &[u32; 4], index: usize) -> S::Words {
+        simd.dot_pairs(sums, weights, inputs[index])
+    }
+
+    #[inline(always)]
+    fn finish<S: Simd>(simd: S, sums: S::Words) -> S::Floats {
+        simd.convert(sums)
+    }
+
+    #[inline(always)]
+    fn weights<S: Simd>(simd: S, quads: &[S::Words; 8], word: usize) -> S::Words {
+        simd.and(simd.shift_right(quads[word / 2], word as u32 % 2 * 8), simd.splat_word(0x00ff_00ff))
+    }
+}
+
+/// Floats by floats.
+pub(super) struct Singles;
+
+impl Product for Singles {
+    const PER_WORD: usize = 1;
+
+    #[inline(always)]
+    fn step<S: Simd>(simd: S, sums: S::Words, weights: S::Words, inputs: &[u32; 4], index: usize) -> S::Words {
+        let input = simd.splat(f32::from_bits(inputs[index]));
+        simd.bits(simd.mul_add(simd.with_bits(weights), input, simd.with_bits(sums)))
+    }
+
+    #[inline(always)]
+    fn finish<S: Simd>(simd: S, sums: S::Words) -> S::Floats {
+        simd.with_bits(sums)
+    }
+}
+
+/// Calls a kernel's method with the [`Product`] and the bits of its weights as generic arguments. The conditions are
+/// constant, so that only the forms that an instruction set uses are compiled for it.
+macro_rules! for_weights {
+    ($simd_type:ty, $task:ident.$method:ident($($argument:expr),*)) => {
+        match $task.weights.format.bits {
+            4 => for_weights!(@levels 4, $simd_type, $task.$method($($argument),*)),
+            5 => for_weights!(@levels 5, $simd_type, $task.$method($($argument),*)),
+            6 => for_weights!(@levels 6, $simd_type, $task.$method($($argument),*)),
+            8 => for_weights!(@levels 8, $simd_type, $task.$method($($argument),*)),
+            16 => $task.$method::<_, $crate::linear::product::Singles, 16>($($argument),*),
+            _ => $task.$method::<_, $crate::linear::product::Singles, 32>($($argument),*),
+        }
+    };
+    (@levels $bits:literal, $simd_type:ty, $task:ident.$method:ident($($argument:expr),*)) => {
+        if const { <$simd_type>::SET.multiplies_bytes($bits) } {
+            $task.$method::<_, $crate::linear::product::Bytes, $bits>($($argument),*)
+        } else {
+            $task.$method::<_, $crate::linear::product::Pairs, $bits>($($argument),*)
+        }
+    };
+}
+pub(super) use for_weights;

@@ -1,0 +1,212 @@
+//! From operations to the kernels' tasks.
+
+use ocellus_cpu_kernels::{self as kernels, Cache, Encoding, InstructionSet, Region, Rows, Task, Weights};
+use ocellus_formats::Dtype;
+use ocellus_plan::{
+    Activation, Attend, Attention, BufferId, Embed, Epilogue, Form, Heads, KvCache, Multiply, Norm, Normalize, Op,
+    Segment, Spans,
+};
+
+use crate::arena::{Arena, Extent};
+
+/// A matmul encodes so many rows at a time, which bounds the memory for that.
+pub(crate) const BATCH_ROWS: usize = 512;
+
+pub(crate) struct Lowering<'a> {
+    pub arena: &'a Arena,
+    /// That of the machine's memory.
+    pub address: usize,
+    pub set: InstructionSet,
+}
+
+fn activation(activation: Activation) -> kernels::Activation {
+    match activation {
+        Activation::Identity => kernels::Activation::Identity,
+        Activation::Silu => kernels::Activation::Silu,
+        Activation::Gelu => kernels::Activation::Gelu,
+        Activation::GeluTanh => kernels::Activation::GeluTanh,
+        Activation::QuickGelu => kernels::Activation::QuickGelu,
+    }
+}
+
+impl Lowering<'_> {
+    pub fn region<T>(&self, extent: Extent) -> Region<T> {
+        Region::new(self.address + extent.offset as usize, extent.bytes as usize / size_of::<T>())
+    }
+
+    fn buffer<T>(&self, id: BufferId) -> Region<T> {
+        self.region(self.arena.buffers[id.index()])
+    }
+
+    fn vector(&self, id: Option<BufferId>, length: u32) -> Region<f32> {
+        id.map_or(Region::EMPTY, |id| self.buffer(id).take(length as usize))
+    }
+
+    fn rows(&self, id: BufferId, width: u32) -> Rows {
+        Rows { values: self.buffer(id), width: width as usize }
+    }
+
+    fn norm(&self, norm: &Norm, width: u32) -> kernels::Norm {
+        kernels::Norm {
+            gain: self.vector(Some(norm.gain), width),
+            bias: self.vector(norm.bias, width),
+            epsilon: norm.epsilon,
+        }
+    }
+
+    fn cache(&self, id: BufferId, heads: u32, size: u32, capacity: u32) -> Cache {
+        Cache { halves: self.buffer(id), heads: heads as usize, capacity: capacity as usize, size: size as usize }
+    }
+
+    fn keys_and_values(&self, heads: Heads, cache: KvCache) -> [Cache; 2] {
+        [cache.keys, cache.values].map(|id| self.cache(id, heads.kv, heads.size, cache.capacity))
+    }
+
+    pub fn weights(&self, segment: &Segment) -> Weights {
+        let layout = segment.dtype.layout();
+        let format = kernels::Format {
+            bits: layout.bits as usize,
+            record_blocks: layout.record_blocks as usize,
+            header_words: layout.header_words as usize,
+            scale_words: layout.scale_words as usize,
+            has_offset: layout.has_offset,
+            is_bf16: segment.dtype == Dtype::Bf16,
+        };
+        Weights {
+            words: self.buffer(segment.buffer),
+            format,
+            rows: segment.rows as usize,
+            width: segment.width as usize,
+        }
+    }
+
+    /// Appends an operation's tasks. Picking a token has none, since the host does that.
+    pub fn lower(&self, op: &Op, form: Form, spans: &Spans, tasks: &mut Vec<Task>) {
+        match op {
+            Op::Embed(op) => self.embed(op, spans, tasks),
+            Op::Add(op) => tasks.push(Task::Add(kernels::Add {
+                rows: spans.rows() as usize,
+                input: self.rows(op.input, op.width),
+                output: self.rows(op.output, op.width),
+            })),
+            Op::Normalize(op) => tasks.push(self.normalize(op, spans)),
+            Op::Multiply(op) => self.multiply(op, form, spans, tasks),
+            Op::Attend(op) => self.attend(op, form, spans, tasks),
+            Op::Sample(_) => {}
+        }
+    }
+
+    fn embed(&self, op: &Embed, spans: &Spans, tasks: &mut Vec<Task>) {
+        tasks.extend(op.table.segments.iter().map(|segment| {
+            Task::Embed(kernels::Embed {
+                table: self.weights(segment),
+                first_id: segment.first_row,
+                ids: self.buffer(op.ids).take(spans.rows() as usize),
+                gain: self.vector(op.gain, op.table.width),
+                accumulate: op.accumulate,
+                output: self.rows(op.output, op.table.width),
+            })
+        }));
+    }
+
+    fn normalize(&self, op: &Normalize, spans: &Spans) -> Task {
+        assert_ne!(op.input, op.output);
+        let (output, keys) = match op.capacity {
+            None => (self.rows(op.output, op.parts * op.width), Cache::EMPTY),
+            Some(capacity) => (Rows::EMPTY, self.cache(op.output, op.parts, op.width, capacity)),
+        };
+        Task::Normalize(kernels::Normalize {
+            norm: self.norm(&op.norm, op.width),
+            rows: spans.rows() as usize,
+            input: self.rows(op.input, op.parts * op.width),
+            output,
+            keys,
+            position: spans.position() as usize,
+        })
+    }
+
+    fn multiply(&self, op: &Multiply, form: Form, spans: &Spans, tasks: &mut Vec<Task>) {
+        let matrix = &op.linear.matrix;
+        let norm = op.norm.map_or(kernels::Norm::NONE, |first| self.norm(&first.norm, matrix.width));
+        let encoded = self.region(self.arena.encoded);
+        for first_row in (0..spans.rows() as usize).step_by(BATCH_ROWS) {
+            let rows = BATCH_ROWS.min(spans.rows() as usize - first_row);
+            let epilogue = self.epilogue(op.epilogue, matrix.rows.next_multiple_of(4), first_row, spans);
+            let mut last_encoding = None;
+            for segment in &matrix.segments {
+                let weights = self.weights(segment);
+                let encoding = Encoding::of(&weights, self.set);
+                let input = kernels::Input { rows: self.rows(op.input, matrix.width).skip(first_row), norm, encoding };
+                let output = kernels::Output {
+                    first_column: segment.first_row as usize,
+                    columns: segment.rows.next_multiple_of(4) as usize,
+                    bias: self.vector(op.linear.bias, matrix.rows),
+                    epilogue,
+                };
+                if form == Form::Step {
+                    tasks.push(Task::Matvec(kernels::Matvec { input, weights, output }));
+                    continue;
+                }
+                if last_encoding.replace(encoding) != Some(encoding) {
+                    tasks.push(Task::Encode(kernels::Encode { input, rows, encoded }));
+                }
+                tasks.push(Task::Matmul(kernels::Matmul { encoded, rows, weights, output }));
+            }
+        }
+    }
+
+    /// The epilogue for the rows from `first_row` on, which have so many `outputs`.
+    fn epilogue(&self, epilogue: Epilogue, outputs: u32, first_row: usize, spans: &Spans) -> kernels::Epilogue {
+        let rows = |id, width| self.rows(id, width).skip(first_row);
+        let heads_to = |heads: Heads, queries, [keys, values]: [Cache; 2], rotations: Option<BufferId>| {
+            let rotations = rotations.map_or(Rows::EMPTY, |id| rows(id, heads.size));
+            let position = spans.position() as usize + first_row;
+            kernels::Epilogue::Heads { size: heads.size as usize, rotations, queries, keys, values, position }
+        };
+        match epilogue {
+            Epilogue::Write(function, output) => kernels::Epilogue::Write(activation(function), rows(output, outputs)),
+            Epilogue::Add { stream, gain } => kernels::Epilogue::Add(self.vector(gain, outputs), rows(stream, outputs)),
+            Epilogue::Gated(function, output) => {
+                kernels::Epilogue::Gated(activation(function), rows(output, outputs / 2))
+            }
+            Epilogue::Qkv { attention: Attention { heads, queries, cache }, rotations } => {
+                heads_to(heads, rows(queries, heads.query_width()), self.keys_and_values(heads, cache), rotations)
+            }
+            Epilogue::Keys(heads, cache) => {
+                heads_to(heads, Rows::EMPTY, [self.keys_and_values(heads, cache)[0], Cache::EMPTY], None)
+            }
+            Epilogue::Values(heads, cache) => {
+                heads_to(heads, Rows::EMPTY, [Cache::EMPTY, self.keys_and_values(heads, cache)[1]], None)
+            }
+        }
+    }
+
+    fn attend(&self, op: &Attend, form: Form, spans: &Spans, tasks: &mut Vec<Task>) {
+        let Attention { heads, queries, cache } = op.attention;
+        assert_ne!(queries, op.output);
+        let [keys, values] = self.keys_and_values(heads, cache);
+        for span in spans.all() {
+            let seen = span.keys_of(span.rows.end - 1);
+            let attention = kernels::Attention {
+                queries: self.rows(queries, heads.query_width()).skip(span.rows.start as usize),
+                keys,
+                values,
+                first_key: seen.start as usize,
+                end_key: seen.end.max(seen.start) as usize,
+                output: self.rows(op.output, heads.query_width()).skip(span.rows.start as usize),
+            };
+            if form == Form::Step {
+                let step = kernels::AttendStep { attention, results: self.region(self.arena.splits) };
+                tasks.extend([Task::AttendStep(step), Task::Merge(kernels::Merge(step))]);
+            } else {
+                let position = span.position as usize;
+                tasks.push(Task::AttendRows(kernels::AttendRows {
+                    attention,
+                    rows: span.rows.len(),
+                    position,
+                    causal: span.causal,
+                }));
+            }
+        }
+    }
+}

@@ -1,0 +1,11 @@
+//! Every kernel against the interpreter, with each instruction set that this processor has.
+//!
+//! `scripts/test other-processors` runs them on emulated processors too.
+#![cfg(not(target_arch = "wasm32"))]
+
+mod attention;
+mod case;
+mod linear;
+mod rows;
+mod sample;
+mod threads;
