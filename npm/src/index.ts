@@ -1,4 +1,4 @@
-/** Runs vision-language and text models on the user's GPU, behind OpenAI's chat API. */
+/** Runs vision-language and text models on the user's GPU or CPU, behind OpenAI's chat API. */
 
 import { Connection, type Listeners, withConnection } from "./connection.js";
 import { Engine } from "./engine.js";
@@ -21,7 +21,7 @@ import type {
   SelfTestReport,
   WorkerOptions,
 } from "./types.js";
-import { requireWebGpu } from "./webgpu.js";
+import { needsGpu, obstacle, requireWebGpu } from "./webgpu.js";
 
 export { parseBoxes } from "./boxes.js";
 export type { Engine } from "./engine.js";
@@ -30,8 +30,7 @@ export type * from "./types.js";
 
 /** Loads a model, by default into a worker of its own. */
 export async function createEngine(model: ModelSource, options: EngineOptions = {}): Promise<Engine> {
-  const prepare = async (stop: AbortSignal): Promise<Input<"load">> =>
-    (await Promise.all([forWorker(model, options, stop), requireWebGpu()]))[0];
+  const prepare = (stop: AbortSignal): Promise<Input<"load">> => forDevice(model, options, stop);
   const downloads = typeof model === "string" || model instanceof URL;
   const progress = (news: Progress): void => {
     if (downloads && news.loaded > news.cached && options.persist !== false) askToPersist();
@@ -62,7 +61,7 @@ export function prompt(
 ): Promise<PromptReport> {
   const prepare = async (stop: AbortSignal): Promise<Input<"preview">> => {
     const packing = new Packer(options.limits).pack(request, stop);
-    const [load, packed] = await Promise.all([forWorker(model, options, stop), packing, tiles && requireWebGpu()]);
+    const [load, packed] = await Promise.all([forWorker(model, options, stop), packing]);
     return { ...load, request: packed, tiles };
   };
   return withConnection(options, (connection) => connection.call("preview", prepare, listen(options), options.signal));
@@ -71,7 +70,7 @@ export function prompt(
 /** Loads a model and times it, as `ocellus bench` does. */
 export function bench(model: ModelSource, options: EngineOptions & Partial<BenchOptions> = {}): Promise<BenchReport> {
   const prepare = async (stop: AbortSignal): Promise<Input<"bench">> => {
-    const [load] = await Promise.all([forWorker(model, options, stop, FOR_BENCH), requireWebGpu()]);
+    const load = await forDevice(model, options, stop, FOR_BENCH);
     // Each side reads its own keys.
     return { ...load, what: load.options as Partial<BenchOptions> };
   };
@@ -79,7 +78,7 @@ export function bench(model: ModelSource, options: EngineOptions & Partial<Bench
 }
 
 /**
- * Tests each kernel that a model would use on this GPU, without fetching its weights, as `ocellus self-test` does.
+ * Tests each kernel that a model would use on its device, without fetching its weights, as `ocellus self-test` does.
  * With `synthetic`, only its config.json is read.
  */
 export function selfTest(
@@ -87,8 +86,7 @@ export function selfTest(
   { synthetic = false, ...options }: EngineOptions & { synthetic?: boolean } = {},
 ): Promise<SelfTestReport> {
   const prepare = async (stop: AbortSignal): Promise<Input<"selfTest">> => {
-    const [load] = await Promise.all([forWorker(model, options, stop), requireWebGpu()]);
-    return { ...load, synthetic };
+    return { ...(await forDevice(model, options, stop)), synthetic };
   };
   return withConnection(options, (connection) => connection.call("selfTest", prepare, listen(options), options.signal));
 }
@@ -104,7 +102,14 @@ export const cache = {
 
 async function forWorker(source: ModelSource, given: EngineOptions, stop: AbortSignal, more?: object): Promise<Input<"load">> {
   const options = engineOptions(given, more);
+  // The engine cannot tell that a browser's WebGPU is too old for it.
+  if ((given.device ?? "auto") === "auto" && !needsGpu(given) && (await obstacle())) options.device = "cpu";
   return { model: await modelFrom(source, stop), options };
+}
+
+/** The same for a call that needs the device, and fails at once if that is a GPU which the browser lacks. */
+async function forDevice(source: ModelSource, given: EngineOptions, stop: AbortSignal, more?: object): Promise<Input<"load">> {
+  return (await Promise.all([forWorker(source, given, stop, more), needsGpu(given) && requireWebGpu()]))[0];
 }
 
 function listen({ onProgress, onWarning }: EngineOptions): Listeners {

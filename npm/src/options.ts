@@ -16,6 +16,8 @@ const FOR_PAGE: Names<Omit<EngineOptions, keyof ModelOptions>> = {
   worker: true,
 };
 const FOR_ENGINE: Names<ModelOptions> = {
+  device: true,
+  threads: true,
   quant: true,
   context: true,
   memoryBudget: true,

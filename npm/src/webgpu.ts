@@ -1,13 +1,18 @@
 /** Saying why there is no WebGPU. */
 
 import { failure } from "./error.js";
+import type { ModelOptions } from "./types.js";
 
 /** From MDN's browser-compat-data 8.1.9. Chrome has WebGPU from 113, but `GPUAdapter.info` only from 127. */
 const BROWSERS =
-  "Ocellus needs Chrome or Edge from 127 (on Linux from 144, with some GPUs), Safari from 26, " +
-  "Firefox from 141 on Windows and 147 on Apple silicon, or Deno";
+  "The GPU needs Chrome or Edge from 127 (on Linux from 144, with some GPUs), Safari from 26, " +
+  "Firefox from 141 on Windows and 147 on Apple silicon, or Deno. With `device: \"auto\"` and no tuning, the CPU is used";
 
-async function obstacle(): Promise<string | undefined> {
+export function needsGpu({ device = "auto", tuning }: ModelOptions): boolean {
+  return device === "gpu" || (device === "auto" && typeof tuning === "string" && tuning.trim() !== "");
+}
+
+export async function obstacle(): Promise<string | undefined> {
   const { isSecureContext, navigator } = globalThis as {
     isSecureContext?: boolean;
     navigator?: { gpu?: { requestAdapter(): Promise<object | null> } };

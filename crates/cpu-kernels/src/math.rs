@@ -23,71 +23,87 @@ pub enum Activation {
     QuickGelu,
 }
 
+/// Evaluates an expression for each of `N` vectors. A long formula is taken a step at a time for several vectors, so
+/// that a core has other work while it waits for a step's result.
+macro_rules! each {
+    ($simd:ident, $at:ident => $value:expr) => {{
+        let mut all = [$simd.splat(0.0); N];
+        for $at in 0..N {
+            all[$at] = $value;
+        }
+        all
+    }};
+}
+
 /// The coefficients start with that of the highest power.
 #[inline(always)]
-fn polynomial<S: Simd, const N: usize>(simd: S, x: S::Floats, coefficients: [f32; N]) -> S::Floats {
-    let mut sum = simd.splat(coefficients[0]);
-    for &coefficient in &coefficients[1..] {
-        sum = simd.mul_add(sum, x, simd.splat(coefficient));
+fn polynomial<S: Simd, const N: usize>(simd: S, x: [S::Floats; N], coefficients: [f32; 6]) -> [S::Floats; N] {
+    let mut sums = [simd.splat(coefficients[0]); N];
+    for power in 1..6 {
+        sums = each!(simd, at => simd.mul_add(sums[at], x[at], simd.splat(coefficients[power])));
     }
-    sum
+    sums
 }
 
 /// `2^x` for `x` up to 127, within 3e-7 of it. It is exactly 1 at 0, and exactly 0 below -80, so that no slow subnormal
 /// arises from it.
 #[inline(always)]
-pub(crate) fn exp2<S: Simd>(simd: S, x: S::Floats) -> S::Floats {
-    let x = simd.at_least(x, simd.splat(-81.0));
+pub(crate) fn exp2<S: Simd, const N: usize>(simd: S, x: [S::Floats; N]) -> [S::Floats; N] {
+    let x = each!(simd, at => simd.at_least(x[at], simd.splat(-81.0)));
     let rounder = simd.splat(ROUNDER + 127.0);
-    let exponent = simd.add(x, rounder);
-    let rest = simd.sub(x, simd.sub(exponent, rounder));
+    let exponent = each!(simd, at => simd.add(x[at], rounder));
+    let rest = each!(simd, at => simd.sub(x[at], simd.sub(exponent[at], rounder)));
     let fraction = polynomial(simd, rest, [1.326_472_7e-3, 9.671_513e-3, 5.550_733_6e-2, 0.240_222_42, 0.693_147, 1.0]);
-    let whole = simd.with_bits(simd.shift_left(simd.bits(exponent), 23));
+    let whole = each!(simd, at => simd.with_bits(simd.shift_left(simd.bits(exponent[at]), 23)));
     let least = f32::from_bits((127 - 80) << 23);
-    simd.at_least(simd.mul_add(fraction, whole, simd.splat(-least)), simd.splat(0.0))
+    each!(simd, at => simd.at_least(simd.mul_add(fraction[at], whole[at], simd.splat(-least)), simd.splat(0.0)))
 }
 
-/// `x / (1 + 2^power)`.
+/// `x * sigmoid(linear * x + cubic * x^3)`.
 #[inline(always)]
-fn damped<S: Simd>(simd: S, x: S::Floats, power: S::Floats) -> S::Floats {
-    simd.div(x, simd.add(simd.splat(1.0), exp2(simd, simd.at_most(power, simd.splat(80.0)))))
+fn damped<S: Simd, const N: usize>(simd: S, x: [S::Floats; N], linear: f32, cubic: f32) -> [S::Floats; N] {
+    let [linear, cubic] = [simd.splat(-LOG2_E * linear), simd.splat(-LOG2_E * cubic)];
+    let slope = each!(simd, at => simd.mul_add(simd.mul(x[at], cubic), x[at], linear));
+    let power = exp2(simd, each!(simd, at => simd.at_most(simd.mul(x[at], slope[at]), simd.splat(80.0))));
+    each!(simd, at => simd.div(x[at], simd.add(simd.splat(1.0), power[at])))
 }
 
 /// It uses formula 7.1.26 of Abramowitz and Stegun for the error function.
 #[inline(always)]
-fn gelu<S: Simd>(simd: S, x: S::Floats) -> S::Floats {
-    let size = simd.with_bits(simd.and(simd.bits(x), simd.splat_word(0x7fff_ffff)));
+fn gelu<S: Simd, const N: usize>(simd: S, x: [S::Floats; N]) -> [S::Floats; N] {
+    let size = each!(simd, at => simd.with_bits(simd.and(simd.bits(x[at]), simd.splat_word(0x7fff_ffff))));
     let one = simd.splat(1.0);
-    let t = simd.div(one, simd.mul_add(size, simd.splat(0.327_591_1 * FRAC_1_SQRT_2), one));
+    let t = each!(simd, at => simd.div(one, simd.mul_add(size[at], simd.splat(0.327_591_1 * FRAC_1_SQRT_2), one)));
     let series = polynomial(simd, t, [1.061_405_4, -1.453_152, 1.421_413_7, -0.284_496_74, 0.254_829_6, 0.0]);
-    let bell = exp2(simd, simd.mul(simd.mul(x, x), simd.splat(-0.5 * LOG2_E)));
-    let tail = simd.mul(simd.mul(series, bell), simd.splat(-0.5));
-    simd.mul_add(size, tail, simd.at_least(x, simd.splat(0.0)))
+    let bell = exp2(simd, each!(simd, at => simd.mul(simd.mul(x[at], x[at]), simd.splat(-0.5 * LOG2_E))));
+    let tail = each!(simd, at => simd.mul(simd.mul(series[at], bell[at]), simd.splat(-0.5)));
+    each!(simd, at => simd.mul_add(size[at], tail[at], simd.at_least(x[at], simd.splat(0.0))))
 }
 
 impl Activation {
-    /// Applies it to whole vectors of values.
-    #[inline(always)]
+    /// Applies it to a multiple of 32 values.
     pub(crate) fn apply<S: Simd>(self, simd: S, values: &mut [f32]) {
+        const N: usize = 2;
         // 1 + tanh(y) is 2 sigmoid(2 y).
         const TANH_SLOPE: f32 = 2.0 * FRAC_2_SQRT_PI * FRAC_1_SQRT_2;
         let (linear, cubic) = match self {
             Self::Identity => return,
-            Self::Gelu => {
-                for values in values.chunks_exact_mut(S::LANES) {
-                    simd.store(values, gelu(simd, simd.load(values)));
-                }
-                return;
-            }
-            Self::Silu => (1.0, 0.0),
+            Self::Silu | Self::Gelu => (1.0, 0.0),
             Self::QuickGelu => (1.702, 0.0),
             Self::GeluTanh => (TANH_SLOPE, 0.044_715 * TANH_SLOPE),
         };
-        for values in values.chunks_exact_mut(S::LANES) {
-            let x = simd.load(values);
-            let slope = simd.mul_add(simd.mul(x, simd.splat(-LOG2_E * cubic)), x, simd.splat(-LOG2_E * linear));
-            simd.store(values, damped(simd, x, simd.mul(x, slope)));
-        }
+        simd.enabled(
+            #[inline(always)]
+            move || {
+                for values in values.chunks_exact_mut(N * S::LANES) {
+                    let x = each!(simd, at => simd.load(&values[at * S::LANES..]));
+                    let results = if self == Self::Gelu { gelu(simd, x) } else { damped(simd, x, linear, cubic) };
+                    for at in 0..N {
+                        simd.store(&mut values[at * S::LANES..], results[at]);
+                    }
+                }
+            },
+        );
     }
 }
 
@@ -98,7 +114,7 @@ mod tests {
 
     #[test]
     fn exp2_is_as_close_as_it_says() {
-        let of = |x: f32| exp2(Portable, [x; 4])[0];
+        let of = |x: f32| exp2(Portable, [[x; 4]])[0][0];
         for step in -40_000..127_000 {
             let x = step as f32 / 1000.0;
             assert!((f64::from(of(x)) / libm::exp2(x.into()) - 1.0).abs() < 3e-7, "{x}");

@@ -15,7 +15,7 @@ use crate::arena::{Arena, Extent, resident_bytes};
 use crate::driver::CpuDevice;
 use crate::lower::Lowering;
 use crate::profile::{Profile, count};
-use crate::{Machine, MachineSize, sample};
+use crate::{MOST_TASKS, Machine, MachineSize, sample};
 
 /// Work pauses after so many milliseconds, to hear whether it should go on.
 const TURN_MS: f64 = 30.0;
@@ -121,7 +121,9 @@ impl CpuBackend {
     async fn finish(&self, tasks: &mut Vec<Task>, goes_on: GoesOn<'_>) -> Result<()> {
         tasks.iter().for_each(|task| count(&mut self.counters.borrow_mut(), task));
         if self.profile.borrow().is_none() {
-            self.run_in_turns(tasks, goes_on).await?;
+            for tasks in tasks.chunks(MOST_TASKS) {
+                self.run_in_turns(tasks, goes_on).await?;
+            }
         } else {
             for task in &*tasks {
                 let start = self.machine.now();

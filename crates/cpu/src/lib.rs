@@ -14,7 +14,7 @@ mod profile;
 mod sample;
 
 pub use driver::CpuDriver;
-pub use machine::{Host, Machine, MachineSize, Processor};
+pub use machine::{Host, MOST_TASKS, Machine, MachineSize, Processor};
 #[cfg(not(target_arch = "wasm32"))]
 pub use native::NativeHost;
 pub use ocellus_cpu_kernels::{InstructionSet, Job, Region, Task};

@@ -4,6 +4,9 @@ use async_trait::async_trait;
 use ocellus_cpu_kernels::{InstructionSet, Region, Task};
 use ocellus_plan::{MemoryLimit, Result};
 
+/// The most tasks that a machine is given at once.
+pub const MOST_TASKS: usize = 512;
+
 /// A platform's processor.
 #[derive(Clone, Debug)]
 pub struct Processor {

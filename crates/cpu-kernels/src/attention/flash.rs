@@ -41,6 +41,8 @@ struct Strip<'a> {
     tops: &'a mut [f32],
     /// The sums of the weights so far.
     totals: &'a mut [f32],
+    /// What the sums are multiplied by, where the latest block has a better score.
+    shrinks: &'a mut [f32],
     /// The slot after the last that each sees.
     ends: &'a mut [f32],
 }
@@ -51,7 +53,7 @@ impl<'a> Strip<'a> {
     }
 
     const fn words_per_query(size: usize) -> usize {
-        2 * size + 3
+        2 * size + 4
     }
 
     #[inline(always)]
@@ -60,8 +62,9 @@ impl<'a> Strip<'a> {
         let (queries, rest) = state.split_at_mut(size * width);
         let (sums, rest) = rest.split_at_mut(size * width);
         let (tops, rest) = rest.split_at_mut(width);
-        let (totals, ends) = rest.split_at_mut(width);
-        Self { queries, sums, tops, totals, ends: &mut ends[..width] }
+        let (totals, rest) = rest.split_at_mut(width);
+        let (shrinks, ends) = rest.split_at_mut(width);
+        Self { queries, sums, tops, totals, shrinks, ends: &mut ends[..width] }
     }
 }
 
@@ -120,12 +123,14 @@ impl AttendRows {
                         continue;
                     }
                     let mut strip = Strip::of::<S>(state, size);
-                    score(simd, strip.queries, &keys[..count.next_multiple_of(4) * size], scores);
-                    let scores = &mut scores[..count * width];
-                    if first_key + count > self.end_of(queries.start) {
+                    let padded = count.next_multiple_of(4);
+                    let scores = &mut scores[..padded * width];
+                    score(simd, strip.queries, &keys[..padded * size], scores);
+                    if first_key + padded > self.end_of(queries.start) {
                         hide(simd, strip.ends, first_key, scores);
                     }
-                    weigh(simd, &mut strip, scores, values);
+                    soften(simd, &mut strip, scores);
+                    weigh(simd, &mut strip, &scores[..count * width], values);
                 }
             }
             for (queries, state) in strips.zip(state.chunks_mut(strip_words)) {
@@ -185,11 +190,15 @@ type Sums<S> = [[<S as Simd>::Floats; MOST_VECTORS]; 4];
 
 /// Adds a row of a strip's width to each of `sums`, times that one's factor.
 #[inline(always)]
-fn add_outer_product<S: Simd>(simd: S, sums: &mut Sums<S>, factors: [f32; 4], row: &[f32]) {
+fn add_outer_product<S: Simd>(simd: S, sums: &mut Sums<S>, factors: [&f32; 4], row: &[f32]) {
+    let mut lanes = [simd.splat(0.0); MOST_VECTORS];
+    for vector in 0..S::SUM_VECTORS {
+        lanes[vector] = simd.load(&row[vector * S::LANES..]);
+    }
     for at in 0..4 {
+        let factor = simd.splat(*factors[at]);
         for vector in 0..S::SUM_VECTORS {
-            let lanes = simd.load(&row[vector * S::LANES..]);
-            sums[at][vector] = simd.mul_add(lanes, simd.splat(factors[at]), sums[at][vector]);
+            simd.accumulate(&mut sums[at][vector], lanes[vector], factor);
         }
     }
 }
@@ -213,7 +222,7 @@ fn score<S: Simd>(simd: S, queries: &[f32], keys: &[f32], scores: &mut [f32]) {
             for (keys, scores) in keys.chunks_exact(4 * size).zip(scores.chunks_exact_mut(4 * width)) {
                 let [a, b, c, d] = [&keys[..size], &keys[size..], &keys[2 * size..], &keys[3 * size..]];
                 let mut sums = [[simd.splat(0.0); MOST_VECTORS]; 4];
-                for (row, (((&a, &b), &c), &d)) in queries.chunks_exact(width).zip(a.iter().zip(b).zip(c).zip(d)) {
+                for (row, (((a, b), c), d)) in queries.chunks_exact(width).zip(a.iter().zip(b).zip(c).zip(d)) {
                     add_outer_product(simd, &mut sums, [a, b, c, d], row);
                 }
                 store(simd, scores, &sums);
@@ -238,48 +247,62 @@ fn hide<S: Simd>(simd: S, ends: &[f32], first_key: usize, scores: &mut [f32]) {
     );
 }
 
-/// Turns a block's scores into weights, and adds its values with them.
-fn weigh<S: Simd>(simd: S, strip: &mut Strip<'_>, scores: &mut [f32], values: &[f32]) {
+/// Turns the scores of a multiple of four keys into weights.
+fn soften<S: Simd>(simd: S, strip: &mut Strip<'_>, scores: &mut [f32]) {
     simd.enabled(
         #[inline(always)]
         || {
             let width = Strip::width::<S>();
-            let zeros = [simd.splat(0.0); MOST_VECTORS];
-            let mut tops = zeros;
-            for vector in 0..S::SUM_VECTORS {
-                tops[vector] = simd.load(&strip.tops[vector * S::LANES..]);
-            }
-            for scores in scores.chunks_exact(width) {
-                for vector in 0..S::SUM_VECTORS {
-                    tops[vector] = simd.at_least(tops[vector], simd.load(&scores[vector * S::LANES..]));
-                }
-            }
-            // What was summed before shrinks where this block has a better score.
-            let mut shrinks = zeros;
-            for vector in 0..S::SUM_VECTORS {
-                let lane = vector * S::LANES;
-                shrinks[vector] = exp2(simd, simd.sub(simd.load(&strip.tops[lane..]), tops[vector]));
-                let mut total = simd.mul(simd.load(&strip.totals[lane..]), shrinks[vector]);
-                for scores in scores.chunks_exact_mut(width) {
-                    let weight = exp2(simd, simd.sub(simd.load(&scores[lane..]), tops[vector]));
-                    simd.store(&mut scores[lane..], weight);
-                    total = simd.add(total, weight);
-                }
-                simd.store(&mut strip.tops[lane..], tops[vector]);
-                simd.store(&mut strip.totals[lane..], total);
-            }
-
-            let size = strip.sums.len() / width;
-            for (four, rows) in strip.sums.chunks_exact_mut(4 * width).enumerate() {
-                let mut sums = [zeros; 4];
-                for at in 0..4 {
-                    for vector in 0..S::SUM_VECTORS {
-                        sums[at][vector] =
-                            simd.mul(simd.load(&rows[at * width + vector * S::LANES..]), shrinks[vector]);
+            for lane in (0..S::SUM_VECTORS).map(|vector| vector * S::LANES) {
+                let old_top = simd.load(&strip.tops[lane..]);
+                let mut tops = [old_top; 4];
+                for scores in scores.chunks_exact(4 * width) {
+                    for at in 0..4 {
+                        tops[at] = simd.at_least(tops[at], simd.load(&scores[at * width + lane..]));
                     }
                 }
-                for (weights, value) in scores.chunks_exact(width).zip(values.chunks_exact(size)) {
-                    add_outer_product(simd, &mut sums, value.as_chunks().0[four], weights);
+                let top = simd.at_least(simd.at_least(tops[0], tops[1]), simd.at_least(tops[2], tops[3]));
+                let [shrink] = exp2(simd, [simd.sub(old_top, top)]);
+                let mut total = simd.mul(simd.load(&strip.totals[lane..]), shrink);
+                for scores in scores.chunks_exact_mut(4 * width) {
+                    let mut powers = [top; 4];
+                    for at in 0..4 {
+                        powers[at] = simd.sub(simd.load(&scores[at * width + lane..]), top);
+                    }
+                    let weights = exp2(simd, powers);
+                    for at in 0..4 {
+                        simd.store(&mut scores[at * width + lane..], weights[at]);
+                    }
+                    total =
+                        simd.add(total, simd.add(simd.add(weights[0], weights[1]), simd.add(weights[2], weights[3])));
+                }
+                simd.store(&mut strip.tops[lane..], top);
+                simd.store(&mut strip.totals[lane..], total);
+                simd.store(&mut strip.shrinks[lane..], shrink);
+            }
+        },
+    );
+}
+
+/// Adds a block's values with their weights.
+fn weigh<S: Simd>(simd: S, strip: &mut Strip<'_>, weights: &[f32], values: &[f32]) {
+    simd.enabled(
+        #[inline(always)]
+        || {
+            let width = Strip::width::<S>();
+            let size = strip.sums.len() / width;
+            let shrinks = &strip.shrinks[..width];
+            for (four, rows) in strip.sums.chunks_exact_mut(4 * width).enumerate() {
+                let mut sums = [[simd.splat(0.0); MOST_VECTORS]; 4];
+                for at in 0..4 {
+                    for vector in 0..S::SUM_VECTORS {
+                        let lane = vector * S::LANES;
+                        sums[at][vector] = simd.mul(simd.load(&rows[at * width + lane..]), simd.load(&shrinks[lane..]));
+                    }
+                }
+                for (weights, value) in weights.chunks_exact(width).zip(values.chunks_exact(size)) {
+                    let [a, b, c, d] = &value.as_chunks().0[four];
+                    add_outer_product(simd, &mut sums, [a, b, c, d], weights);
                 }
                 store(simd, rows, &sums);
             }

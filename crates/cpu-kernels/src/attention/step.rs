@@ -83,7 +83,7 @@ impl AttendStep {
                 score(simd, queries, keys, values, &mut scores);
                 for (scores, result) in scores.iter_mut().zip(results.chunks_exact_mut(size + 2)) {
                     scores[count..].fill(NO_SCORE);
-                    let scores = &mut scores[..count.next_multiple_of(S::LANES)];
+                    let scores = &mut scores[..count.next_multiple_of(4 * S::LANES)];
                     result[size..].copy_from_slice(&soften(simd, scores, attention.scale()));
                 }
                 let wide = size / (4 * S::LANES) * 4 * S::LANES;
@@ -124,7 +124,7 @@ fn score<S: Simd, const HEADS: usize>(
             for (at, key) in [a, b, c, d].into_iter().enumerate() {
                 let key = simd.load_f16(key);
                 for head in 0..HEADS {
-                    sums[head][at] = simd.mul_add(query[head], key, sums[head][at]);
+                    simd.accumulate(&mut sums[head][at], query[head], key);
                 }
             }
         }
@@ -141,14 +141,20 @@ fn soften<S: Simd>(simd: S, scores: &mut [f32], scale: f32) -> [f32; 2] {
     for scores in scores.chunks_exact(S::LANES) {
         tops = simd.at_least(tops, simd.load(scores));
     }
-    let top = simd.lanes(tops)[..S::LANES].iter().copied().fold(NO_SCORE, f32::max);
+    let top = simd.greatest_lane(tops);
     let mut total = simd.splat(0.0);
-    for scores in scores.chunks_exact_mut(S::LANES) {
-        let weights = exp2(simd, simd.mul(simd.sub(simd.load(scores), simd.splat(top)), simd.splat(scale)));
-        simd.store(scores, weights);
-        total = simd.add(total, weights);
+    for scores in scores.chunks_exact_mut(4 * S::LANES) {
+        let mut powers = [total; 4];
+        for at in 0..4 {
+            powers[at] = simd.mul(simd.sub(simd.load(&scores[at * S::LANES..]), simd.splat(top)), simd.splat(scale));
+        }
+        let weights = exp2(simd, powers);
+        for at in 0..4 {
+            simd.store(&mut scores[at * S::LANES..], weights[at]);
+            total = simd.add(total, weights[at]);
+        }
     }
-    [top * scale, simd.lanes(total)[..S::LANES].iter().sum()]
+    [top * scale, simd.four_sums(total).iter().sum()]
 }
 
 /// Writes the weighted sums for so many vectors of dimensions.
@@ -164,10 +170,14 @@ fn weigh<S: Simd, const HEADS: usize, const VECTORS: usize>(
     let mut sums = [[simd.splat(0.0); VECTORS]; HEADS];
     for (key, value) in (0..SPLIT_KEYS).zip(values.chunks_exact(size)) {
         let value = &value[dimension..][..VECTORS * S::LANES];
+        let mut weight = [simd.splat(0.0); HEADS];
+        for head in 0..HEADS {
+            weight[head] = simd.splat(weights[head][key]);
+        }
         for vector in 0..VECTORS {
             let value = simd.load_f16(&value[vector * S::LANES..]);
             for head in 0..HEADS {
-                sums[head][vector] = simd.mul_add(value, simd.splat(weights[head][key]), sums[head][vector]);
+                simd.accumulate(&mut sums[head][vector], value, weight[head]);
             }
         }
     }
@@ -195,7 +205,7 @@ impl Merge {
             output.fill(0.0);
             let mut total = 0.0;
             for result in results {
-                let weight = exp2(Portable, [result[size] - top; 4])[0];
+                let weight = exp2(Portable, [[result[size] - top; 4]])[0][0];
                 output.iter_mut().zip(result).for_each(|(sum, value)| *sum += weight * value);
                 total += weight * result[size + 1];
             }

@@ -1,7 +1,7 @@
 //! Encoding a linear layer's input for the weights that it meets.
 //!
 //! A row is cut into groups of inputs that share a scale. A group's record is the words of its inputs, and then the
-//! three of [`Tail`].
+//! four of [`Tail`].
 
 use core::ops::Range;
 
@@ -25,6 +25,8 @@ pub(super) const fn group_size(bits: usize) -> usize {
 pub(super) struct Tail {
     /// What its sum starts from. It makes up for levels that are counted from the lowest.
     pub start: u32,
+    /// The same in a matmul, which differs by [`Product::ADDS_OWN_PRODUCTS`].
+    pub matmul_start: u32,
     /// What its inputs are multiplied by.
     pub scale: f32,
     /// The sum of its values, which a block's offset is multiplied by.
@@ -32,11 +34,11 @@ pub(super) struct Tail {
 }
 
 impl Tail {
-    pub const WORDS: usize = 3;
+    pub const WORDS: usize = 4;
 
     #[inline(always)]
     pub fn of(record: &[u32]) -> Self {
-        bytemuck::cast::<[u32; 3], _>(*record.last_chunk().expect("a record has a tail"))
+        bytemuck::cast::<[u32; 4], _>(*record.last_chunk().expect("a record has a tail"))
     }
 }
 
@@ -85,7 +87,7 @@ impl Encoding {
             (1, _) => {
                 for (values, record) in row.chunks_exact(BLOCK).zip(records.chunks_mut(stride)) {
                     record[..BLOCK].copy_from_slice(bytemuck::cast_slice(values));
-                    record[BLOCK..][..Tail::WORDS].copy_from_slice(&[0, 1f32.to_bits(), 0]);
+                    record[BLOCK..][..Tail::WORDS].copy_from_slice(&[0, 0, 1f32.to_bits(), 0]);
                 }
             }
             (2, BLOCK) => self.quantize::<S, Pairs, BLOCK>(simd, row, records, stride),
@@ -119,6 +121,14 @@ impl Encoding {
     }
 }
 
+/// The sum of the products of each two words of 16-bit inputs.
+#[inline(always)]
+fn own_products(inputs: &[u32]) -> u32 {
+    let quads = bytemuck::cast_slice::<_, i16>(inputs).as_chunks::<4>().0;
+    let product = |a: i16, b: i16| i32::from(a) * i32::from(b);
+    quads.iter().fold(0_u32, |sum, &[a, c, b, d]| sum.wrapping_add_signed(product(a, b) + product(c, d)))
+}
+
 /// `middle` is the stored level that stands for 0.
 #[inline(always)]
 fn quantize_group<S: Simd, P: Product, const GROUP: usize>(
@@ -127,42 +137,47 @@ fn quantize_group<S: Simd, P: Product, const GROUP: usize>(
     middle: i32,
     record: &mut [u32],
 ) {
-    // As integers, magnitudes keep their order, and a NaN is the greatest. So it reaches the scale and is noticed.
-    let greatest = f32::from_bits(values.iter().fold(0, |most, value| most.max(value.to_bits() & 0x7fff_ffff)));
-    let limit = if P::PER_WORD == 4 { i8::MAX.into() } else { f32::from(i16::MAX) };
-    let inverse = simd.splat(if greatest > 1e-30 { limit / greatest } else { 0.0 });
-    let mut rounded = [0; GROUP];
-    for (values, rounded) in values.chunks_exact(S::LANES).zip(rounded.chunks_exact_mut(S::LANES)) {
-        simd.store_words(rounded, simd.bits(simd.mul_add(simd.load(values), inverse, simd.splat(ROUNDER))));
+    let mut greatest = simd.splat(0.0);
+    // It is 0, unless a value is not finite.
+    let mut poison = simd.splat(0.0);
+    for values in values.chunks_exact(S::LANES) {
+        let size = simd.with_bits(simd.and(simd.bits(simd.load(values)), simd.splat_word(0x7fff_ffff)));
+        greatest = simd.at_least(greatest, size);
+        poison = simd.mul_add(size, simd.splat(0.0), poison);
     }
+    let greatest = simd.greatest_lane(greatest);
+    // A level that is added to an input of 16 bits must not make it overflow.
+    let limit = if P::PER_WORD == 4 { 127.0 } else { 32_767.0 - 255.0 };
+    let inverse = simd.splat(limit / greatest.max(1e-30));
 
     let (inputs, tail) = record.split_at_mut(GROUP / P::PER_WORD);
-    if P::PER_WORD == 4 {
-        for (input, &level) in bytemuck::cast_slice_mut::<_, u8>(inputs).iter_mut().zip(&rounded) {
-            *input = level as u8;
-        }
-    } else {
-        for (at, input) in bytemuck::cast_slice_mut::<_, u16>(inputs).iter_mut().enumerate() {
-            *input = rounded[at / 4 * 4 + [0, 2, 1, 3][at % 4]] as u16;
+    let mut sums = simd.splat(0.0);
+    for (values, inputs) in values.chunks_exact(S::LANES).zip(inputs.chunks_exact_mut(S::LANES / P::PER_WORD)) {
+        let rounded = simd.mul_add(simd.load(values), inverse, simd.splat(ROUNDER));
+        sums = simd.add(sums, simd.sub(rounded, simd.splat(ROUNDER)));
+        if P::PER_WORD == 4 {
+            simd.store_bytes(inputs, simd.bits(rounded))
+        } else {
+            simd.store_pairs(inputs, simd.bits(rounded))
         }
     }
 
-    let mut sums = [0i32; 4];
-    for quad in rounded.as_chunks::<4>().0 {
-        for at in 0..4 {
-            sums[at] = sums[at].wrapping_add(quad[at].wrapping_sub(ROUNDER.to_bits()).cast_signed());
-        }
-    }
-    let [low, high] = [sums[0].wrapping_add(sums[1]), sums[2].wrapping_add(sums[3])];
-    let total = low.wrapping_add(high);
+    // These sums of integers are exact.
+    let [a, b, c, d] = simd.four_sums(simd.add(sums, poison));
+    let total = (a + b) + (c + d);
+    let start_for = |sum: f32| (sum as i32 * -middle).cast_unsigned();
     let start = if P::PER_WORD == 4 && S::SET.sums_in_halves() {
         // Those sums may wrap around on their way, but each ends within 16 bits.
-        low.wrapping_mul(-middle) & 0xffff | high.wrapping_mul(-middle) << 16
+        start_for(a + b) & 0xffff | start_for(c + d) << 16
     } else {
-        total.wrapping_mul(-middle)
+        start_for(total)
     };
-    let scale = greatest * (1.0 / limit);
-    tail.copy_from_slice(&[start.cast_unsigned(), scale.to_bits(), (scale * total as f32).to_bits()]);
+    let mut matmul_start = start;
+    if P::ADDS_OWN_PRODUCTS {
+        matmul_start = start.wrapping_sub(own_products(inputs));
+    }
+    let scale = greatest * (1.0 / limit) + 0.0 * total;
+    tail.copy_from_slice(bytemuck::cast_slice(&[Tail { start, matmul_start, scale, total: scale * total }]));
 }
 
 /// The input of a linear layer.

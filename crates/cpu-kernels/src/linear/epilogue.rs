@@ -113,13 +113,18 @@ impl Epilogue {
                 }
             }
             Self::Gated(activation, output) => {
-                for (row, sums) in (first_row..).zip(sums) {
-                    let mut gates = [0.0; COLUMNS / 2];
-                    (0..COLUMNS / 2).for_each(|pair| gates[pair] = sums[2 * pair]);
-                    activation.apply(simd, &mut gates);
-                    (0..COLUMNS / 2).for_each(|pair| gates[pair] *= sums[2 * pair + 1]);
-                    // SAFETY: They are made of the caller's.
-                    put(unsafe { output.write(row, column / 2, count / 2) }, &gates);
+                const PAIRS: usize = COLUMNS / 2;
+                for (first_row, sums) in (first_row..).step_by(8).zip(sums.chunks(8)) {
+                    let mut gates = [[0.0; PAIRS]; 8];
+                    for (gates, sums) in gates.iter_mut().zip(sums) {
+                        (0..PAIRS).for_each(|pair| gates[pair] = sums[2 * pair]);
+                    }
+                    activation.apply(simd, gates[..sums.len().next_multiple_of(2)].as_flattened_mut());
+                    for ((row, gates), sums) in (first_row..).zip(&mut gates).zip(sums) {
+                        (0..PAIRS).for_each(|pair| gates[pair] *= sums[2 * pair + 1]);
+                        // SAFETY: They are made of the caller's.
+                        put(unsafe { output.write(row, column / 2, count / 2) }, gates);
+                    }
                 }
             }
             &Self::Heads { size, ref rotations, ref queries, ref keys, ref values, position } => {

@@ -35,9 +35,10 @@ pub struct Matmul {
     pub output: Output,
 }
 
-/// The words that a group takes in a slab: a strip's weights for each word of inputs, their scales, and their offsets.
+/// The words that a group takes in a slab: a strip's weights for each word of inputs, their scales, their offsets, and what
+/// their sums start from.
 const fn unpacked_words<S: Simd, P: Product>(group_size: usize) -> usize {
-    (group_size / P::PER_WORD + 2) * VECTORS * S::LANES
+    (group_size / P::PER_WORD + 3) * VECTORS * S::LANES
 }
 
 impl Matmul {
@@ -138,9 +139,18 @@ impl Matmul {
                         let quads = block.quads::<S, BITS>(simd, row);
                         let factors = block.factors::<S, BITS>(simd, row);
                         for group in 0..groups {
-                            for word in 0..words {
-                                let levels = P::weights(simd, &quads, group * words + word);
-                                simd.store_words(&mut slab[place(group, word)..], levels);
+                            let mut own_products = simd.splat_word(0);
+                            for word in (0..words / 2).map(|pair| 2 * pair) {
+                                let first = P::weights(simd, &quads, group * words + word);
+                                let second = P::weights(simd, &quads, group * words + word + 1);
+                                simd.store_words(&mut slab[place(group, word)..], first);
+                                simd.store_words(&mut slab[place(group, word + 1)..], second);
+                                own_products = simd.add_words(own_products, simd.dot_pairs(first, second));
+                            }
+                            if P::ADDS_OWN_PRODUCTS {
+                                let start =
+                                    simd.add_words(simd.xor(own_products, simd.splat_word(!0)), simd.splat_word(1));
+                                simd.store_words(&mut slab[place(group, words + 2)..], start);
                             }
                             simd.store_words(&mut slab[place(group, words)..], simd.bits(factors.scales[group]));
                             simd.store_words(&mut slab[place(group, words + 1)..], simd.bits(factors.offset));
@@ -172,19 +182,21 @@ fn multiply<S: Simd, P: Product, const GROUP: usize>(
                 let place = |word: usize, vector: usize| &unpacked[(word * VECTORS + vector) * S::LANES..];
                 let mut products = [[simd.splat_word(0); VECTORS]; TOKENS];
                 for token in 0..TOKENS {
-                    products[token] = [simd.splat_word(Tail::of(record(token)).start); VECTORS];
+                    products[token] = [simd.splat_word(Tail::of(record(token)).matmul_start); VECTORS];
                 }
-                for four in 0..words / 4 {
-                    for index in 0..4 {
-                        for token in 0..TOKENS {
-                            let inputs = &record(token).as_chunks().0[four];
-                            for vector in 0..VECTORS {
-                                let weights = simd.load_words(place(4 * four + index, vector));
-                                products[token][vector] =
-                                    P::step(simd, products[token][vector], weights, inputs, index);
-                            }
+                if P::ADDS_OWN_PRODUCTS {
+                    for token in 0..TOKENS {
+                        for vector in 0..VECTORS {
+                            let start = simd.load_words(place(words + 2, vector));
+                            products[token][vector] = simd.add_words(products[token][vector], start);
                         }
                     }
+                }
+                let fours = |token: usize| record(token)[..words].as_chunks::<4>().0;
+                let inputs = fours(0).iter().zip(fours(1)).zip(fours(2)).zip(fours(3));
+                for (weights, (((a, b), c), d)) in unpacked.chunks_exact(4 * VECTORS * S::LANES).zip(inputs) {
+                    add_products::<S, P>(simd, &mut products, weights, [a, b, c, d], 0);
+                    add_products::<S, P>(simd, &mut products, weights, [a, b, c, d], 2);
                 }
                 for token in 0..TOKENS {
                     let input_scale = simd.splat(Tail::of(record(token)).scale);
@@ -200,6 +212,29 @@ fn multiply<S: Simd, P: Product, const GROUP: usize>(
             }
         },
     );
+}
+
+/// Adds the products for the word `index` of each row's `inputs`, and for the next.
+#[inline(always)]
+fn add_products<S: Simd, P: Product>(
+    simd: S,
+    products: &mut [[S::Words; VECTORS]; TOKENS],
+    weights: &[u32],
+    inputs: [&[u32; 4]; TOKENS],
+    index: usize,
+) {
+    let mut pairs = [[simd.splat_word(0); 2]; VECTORS];
+    for vector in 0..VECTORS {
+        for word in 0..2 {
+            pairs[vector][word] = simd.load_words(&weights[((index + word) * VECTORS + vector) * S::LANES..]);
+        }
+    }
+    for token in 0..TOKENS {
+        for vector in 0..VECTORS {
+            let sum = P::double_step(simd, products[token][vector], pairs[vector], inputs[token], index);
+            products[token][vector] = simd.settle(sum);
+        }
+    }
 }
 
 /// Adds what the blocks' offsets give.

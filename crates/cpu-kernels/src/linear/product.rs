@@ -6,9 +6,24 @@ use crate::simd::Simd;
 pub(super) trait Product {
     /// The inputs in a word.
     const PER_WORD: usize;
+    /// Whether [`Product::double_step`] also adds the product of its two words of weights, and that of its two words of
+    /// inputs. The sum must then start from minus those.
+    const ADDS_OWN_PRODUCTS: bool = false;
 
     /// Adds the products of each lane of `weights` and `inputs[index]`.
     fn step<S: Simd>(simd: S, sums: S::Words, weights: S::Words, inputs: &[u32; 4], index: usize) -> S::Words;
+
+    /// Two steps in one, as a matmul takes them.
+    #[inline(always)]
+    fn double_step<S: Simd>(
+        simd: S,
+        sums: S::Words,
+        weights: [S::Words; 2],
+        inputs: &[u32; 4],
+        index: usize,
+    ) -> S::Words {
+        Self::step(simd, Self::step(simd, sums, weights[0], inputs, index), weights[1], inputs, index + 1)
+    }
 
     /// The values of sums.
     fn finish<S: Simd>(simd: S, sums: S::Words) -> S::Floats;
@@ -42,10 +57,26 @@ pub(super) struct Pairs;
 
 impl Product for Pairs {
     const PER_WORD: usize = 2;
+    const ADDS_OWN_PRODUCTS: bool = true;
+
+    /// Winograd's inner product: `(w + y)(v + x)` is `wx + vy + wv + xy`. It trades one of two multiplications for an
+    /// addition, which more of a core's units can do.
+    #[inline(always)]
+    fn double_step<S: Simd>(
+        simd: S,
+        sums: S::Words,
+        weights: [S::Words; 2],
+        inputs: &[u32; 4],
+        index: usize,
+    ) -> S::Words {
+        let first = simd.add_halves(weights[0], simd.splat_word(inputs[index + 1]));
+        let second = simd.add_halves(weights[1], simd.splat_word(inputs[index]));
+        simd.add_words(sums, simd.dot_pairs(first, second))
+    }
 
     #[inline(always)]
     fn step<S: Simd>(simd: S, sums: S::Words, weights: S::Words, inputs: &[u32; 4], index: usize) -> S::Words {
-        simd.dot_pairs(sums, weights, inputs[index])
+        simd.add_words(sums, simd.dot_pairs(weights, simd.splat_word(inputs[index])))
     }
 
     #[inline(always)]

@@ -1,5 +1,6 @@
 //! x86-64 with AVX2, FMA and F16C.
 
+use core::arch::asm;
 use core::arch::x86_64::*;
 
 use super::{Simd, intrinsics};
@@ -14,6 +15,14 @@ impl Avx2 {
     pub unsafe fn new() -> Self {
         Self(())
     }
+}
+
+#[inline]
+#[target_feature(enable = "avx2")]
+fn settle(mut vector: __m256i) -> __m256i {
+    // SAFETY: It has no instruction.
+    unsafe { asm!("/* {0} */", inout(ymm_reg) vector, options(nomem, nostack, preserves_flags)) };
+    vector
 }
 
 impl Simd for Avx2 {
@@ -57,6 +66,8 @@ impl Simd for Avx2 {
         fn with_bits(vector: __m256i) -> __m256 { _mm256_castsi256_ps(vector) }
         fn convert(vector: __m256i) -> __m256 { _mm256_cvtepi32_ps(vector) }
         fn splat_word(word: u32) -> __m256i { _mm256_set1_epi32(word.cast_signed()) }
+        fn add_words(a: __m256i, b: __m256i) -> __m256i { _mm256_add_epi32(a, b) }
+        fn add_halves(a: __m256i, b: __m256i) -> __m256i { _mm256_add_epi16(a, b) }
         fn and(a: __m256i, b: __m256i) -> __m256i { _mm256_and_si256(a, b) }
         fn or(a: __m256i, b: __m256i) -> __m256i { _mm256_or_si256(a, b) }
         fn xor(a: __m256i, b: __m256i) -> __m256i { _mm256_xor_si256(a, b) }
@@ -74,12 +85,21 @@ impl Simd for Avx2 {
         fn store_f16(halves: &mut [u16], vector: __m256) {
             _mm_storeu_si128(halves[..8].as_mut_ptr().cast(), _mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(vector))
         }
-        fn dot_pairs(sums: __m256i, levels: __m256i, inputs: u32) -> __m256i {
-            _mm256_add_epi32(sums, _mm256_madd_epi16(levels, _mm256_set1_epi32(inputs.cast_signed())))
-        }
+        fn dot_pairs(a: __m256i, b: __m256i) -> __m256i { _mm256_madd_epi16(a, b) }
         fn dot_quads(sums: __m256i, levels: __m256i, inputs: &[u32; 4], index: usize) -> __m256i {
             _mm256_add_epi16(sums, _mm256_maddubs_epi16(levels, _mm256_set1_epi32(inputs[index].cast_signed())))
         }
+        fn store_bytes(words: &mut [u32], vector: __m256i) {
+            let bytes = _mm256_shuffle_epi8(vector, _mm256_set1_epi32(0x0c08_0400));
+            let both = _mm_unpacklo_epi32(_mm256_castsi256_si128(bytes), _mm256_extracti128_si256::<1>(bytes));
+            _mm_storeu_si64(words[..2].as_mut_ptr().cast(), both)
+        }
+        fn store_pairs(words: &mut [u32], vector: __m256i) {
+            let pairs = _mm256_shuffle_epi8(vector, _mm256_set1_epi64x(0x0d0c_0504_0908_0100));
+            let both = _mm_unpacklo_epi64(_mm256_castsi256_si128(pairs), _mm256_extracti128_si256::<1>(pairs));
+            _mm_storeu_si128(words[..4].as_mut_ptr().cast(), both)
+        }
+        fn settle(vector: __m256i) -> __m256i { settle(vector) }
         fn finish_quads(sums: __m256i) -> __m256i { _mm256_madd_epi16(sums, _mm256_set1_epi16(1)) }
         fn totals(vectors: [__m256; 4]) -> [f32; 4] {
             let [a, b, c, d] = vectors;

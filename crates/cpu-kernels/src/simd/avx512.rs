@@ -56,6 +56,8 @@ impl Simd for Avx512 {
         fn with_bits(vector: __m512i) -> __m512 { _mm512_castsi512_ps(vector) }
         fn convert(vector: __m512i) -> __m512 { _mm512_cvtepi32_ps(vector) }
         fn splat_word(word: u32) -> __m512i { _mm512_set1_epi32(word.cast_signed()) }
+        fn add_words(a: __m512i, b: __m512i) -> __m512i { _mm512_add_epi32(a, b) }
+        fn add_halves(a: __m512i, b: __m512i) -> __m512i { _mm512_add_epi16(a, b) }
         fn and(a: __m512i, b: __m512i) -> __m512i { _mm512_and_si512(a, b) }
         fn or(a: __m512i, b: __m512i) -> __m512i { _mm512_or_si512(a, b) }
         fn xor(a: __m512i, b: __m512i) -> __m512i { _mm512_xor_si512(a, b) }
@@ -75,9 +77,11 @@ impl Simd for Avx512 {
         fn store_f16(halves: &mut [u16], vector: __m512) {
             _mm256_storeu_si256(halves[..16].as_mut_ptr().cast(), _mm512_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(vector))
         }
-        fn dot_pairs(sums: __m512i, levels: __m512i, inputs: u32) -> __m512i {
-            _mm512_dpwssd_epi32(sums, levels, _mm512_set1_epi32(inputs.cast_signed()))
+        fn store_bytes(words: &mut [u32], vector: __m512i) {
+            _mm_storeu_si128(words[..4].as_mut_ptr().cast(), _mm512_cvtepi32_epi8(vector))
         }
+        fn greatest_lane(vector: __m512) -> f32 { _mm512_reduce_max_ps(vector) }
+        fn dot_pairs(a: __m512i, b: __m512i) -> __m512i { _mm512_madd_epi16(a, b) }
         fn dot_quads(sums: __m512i, levels: __m512i, inputs: &[u32; 4], index: usize) -> __m512i {
             _mm512_dpbusd_epi32(sums, levels, _mm512_set1_epi32(inputs[index].cast_signed()))
         }

@@ -10,8 +10,6 @@ mod portable;
 #[cfg(target_arch = "wasm32")]
 mod wasm;
 
-use half::f16;
-
 use crate::InstructionSet;
 #[cfg(target_arch = "aarch64")]
 pub(crate) use neon::Neon;
@@ -65,6 +63,9 @@ pub(crate) trait Simd: Copy {
     fn convert(self, vector: Self::Words) -> Self::Floats;
 
     fn splat_word(self, word: u32) -> Self::Words;
+    fn add_words(self, a: Self::Words, b: Self::Words) -> Self::Words;
+    /// Adds the two 16-bit halves of each lane by themselves.
+    fn add_halves(self, a: Self::Words, b: Self::Words) -> Self::Words;
     fn and(self, a: Self::Words, b: Self::Words) -> Self::Words;
     fn or(self, a: Self::Words, b: Self::Words) -> Self::Words;
     fn xor(self, a: Self::Words, b: Self::Words) -> Self::Words;
@@ -75,8 +76,8 @@ pub(crate) trait Simd: Copy {
     fn load_u16(self, values: &[u16]) -> Self::Words;
     fn load_i8(self, values: &[i8]) -> Self::Floats;
 
-    /// Adds to each lane the two products of its 16-bit `levels` and those of `inputs`.
-    fn dot_pairs(self, sums: Self::Words, levels: Self::Words, inputs: u32) -> Self::Words;
+    /// The sum of the two products of the signed 16-bit halves of each lane.
+    fn dot_pairs(self, a: Self::Words, b: Self::Words) -> Self::Words;
 
     /// Adds to each lane the four products of its 8-bit `levels` and those of `inputs[index]`. It exists where
     /// [`InstructionSet::multiplies_bytes`] says so.
@@ -88,6 +89,19 @@ pub(crate) trait Simd: Copy {
     #[inline(always)]
     fn finish_quads(self, sums: Self::Words) -> Self::Words {
         sums
+    }
+
+    /// The same vector, computed by now. Left free, the compiler reorders chains of integer additions until their terms
+    /// no longer fit the registers.
+    #[inline(always)]
+    fn settle(self, vector: Self::Words) -> Self::Words {
+        vector
+    }
+
+    /// `sum + a * b`, [settled](Simd::settle).
+    #[inline(always)]
+    fn accumulate(self, sum: &mut Self::Floats, a: Self::Floats, b: Self::Floats) {
+        *sum = self.with_bits(self.settle(self.bits(self.mul_add(a, b, *sum))));
     }
 
     /// Asks for the cache line at any address, valid or not.
@@ -117,12 +131,20 @@ pub(crate) trait Simd: Copy {
         self.with_bits(self.or(self.bits(self.at_most(normal, subnormal)), sign))
     }
 
-    /// Rounds to the nearest.
+    /// Rounds to the nearest. A NaN may become an infinity.
     #[inline(always)]
     fn store_f16(self, halves: &mut [u16], vector: Self::Floats) {
-        let values = self.lanes(vector);
+        let sign = self.and(self.bits(vector), self.splat_word(0x8000_0000));
+        let size = self.at_most(self.splat(65_536.0), self.with_bits(self.xor(self.bits(vector), sign)));
+        let power = self.with_bits(self.and(self.bits(size), self.splat_word(0x7f80_0000)));
+        // The last bit of this number is worth as much as the half's. So adding it rounds, and counts those units.
+        let rounder = self.mul(self.at_least(power, self.splat(1.0 / 16_384.0)), self.splat(8192.0));
+        let units = self.and(self.bits(self.add(size, rounder)), self.splat_word(0xfff));
+        let exponent =
+            self.add_words(self.shift_right(self.bits(rounder), 13), self.splat_word((126_u32 << 10).wrapping_neg()));
+        let lanes = self.lanes(self.with_bits(self.or(self.add_words(exponent, units), self.shift_right(sign, 16))));
         for lane in 0..Self::LANES {
-            halves[lane] = f16::from_f32_const(values[lane]).to_bits();
+            halves[lane] = lanes[lane].to_bits() as u16;
         }
     }
 
@@ -132,6 +154,47 @@ pub(crate) trait Simd: Copy {
         let mut values = [0.0; MOST_LANES];
         self.store(&mut values, vector);
         values
+    }
+
+    /// Stores the lowest byte of each lane, in a quarter as many words.
+    #[inline(always)]
+    fn store_bytes(self, words: &mut [u32], vector: Self::Words) {
+        let lanes = self.lanes(self.with_bits(vector));
+        for lane in 0..Self::LANES {
+            bytemuck::cast_slice_mut(words)[lane] = lanes[lane].to_bits() as u8;
+        }
+    }
+
+    /// Stores the low half of each lane, in half as many words. Of each four, the second and the third change places.
+    #[inline(always)]
+    fn store_pairs(self, words: &mut [u32], vector: Self::Words) {
+        let lanes = self.lanes(self.with_bits(vector));
+        for half in 0..Self::LANES {
+            bytemuck::cast_slice_mut(words)[half] = lanes[half / 4 * 4 + [0, 2, 1, 3][half % 4]].to_bits() as u16;
+        }
+    }
+
+    /// Any lane may be taken if one is NaN.
+    #[inline(always)]
+    fn greatest_lane(self, vector: Self::Floats) -> f32 {
+        let mut lanes = self.lanes(vector);
+        for width in [8, 4, 2, 1] {
+            for lane in 0..if width < Self::LANES { width } else { 0 } {
+                lanes[lane] = if lanes[lane + width] > lanes[lane] { lanes[lane + width] } else { lanes[lane] };
+            }
+        }
+        lanes[0]
+    }
+
+    /// The sums of every fourth lane.
+    #[inline(always)]
+    fn four_sums(self, vector: Self::Floats) -> [f32; 4] {
+        let lanes = self.lanes(vector);
+        let mut sums = [lanes[0], lanes[1], lanes[2], lanes[3]];
+        for lane in 4..Self::LANES {
+            sums[lane % 4] += lanes[lane];
+        }
+        sums
     }
 
     /// The sum of the lanes of each.
@@ -163,6 +226,8 @@ use intrinsics;
 
 #[cfg(test)]
 mod tests {
+    use half::f16;
+
     use super::*;
 
     #[test]
@@ -172,5 +237,21 @@ mod tests {
             let expected = f16::from_bits(bits).to_f32();
             assert!(actual.to_bits() == expected.to_bits() || (actual.is_nan() && expected.is_nan()), "{bits:x}");
         }
+    }
+
+    #[test]
+    fn values_at_and_beside_every_tie_are_rounded_to_the_nearest_f16() {
+        let stored = |values: [f32; 4]| {
+            let mut halves = [0; 4];
+            Portable.store_f16(&mut halves, values);
+            halves
+        };
+        for bits in 0..0x7c00 {
+            let own = f16::from_bits(bits).to_f32();
+            let tie = own.midpoint(f16::from_bits(bits + 1).to_f32().min(65_536.0));
+            let values = [-own, tie.next_down(), tie, -tie.next_up()];
+            assert_eq!(stored(values), values.map(|value| f16::from_f32(value).to_bits()), "{bits:x}");
+        }
+        assert_eq!(stored([1e9, f32::NEG_INFINITY, f32::NAN, 1e-40]), [0x7c00, 0xfc00, 0x7c00, 0]);
     }
 }

@@ -78,6 +78,10 @@ impl<const DOT: bool> Simd for Neon<DOT> {
         fn with_bits(vector: uint32x4_t) -> float32x4_t { vreinterpretq_f32_u32(vector) }
         fn convert(vector: uint32x4_t) -> float32x4_t { vcvtq_f32_s32(vreinterpretq_s32_u32(vector)) }
         fn splat_word(word: u32) -> uint32x4_t { vdupq_n_u32(word) }
+        fn add_words(a: uint32x4_t, b: uint32x4_t) -> uint32x4_t { vaddq_u32(a, b) }
+        fn add_halves(a: uint32x4_t, b: uint32x4_t) -> uint32x4_t {
+            vreinterpretq_u32_u16(vaddq_u16(vreinterpretq_u16_u32(a), vreinterpretq_u16_u32(b)))
+        }
         fn and(a: uint32x4_t, b: uint32x4_t) -> uint32x4_t { vandq_u32(a, b) }
         fn or(a: uint32x4_t, b: uint32x4_t) -> uint32x4_t { vorrq_u32(a, b) }
         fn xor(a: uint32x4_t, b: uint32x4_t) -> uint32x4_t { veorq_u32(a, b) }
@@ -94,11 +98,14 @@ impl<const DOT: bool> Simd for Neon<DOT> {
         fn store_f16(halves: &mut [u16], vector: float32x4_t) {
             vst1_u16(halves[..4].as_mut_ptr(), vreinterpret_u16_f16(vcvt_f16_f32(vector)))
         }
-        fn dot_pairs(sums: uint32x4_t, levels: uint32x4_t, inputs: u32) -> uint32x4_t {
-            let levels = vreinterpretq_s16_u32(levels);
-            let inputs = vreinterpretq_s16_u32(vdupq_n_u32(inputs));
-            let low = vmull_s16(vget_low_s16(levels), vget_low_s16(inputs));
-            vaddq_u32(sums, vreinterpretq_u32_s32(vpaddq_s32(low, vmull_high_s16(levels, inputs))))
+        fn store_bytes(words: &mut [u32], vector: uint32x4_t) {
+            let halves = vmovn_u32(vector);
+            words[0] = vget_lane_u32::<0>(vreinterpret_u32_u8(vmovn_u16(vcombine_u16(halves, halves))))
+        }
+        fn greatest_lane(vector: float32x4_t) -> f32 { vmaxvq_f32(vector) }
+        fn dot_pairs(a: uint32x4_t, b: uint32x4_t) -> uint32x4_t {
+            let (a, b) = (vreinterpretq_s16_u32(a), vreinterpretq_s16_u32(b));
+            vreinterpretq_u32_s32(vpaddq_s32(vmull_s16(vget_low_s16(a), vget_low_s16(b)), vmull_high_s16(a, b)))
         }
         fn dot_quads(sums: uint32x4_t, levels: uint32x4_t, inputs: &[u32; 4], index: usize) -> uint32x4_t {
             if DOT {

@@ -53,6 +53,11 @@ impl Simd for Portable {
         fn with_bits(vector: Words) -> Floats { bytemuck::cast(vector) }
         fn convert(vector: Words) -> Floats { from_fn(|lane| vector[lane].cast_signed() as f32) }
         fn splat_word(word: u32) -> Words { [word; 4] }
+        fn add_words(a: Words, b: Words) -> Words { each(a, b, u32::wrapping_add) }
+        fn add_halves(a: Words, b: Words) -> Words {
+            let [a, b]: [[u16; 8]; 2] = bytemuck::cast([a, b]);
+            bytemuck::cast::<[u16; 8], _>(from_fn(|half| a[half].wrapping_add(b[half])))
+        }
         fn and(a: Words, b: Words) -> Words { each(a, b, |a, b| a & b) }
         fn or(a: Words, b: Words) -> Words { each(a, b, |a, b| a | b) }
         fn xor(a: Words, b: Words) -> Words { each(a, b, |a, b| a ^ b) }
@@ -60,10 +65,10 @@ impl Simd for Portable {
         fn shift_right(vector: Words, bits: u32) -> Words { each(vector, [bits; 4], |a, b| a >> b) }
         fn load_u16(values: &[u16]) -> Words { from_fn(|lane| values[lane].into()) }
         fn load_i8(values: &[i8]) -> Floats { from_fn(|lane| values[lane].into()) }
-        fn dot_pairs(sums: Words, levels: Words, inputs: u32) -> Words {
-            let half = |word: u32, shift: u32| i32::from((word >> shift) as i16);
-            let dot = |levels: u32| half(levels, 0) * half(inputs, 0) + half(levels, 16) * half(inputs, 16);
-            each(sums, levels, |sum, levels| sum.wrapping_add_signed(dot(levels)))
+        fn dot_pairs(a: Words, b: Words) -> Words {
+            let [a, b]: [[i16; 8]; 2] = bytemuck::cast([a, b]);
+            let product = |half: usize| i32::from(a[half]) * i32::from(b[half]);
+            from_fn(|lane| product(2 * lane).wrapping_add(product(2 * lane + 1)).cast_unsigned())
         }
     }
 }

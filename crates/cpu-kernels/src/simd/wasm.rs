@@ -47,6 +47,8 @@ impl<const X86: bool> Simd for Wasm<X86> {
         fn with_bits(vector: v128) -> v128 { vector }
         fn convert(vector: v128) -> v128 { f32x4_convert_i32x4(vector) }
         fn splat_word(word: u32) -> v128 { u32x4_splat(word) }
+        fn add_words(a: v128, b: v128) -> v128 { i32x4_add(a, b) }
+        fn add_halves(a: v128, b: v128) -> v128 { i16x8_add(a, b) }
         fn and(a: v128, b: v128) -> v128 { v128_and(a, b) }
         fn or(a: v128, b: v128) -> v128 { v128_or(a, b) }
         fn xor(a: v128, b: v128) -> v128 { v128_xor(a, b) }
@@ -57,9 +59,14 @@ impl<const X86: bool> Simd for Wasm<X86> {
             let bytes = v128_load32_zero(values[..4].as_ptr().cast());
             f32x4_convert_i32x4(i32x4_extend_low_i16x8(i16x8_extend_low_i8x16(bytes)))
         }
-        fn dot_pairs(sums: v128, levels: v128, inputs: u32) -> v128 {
-            i32x4_add(sums, i32x4_dot_i16x8(levels, u32x4_splat(inputs)))
+        fn store_bytes(words: &mut [u32], vector: v128) {
+            words[0] = u32x4_extract_lane::<0>(u8x16_swizzle(vector, u32x4_splat(0x0c08_0400)))
         }
+        fn store_pairs(words: &mut [u32], vector: v128) {
+            let pairs = u8x16_swizzle(vector, u64x2_splat(0x0d0c_0504_0908_0100));
+            v128_store64_lane::<0>(pairs, words[..2].as_mut_ptr().cast())
+        }
+        fn dot_pairs(a: v128, b: v128) -> v128 { i32x4_dot_i16x8(a, b) }
         fn dot_quads(sums: v128, levels: v128, inputs: &[u32; 4], index: usize) -> v128 {
             let inputs = u32x4_splat(inputs[index]);
             match Self::SET {

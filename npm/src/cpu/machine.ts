@@ -1,0 +1,108 @@
+/** The memory and the threads that the CPU back end runs in. `crates/web/src/driver.rs` calls all this. */
+
+import { describe } from "../error.js";
+import { type Assignment, endOfStacks, instantiate, type Kernels } from "./kernels.js";
+
+export { cores, hasThreads, instructionSets } from "./processor.js";
+
+const PAGE_BYTES = 1 << 16;
+
+export function now(): number {
+  return performance.now();
+}
+
+/** Lets waiting messages in. A timer would take 4 ms, and far longer in a hidden tab. */
+export function pause(): Promise<void> {
+  const { port1, port2 } = new MessageChannel();
+  return new Promise((resolve) => {
+    port1.onmessage = (): void => {
+      port1.close();
+      resolve();
+    };
+    port2.postMessage(null);
+  });
+}
+
+async function compile(isRelaxed: boolean): Promise<WebAssembly.Module> {
+  // Bundlers find the files by these exact expressions.
+  const url = isRelaxed ? new URL("../wasm/cpu-relaxed.wasm", import.meta.url) : new URL("../wasm/cpu.wasm", import.meta.url);
+  try {
+    const response = await fetch(url);
+    if (!response.ok) throw new Error(`status ${response.status}`);
+    return await WebAssembly.compile(await response.arrayBuffer());
+  } catch (error) {
+    const remedy = "check that it is served beside the package's other WebAssembly files";
+    throw new Error(`the file with the CPU's kernels cannot be loaded (${describe(error)}); ${remedy}`, { cause: error });
+  }
+}
+
+/** Starts a helper, and waits until it helps or has failed to. The other threads do the work of one that has. */
+async function startHelper(assignment: Assignment, workers: Worker[]): Promise<void> {
+  await new Promise((resolve) => {
+    // Bundlers find the worker by this exact expression.
+    const worker = new Worker(new URL("./thread.js", import.meta.url), { type: "module" });
+    workers.push(worker);
+    worker.onmessage = resolve;
+    worker.onerror = (event): void => {
+      event.preventDefault();
+      resolve(false);
+    };
+    worker.postMessage(assignment);
+  }).catch(() => undefined);
+}
+
+function stop(kernels: Kernels, workers: Worker[]): void {
+  kernels.dismiss();
+  for (const worker of workers) worker.terminate();
+}
+
+/** An engine that has panicked frees nothing, and its helpers would hold their memory for good. */
+const abandoned = new FinalizationRegistry<Parameters<typeof stop>>((parts) => stop(...parts));
+
+class Machine {
+  /** Where the bytes that were asked for start. */
+  readonly address: number;
+  readonly #bytes: Uint8Array;
+  readonly #kernels: Kernels;
+  readonly #workers: Worker[];
+
+  constructor(address: number, memory: WebAssembly.Memory, kernels: Kernels, workers: Worker[]) {
+    this.address = address;
+    this.#bytes = new Uint8Array(memory.buffer);
+    this.#kernels = kernels;
+    this.#workers = workers;
+    abandoned.register(this, [kernels, workers], this);
+  }
+
+  write(address: number, bytes: Uint8Array): void {
+    this.#bytes.set(bytes, address);
+  }
+
+  read(address: number, bytes: Uint8Array): void {
+    bytes.set(this.#bytes.subarray(address, address + bytes.length));
+  }
+
+  lead(job: number, deadline: number): number {
+    const tiles = this.#kernels.lead(job, deadline);
+    if (tiles < 0) throw new Error("a thread has stopped");
+    return tiles;
+  }
+
+  free(): void {
+    abandoned.unregister(this);
+    stop(this.#kernels, this.#workers);
+  }
+}
+
+/** It throws a `RangeError` if there is not so much memory. */
+export async function startMachine(bytes: number, threads: number, isRelaxed: boolean): Promise<Machine> {
+  const module = await compile(isRelaxed);
+  const address = endOfStacks(threads);
+  const pages = Math.ceil((address + bytes) / PAGE_BYTES);
+  // A page that is not isolated can make shared memory too, though it cannot post it.
+  const memory = new WebAssembly.Memory({ initial: pages, maximum: pages, shared: true });
+  const kernels = await instantiate(module, memory);
+  const workers: Worker[] = [];
+  await Promise.all(Array.from({ length: threads - 1 }, (_, at) => startHelper({ module, memory, number: at + 1 }, workers)));
+  return new Machine(address, memory, kernels, workers);
+}
