@@ -25,17 +25,18 @@ pub fn gguf(bytes: &[u8]) -> bool {
     assert!(header_end(bytes, HEADER_LIMIT).unwrap_or(0) <= HEADER_LIMIT);
     let Ok(header) = parse_header(bytes, Some(1 << 40)) else { return false };
     header.tensors.values().for_each(check_tensor);
-    _ = ocellus_chat::Tokenizer::from_gguf(&header.metadata.into(), "").map(use_tokenizer);
+    _ = ocellus_chat::TokenizerDraft::from_gguf(&header.metadata.into(), "").map(use_tokenizer);
     true
 }
 
 pub fn sentencepiece(bytes: &[u8]) -> bool {
     let Ok(model) = ocellus_formats::sentencepiece::parse(bytes) else { return false };
-    _ = ocellus_chat::Tokenizer::from_pieces(model.pieces, model.prefixed, &Default::default()).map(use_tokenizer);
+    _ = ocellus_chat::TokenizerDraft::from_pieces(model.pieces, model.prefixed, &Default::default()).map(use_tokenizer);
     true
 }
 
-fn use_tokenizer(tokenizer: ocellus_chat::Tokenizer) {
+fn use_tokenizer(draft: ocellus_chat::TokenizerDraft) {
+    let Ok(tokenizer) = draft.finish() else { return };
     for id in tokenizer.encode("Héllo, <s>wörld 12 🦉", &Default::default()).unwrap_or_default() {
         tokenizer.bytes(id);
     }

@@ -1,21 +1,22 @@
 //! Requests with schemas. Any is refused or accepted, and an accepted one's finished answers are valid.
 
-use std::sync::LazyLock;
-
 use libfuzzer_sys::arbitrary::{Result, Unstructured};
-use ocellus_chat::{ChatRequest, Grammars, Tokenizer, ToolFormat};
+use ocellus_chat::{ChatRequest, Grammars, Tokenizer, TokenizerDraft, ToolFormat};
 use serde_json::{Map, Value, json};
 
 const VOCABULARY: u32 = 1024;
 const STOP: u32 = 1006;
 const KEYS: [&str; 4] = ["a", "b", "é", "a/b"];
-
-static TOKENIZER: LazyLock<Tokenizer> = LazyLock::new(|| {
-    Tokenizer::from_json(include_bytes!("../tests/fixtures/models/qwen2/tokenizer.json"), &json!({})).unwrap()
-});
+const TOKENIZER_FILE: &[u8] = include_bytes!("../tests/fixtures/models/qwen2/tokenizer.json");
 
 thread_local! {
-    static GRAMMARS: Grammars = Grammars::new(&TOKENIZER, VOCABULARY, &[STOP], &ToolFormat::default()).unwrap();
+    static TOKENIZER: Tokenizer = TokenizerDraft::from_json(TOKENIZER_FILE, &json!({})).unwrap().finish().unwrap();
+    static GRAMMARS: Grammars =
+        TOKENIZER.with(|tokenizer| Grammars::new(tokenizer, VOCABULARY, &[STOP], &ToolFormat::default())).unwrap();
+}
+
+fn bytes_of(token: u32) -> Vec<u8> {
+    TOKENIZER.with(|tokenizer| tokenizer.bytes(token))
 }
 
 fn any_value(input: &mut Unstructured<'_>) -> Result<Value> {
@@ -67,14 +68,14 @@ fn answer(request: &ChatRequest, input: &mut Unstructured<'_>) -> Option<Vec<u8>
         let mask = constraint.allowed().ok()?;
         let allowed: Vec<u32> = (0..VOCABULARY).filter(|id| mask[*id as usize / 32] >> (id % 32) & 1 == 1).collect();
         assert!(!allowed.is_empty(), "no token may follow {}", String::from_utf8_lossy(&text));
-        let closes = allowed.iter().find(|&&id| matches!(TOKENIZER.bytes(id)[..], [b'"' | b']' | b'}']));
+        let closes = allowed.iter().find(|&&id| matches!(bytes_of(id)[..], [b'"' | b']' | b'}']));
         let token = match closes {
             _ if allowed.contains(&STOP) => return Some(text),
             Some(token) if input.ratio(1, 2).ok()? => *token,
             _ => *input.choose(&allowed).ok()?,
         };
         constraint.push(token).ok()?;
-        text.extend(TOKENIZER.bytes(token));
+        text.extend(bytes_of(token));
     }
     None
 }

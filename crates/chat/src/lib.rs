@@ -17,6 +17,7 @@ mod responses;
 mod schema;
 mod shield;
 mod spellings;
+mod splitter;
 mod template;
 mod tokenizer;
 mod tool;
@@ -36,8 +37,9 @@ pub use response::{
 };
 pub use responses::{Responder, Responses};
 pub use shield::{Shield, Strength};
+pub use splitter::{Piece, Recipe, Splitter};
 pub use template::Template;
-pub use tokenizer::Tokenizer;
+pub use tokenizer::{Tokenizer, TokenizerDraft};
 pub use tool::{FunctionCall, FunctionDefinition, FunctionDelta, Tool, ToolCall, ToolCallDelta, ToolChoice, ToolKind};
 
 /// Why a request, a template or a tokenizer cannot be used.

@@ -5,7 +5,7 @@ use serde_json::{Map, Value, json};
 
 fn tokenizer() -> Tokenizer {
     let file = std::fs::read("../../tests/fixtures/models/qwen2/tokenizer.json").unwrap();
-    Tokenizer::from_json(&file, &json!({})).unwrap()
+    TokenizerDraft::from_json(&file, &json!({})).unwrap().finish().unwrap()
 }
 
 fn constraint_of(fields: Value) -> Result<Constraint> {

@@ -1,11 +1,12 @@
 //! Tokenizing prompts and streaming answers, with a SentencePiece-style and a byte-level vocabulary.
 
-use ocellus_chat::{AnswerText, Shield, Tokenizer};
+use ocellus_chat::{AnswerText, Shield, Tokenizer, TokenizerDraft};
 use serde_json::{Value, json};
 
 fn tokenizer(model: &str) -> Tokenizer {
     let read = |file: &str| std::fs::read(format!("../../tests/fixtures/models/{model}/{file}")).unwrap();
-    Tokenizer::from_json(&read("tokenizer.json"), &serde_json::from_slice(&read("tokenizer_config.json")).unwrap())
+    TokenizerDraft::from_json(&read("tokenizer.json"), &serde_json::from_slice(&read("tokenizer_config.json")).unwrap())
+        .and_then(TokenizerDraft::finish)
         .unwrap()
 }
 
@@ -76,7 +77,7 @@ fn each_rule_of_gguf_splits_text_as_llama_cpp_does() {
         for rule in group["rules"].as_array().unwrap() {
             let mut metadata = expected["metadata"].clone();
             metadata["tokenizer.ggml.pre"] = rule.clone();
-            let tokenizer = Tokenizer::from_gguf(&metadata, "").unwrap();
+            let tokenizer = TokenizerDraft::from_gguf(&metadata, "").unwrap().finish().unwrap();
             assert_eq!(json!(encode(&tokenizer, &[expected["text"].as_str().unwrap()])), group["ids"], "{rule}");
         }
     }

@@ -49,7 +49,7 @@ fn request(fields: Value) -> ChatRequest {
 impl Model {
     fn new(source: &str) -> Self {
         let read = |file: &str| std::fs::read(format!("../../tests/fixtures/models/qwen2/{file}")).unwrap();
-        let tokenizer = Tokenizer::from_json(
+        let tokenizer = TokenizerDraft::from_json(
             &read("tokenizer.json"),
             &serde_json::from_slice(&read("tokenizer_config.json")).unwrap(),
         );
@@ -59,7 +59,7 @@ impl Model {
             &["<|im_end|>".to_owned()],
         );
         assert_eq!(format.is_some(), source != PLAIN);
-        Self { tokenizer: tokenizer.unwrap(), template, format: format.unwrap_or_default() }
+        Self { tokenizer: tokenizer.unwrap().finish().unwrap(), template, format: format.unwrap_or_default() }
     }
 
     /// The content, the calls and the reason, if the grammar lets the model say `text` and then stop.

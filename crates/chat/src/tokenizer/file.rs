@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_json::Value;
 use tokenizers::models::bpe::{BPE, Vocab};
 use tokenizers::models::unigram::Unigram;
-use tokenizers::{AddedToken, ModelWrapper, NormalizerWrapper, PostProcessorWrapper, PreTokenizerWrapper};
+use tokenizers::{AddedToken, ModelWrapper, PostProcessorWrapper};
 
 use super::broken;
 use crate::Result;
@@ -18,21 +18,11 @@ pub(super) const MOST_VALUES: usize = 1 << 22;
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub(super) struct Steps {
-    added_tokens: Option<Vec<AddedToken>>,
-    normalizer: Option<NormalizerWrapper>,
-    pre_tokenizer: Option<PreTokenizerWrapper>,
-    post_processor: Option<PostProcessorWrapper>,
+    pub added_tokens: Option<Vec<AddedToken>>,
+    pub normalizer: Value,
+    pub pre_tokenizer: Value,
+    pub post_processor: Option<PostProcessorWrapper>,
     pub decoder: Value,
-}
-
-impl Steps {
-    pub fn around(self, model: ModelWrapper) -> Result<tokenizers::Tokenizer> {
-        let mut inner = tokenizers::Tokenizer::new(model);
-        inner.with_normalizer(self.normalizer).map_err(broken)?;
-        inner.with_pre_tokenizer(self.pre_tokenizer).with_post_processor(self.post_processor);
-        inner.add_tokens(self.added_tokens.unwrap_or_default()).map_err(broken)?;
-        Ok(inner)
-    }
 }
 
 #[derive(Default, Deserialize)]
@@ -92,11 +82,11 @@ pub(super) fn read(bytes: &[u8]) -> Result<(Steps, ModelWrapper)> {
 mod tests {
     use serde_json::json;
 
-    use crate::Tokenizer;
+    use crate::TokenizerDraft;
 
     fn encode(model: serde_json::Value) -> crate::Result<Vec<u32>> {
         let file = json!({"model": model, "decoder": {"type": "ByteLevel"}}).to_string();
-        Tokenizer::from_json(file.as_bytes(), &json!({}))?.encode("aba", &Default::default())
+        TokenizerDraft::from_json(file.as_bytes(), &json!({}))?.finish()?.encode("aba", &Default::default())
     }
 
     #[test]

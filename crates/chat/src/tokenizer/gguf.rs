@@ -4,13 +4,14 @@ use std::collections::HashSet;
 
 use serde_json::Value;
 
+use super::draft::Leading;
 use super::file::Merging;
 use super::scored::{CONTROL, UNKNOWN, UNUSED, USER_DEFINED};
 use super::splitting::{Rule, rule};
-use super::{Spelling, Tokenizer, broken};
+use super::{Spelling, TokenizerDraft, Vocabulary, broken};
 use crate::Result;
 
-impl Tokenizer {
+impl TokenizerDraft {
     /// `needed` is a control token to add if it is not there, as LLaVA's `<image>` may not be.
     pub fn from_gguf(metadata: &Value, needed: &str) -> Result<Self> {
         let key = |name: &str| &metadata[format!("tokenizer.ggml.{name}")];
@@ -40,7 +41,7 @@ impl Tokenizer {
             .and_then(|id| u32::try_from(id).ok())
             .filter(|&id| (id as usize) < pieces.len());
 
-        let (mut tokenizer, adds_start) = match key("model").as_str() {
+        let (mut draft, adds_start) = match key("model").as_str() {
             Some("llama") => (Self::from_pieces(pieces, *key("add_space_prefix") != false, &Value::Null)?, true),
             Some("gpt2") => {
                 let name = key("pre").as_str().unwrap_or_default();
@@ -58,9 +59,9 @@ impl Tokenizer {
                 )));
             }
         };
-        tokenizer.leading =
-            start.filter(|_| key("add_bos_token").as_bool().unwrap_or(adds_start)).into_iter().collect();
-        Ok(tokenizer)
+        let start = start.filter(|_| key("add_bos_token").as_bool().unwrap_or(adds_start));
+        draft.leading = Leading::Known(start.into_iter().collect());
+        Ok(draft)
     }
 
     fn from_gguf_merges(pieces: &[(String, f32, u64)], merges: &Value, rule: Rule) -> Result<Self> {
@@ -70,11 +71,16 @@ impl Tokenizer {
             ignore_merges: Some(rule.ignores_merges),
             ..Merging::default()
         };
-        let mut inner = rule.steps.around(model.build()?)?;
+        let mut vocabulary = Vocabulary::new(model.build()?);
         let added = pieces.iter().filter(|piece| [CONTROL, UNKNOWN, USER_DEFINED].contains(&piece.2));
         let added =
             added.map(|piece| tokenizers::AddedToken::from(piece.0.clone(), piece.2 != USER_DEFINED).normalized(false));
-        inner.add_tokens(added).map_err(broken)?;
-        Self::new(inner, None, Spelling::ByteLevel, Vec::new(), &Value::Null)
+        vocabulary.add(added);
+        Ok(Self {
+            vocabulary,
+            cutting: rule.cutting,
+            spelling: Spelling::ByteLevel,
+            leading: Leading::Known(Vec::new()),
+        })
     }
 }

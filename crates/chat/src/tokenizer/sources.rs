@@ -2,20 +2,21 @@
 
 use serde_json::Value;
 
-use super::file::{self, Merging, Steps};
+use super::draft::{Cutting, Leading, added_tokens};
+use super::file::{self, Merging};
 use super::scored::{CONTROL, Scored, UNKNOWN};
-use super::{Spelling, Tokenizer, added_tokens, broken, splitting};
+use super::{Spelling, TokenizerDraft, Vocabulary, broken, splitting};
 use crate::Result;
 
-impl Tokenizer {
+impl TokenizerDraft {
     /// Reads `tokenizer.json`.
     pub fn from_json(tokenizer: &[u8], config: &Value) -> Result<Self> {
         let (steps, model) = file::read(tokenizer)?;
-        let (spelling, inner) = (Spelling::of(&steps.decoder)?, steps.around(model)?);
-        let probe = inner.encode("a", true).map_err(broken)?;
-        let marks = probe.get_ids().iter().zip(probe.get_special_tokens_mask());
-        let leading = marks.take_while(|(_, added)| **added == 1).map(|(id, _)| *id).collect();
-        Self::new(inner, None, spelling, leading, config)
+        let spelling = Spelling::of(&steps.decoder)?;
+        let mut vocabulary = Vocabulary::new(model);
+        vocabulary.add(steps.added_tokens.unwrap_or_default());
+        let cutting = Cutting { normalizer: steps.normalizer, pre_tokenizer: steps.pre_tokenizer };
+        Self { vocabulary, cutting, spelling, leading: Leading::Found(steps.post_processor) }.with_config(config)
     }
 
     /// Reads `vocab.json` and `merges.txt`. They lack the rule for splitting text, which the class in `config` implies.
@@ -26,14 +27,15 @@ impl Tokenizer {
             .find(|(name, _)| class.starts_with(name));
         let unknown =
             || broken(format!("vocab.json is not enough for the class {class}; add the model's tokenizer.json"));
-        let steps = rule.and_then(|(_, rule)| splitting::rule(rule)).ok_or_else(unknown)?.steps;
+        let cutting = rule.and_then(|(_, rule)| splitting::rule(rule)).ok_or_else(unknown)?.cutting;
         if merges.lines().count() > file::MOST_VALUES {
             return Err(broken(format!("merges.txt has more than {} lines", file::MOST_VALUES)));
         }
         let merges = merges.lines().filter(|line| line.contains(' ')).map(Value::from).collect();
         let vocab = serde_json::from_value(vocabulary).map_err(broken)?;
-        let inner = steps.around(Merging { vocab, merges, ..Merging::default() }.build()?)?;
-        Self::new(inner, None, Spelling::ByteLevel, Vec::new(), config)
+        let vocabulary = Vocabulary::new(Merging { vocab, merges, ..Merging::default() }.build()?);
+        Self { vocabulary, cutting, spelling: Spelling::ByteLevel, leading: Leading::Known(Vec::new()) }
+            .with_config(config)
     }
 
     /// Takes the pieces of a SentencePiece model (text, score and type), and whether it puts a space before a text.
@@ -45,14 +47,14 @@ impl Tokenizer {
                 *piece = (token.content.clone(), 0.0, CONTROL);
             }
         }
-        let scored = Scored::new(&pieces, prefixed);
-        // The inner tokenizer only finds added tokens and looks up ids.
         let vocab = pieces.iter().map(|piece| piece.0.clone()).zip(0..).collect();
-        let mut inner = Steps::default().around(Merging { vocab, ..Merging::default() }.build()?)?;
+        let mut vocabulary = Vocabulary::new(Merging { vocab, ..Merging::default() }.build()?);
+        vocabulary.scored = Some(Scored::new(&pieces, prefixed));
         let controls = pieces.iter().filter(|piece| [CONTROL, UNKNOWN].contains(&piece.2));
-        inner.add_tokens(controls.map(|piece| tokenizers::AddedToken::from(piece.0.clone(), true))).map_err(broken)?;
+        vocabulary.add(controls.map(|piece| tokenizers::AddedToken::from(piece.0.clone(), true)));
         let start = config["bos_token"].as_str().or(config["bos_token"]["content"].as_str()).unwrap_or("<s>");
-        let leading = inner.token_to_id(start).filter(|_| config["add_bos_token"] != false).into_iter().collect();
-        Self::new(inner, Some(scored), Spelling::Metaspace { prefixed }, leading, config)
+        let leading = vocabulary.id(start).filter(|_| config["add_bos_token"] != false).into_iter().collect();
+        let spelling = Spelling::Metaspace { prefixed };
+        Self { vocabulary, cutting: Cutting::default(), spelling, leading: Leading::Known(leading) }.with_config(config)
     }
 }

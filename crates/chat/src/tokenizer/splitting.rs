@@ -2,10 +2,9 @@
 
 use serde_json::{Value, json};
 
-use super::file::Steps;
+use super::draft::Cutting;
+use crate::splitter::GPT2;
 
-/// GPT-2's pattern.
-const GPT2: &str = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)";
 const ENDINGS: &str = r"(?:'[sS]|'[tT]|'[rR][eE]|'[vV][eE]|'[mM]|'[lL][lL]|'[dD])";
 const BLANKS: &str = r"\s*[\r\n]+|\s+(?!\S)|\s+";
 const EAST_ASIAN: &str = r"[\x{800}-\x{9fa5}\x{ac00}-\x{d7ff}]+";
@@ -29,7 +28,7 @@ const DEEPSEEK_WORD: &str = concat!(
 );
 
 pub(super) struct Rule {
-    pub steps: Steps,
+    pub cutting: Cutting,
     /// Whether a word that is a token is taken whole, whatever the merges would make of it.
     pub ignores_merges: bool,
     /// Whether a text starts with the BOS token, where the file does not say.
@@ -93,8 +92,8 @@ pub(super) fn rule(name: &str) -> Option<Rule> {
     let steps: Value = patterns(name)?.into_iter().map(split).chain([bytes]).collect();
     // llama.cpp leaves out this step of Qwen2's own tokenizer.
     let normalizer = ["qwen2", "deepseek-r1-qwen"].contains(&name).then(|| json!({"type": "NFC"}));
-    let steps = json!({"normalizer": normalizer, "pre_tokenizer": {"type": "Sequence", "pretokenizers": steps}});
+    let pre_tokenizer = json!({"type": "Sequence", "pretokenizers": steps});
     let adds_start = ["llama3", "llama-v3", "llama-bpe", "falcon3", "midm-2.0", "tekken", "pixtral"].contains(&name);
     let ignores_merges = adds_start || name == "minicpm5";
-    Some(Rule { steps: serde_json::from_slice(steps.to_string().as_bytes()).ok()?, ignores_merges, adds_start })
+    Some(Rule { cutting: Cutting { normalizer: normalizer.into(), pre_tokenizer }, ignores_merges, adds_start })
 }

@@ -1,7 +1,7 @@
 //! A checkpoint's tokenizer and chat template.
 
 use futures_util::future::try_join4;
-use ocellus_chat::{Template, Tokenizer};
+use ocellus_chat::{Template, Tokenizer, TokenizerDraft};
 use ocellus_formats::{json, sentencepiece};
 use serde_json::{Map, Value, json};
 
@@ -42,11 +42,12 @@ impl TextFiles {
             files.json("chat_template.json"),
         )
         .await?;
-        let parse = |bytes: &[u8]| Ok(Tokenizer::from_json(json::without_mark(bytes), &config)?);
-        let tokenizer = match files.parsed("tokenizer.json", parse).await? {
-            Some(tokenizer) => tokenizer,
+        let parse = |bytes: &[u8]| Ok(TokenizerDraft::from_json(json::without_mark(bytes), &config)?);
+        let draft = match files.parsed("tokenizer.json", parse).await? {
+            Some(draft) => draft,
             None => older_tokenizer(files, &mut config).await?,
         };
+        let tokenizer = draft.finish()?;
 
         let as_text = |bytes: Vec<u8>| String::from_utf8_lossy(json::without_mark(&bytes)).into_owned();
         let (template, tool_template) = match jinja.map(as_text) {
@@ -78,7 +79,7 @@ impl TextFiles {
         let [template, tool_template] = ["", ".tool_use"]
             .map(|name| metadata[format!("tokenizer.chat_template{name}")].as_str().map(str::to_owned));
         Ok(Self {
-            tokenizer: Tokenizer::from_gguf(metadata, needed)?,
+            tokenizer: TokenizerDraft::from_gguf(metadata, needed)?.finish()?,
             template,
             tool_template,
             named_tokens: named.collect(),
@@ -98,7 +99,7 @@ impl TextFiles {
 }
 
 /// The tokenizer of a checkpoint without `tokenizer.json`.
-async fn older_tokenizer(files: &Files<'_>, config: &mut Value) -> Result<Tokenizer> {
+async fn older_tokenizer(files: &Files<'_>, config: &mut Value) -> Result<TokenizerDraft> {
     let (vocabulary, merges, pieces, added) = try_join4(
         files.json("vocab.json"),
         files.read("merges.txt"),
@@ -111,14 +112,18 @@ async fn older_tokenizer(files: &Files<'_>, config: &mut Value) -> Result<Tokeni
         config.entry("added_tokens_decoder").or_insert_with(|| listed.collect());
     }
     if let Some(merges) = merges.filter(|_| !vocabulary.is_null()) {
-        return Ok(Tokenizer::from_merges(vocabulary, &String::from_utf8_lossy(json::without_mark(&merges)), config)?);
+        return Ok(TokenizerDraft::from_merges(
+            vocabulary,
+            &String::from_utf8_lossy(json::without_mark(&merges)),
+            config,
+        )?);
     }
     let missing = || {
         Error::in_file(files.model(), "has no tokenizer.json, no vocab.json with merges.txt, and no tokenizer.model")
     };
     let model =
         sentencepiece::parse(&pieces.ok_or_else(missing)?).map_err(|fault| Error::in_file("tokenizer.model", fault))?;
-    Ok(Tokenizer::from_pieces(model.pieces, model.prefixed, config)?)
+    Ok(TokenizerDraft::from_pieces(model.pieces, model.prefixed, config)?)
 }
 
 /// One of the templates in a `chat_template` that has several, as a list or by their names.
