@@ -1,7 +1,8 @@
 //! Requests with schemas. Any is refused or accepted, and an accepted one's finished answers are valid.
 
 use libfuzzer_sys::arbitrary::{Result, Unstructured};
-use ocellus_chat::{ChatRequest, Grammars, Tokenizer, TokenizerDraft, ToolFormat};
+use ocellus_chat::{AnswerForm, ChatRequest, Lexicon, Tokenizer, TokenizerDraft, ToolFormat};
+use ocellus_grammar::Grammars;
 use serde_json::{Map, Value, json};
 
 const VOCABULARY: u32 = 1024;
@@ -12,7 +13,7 @@ const TOKENIZER_FILE: &[u8] = include_bytes!("../tests/fixtures/models/qwen2/tok
 thread_local! {
     static TOKENIZER: Tokenizer = TokenizerDraft::from_json(TOKENIZER_FILE, &json!({})).unwrap().finish().unwrap();
     static GRAMMARS: Grammars =
-        TOKENIZER.with(|tokenizer| Grammars::new(tokenizer, VOCABULARY, &[STOP], &ToolFormat::default())).unwrap();
+        TOKENIZER.with(|tokenizer| Lexicon::new(tokenizer, VOCABULARY, &[STOP], &ToolFormat::default())).and_then(Grammars::new).unwrap();
 }
 
 fn bytes_of(token: u32) -> Vec<u8> {
@@ -63,7 +64,8 @@ fn any_schema(input: &mut Unstructured<'_>, depth: u32) -> Result<Value> {
 
 /// An answer whose tokens `input` chooses, if it ends soon.
 fn answer(request: &ChatRequest, input: &mut Unstructured<'_>) -> Option<Vec<u8>> {
-    let (mut constraint, mut text) = (GRAMMARS.with(|grammars| grammars.constraint(request)).ok()?, Vec::new());
+    let (mut constraint, mut text) =
+        (GRAMMARS.with(|grammars| grammars.constraint(AnswerForm::of(request))).ok()?, Vec::new());
     for _ in 0..40 {
         let mask = constraint.allowed().ok()?;
         let allowed: Vec<u32> = (0..VOCABULARY).filter(|id| mask[*id as usize / 32] >> (id % 32) & 1 == 1).collect();

@@ -1,5 +1,6 @@
 //! How a model writes its calls.
 
+use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::Turn;
@@ -7,13 +8,16 @@ use crate::tool::is_name_character;
 use crate::{FunctionCall, FunctionDefinition, Result, Role, Tool, ToolCall, ToolKind};
 
 /// Calls are `open NAME middle ARGUMENTS`, then `joint NAME middle ARGUMENTS` for each further one, then `close`.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ToolFormat {
-    pub(crate) open: String,
-    pub(crate) middle: String,
+    /// What comes before the first name.
+    pub open: String,
+    /// What comes between a name and its arguments.
+    pub middle: String,
     /// `None` if a message has at most one call.
-    pub(crate) joint: Option<String>,
-    pub(crate) close: String,
+    pub joint: Option<String>,
+    /// What comes after the last arguments.
+    pub close: String,
     /// Whether the chat template writes tools, calls and results itself.
     pub(crate) in_template: bool,
 }
@@ -78,7 +82,7 @@ impl ToolFormat {
     }
 
     /// The tag that starts the calls, and may follow text. Without one, a call is bare JSON and is the whole answer.
-    pub(crate) fn tag(&self) -> Option<&str> {
+    pub fn tag(&self) -> Option<&str> {
         let end = self.open.find(['>', ']']).filter(|_| !self.open.starts_with('{'))?;
         Some(&self.open[..=end])
     }

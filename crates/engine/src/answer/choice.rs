@@ -1,6 +1,7 @@
 //! Generating one of a request's answers.
 
-use ocellus_chat::{ChatRequest, Choice, ChunkChoice, Constraint, Delta, Logprobs, ReplyBuilder};
+use ocellus_chat::{ChatRequest, Choice, ChunkChoice, Delta, Logprobs, ReplyBuilder};
+use ocellus_grammar::Constraint;
 use ocellus_plan::{History, Sampling};
 
 use super::bans::Bans;

@@ -8,7 +8,8 @@ mod text;
 
 use std::cell::OnceCell;
 
-use ocellus_chat::{ChatRequest, Constraint, Grammars, Shield, Template, Tokenizer, ToolFormat, Turn};
+use ocellus_chat::{AnswerForm, ChatRequest, Lexicon, Shield, Template, Tokenizer, ToolFormat, Turn};
+use ocellus_grammar::{Constraint, Grammars};
 use serde_json::{Value, json};
 
 use crate::checkpoint::Checkpoint;
@@ -76,8 +77,9 @@ impl Prompter {
 
     /// The grammar of a request that has one.
     pub fn constraint(&self, request: &ChatRequest, vocabulary: u32, defaults: &Defaults) -> Result<Constraint> {
-        let make = || Grammars::new(&self.tokenizer, vocabulary, &defaults.stop_tokens, &self.tool_format);
-        Ok(self.grammars.get_or_init(make).as_ref().map_err(Clone::clone)?.constraint(request)?)
+        let make =
+            || Grammars::new(Lexicon::new(&self.tokenizer, vocabulary, &defaults.stop_tokens, &self.tool_format)?);
+        Ok(self.grammars.get_or_init(make).as_ref().map_err(Clone::clone)?.constraint(AnswerForm::of(request))?)
     }
 
     /// Builds a prompt that leaves room for at least one token in `context`.

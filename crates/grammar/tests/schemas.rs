@@ -1,6 +1,7 @@
 //! Schemas that are malformed, inexact or costly to compile, and large ones that must still work.
 
 use ocellus_chat::*;
+use ocellus_grammar::{Constraint, Grammars};
 use serde_json::{Map, Value, json};
 
 fn tokenizer() -> Tokenizer {
@@ -12,8 +13,9 @@ fn constraint_of(fields: Value) -> Result<Constraint> {
     let mut request = json!({"messages": [{"role": "user", "content": "Hi"}]});
     request.as_object_mut().unwrap().extend(fields.as_object().unwrap().clone());
     let tokenizer = tokenizer();
-    let grammars = Grammars::new(&tokenizer, 1024, &[tokenizer.id("<|im_end|>").unwrap()], &ToolFormat::default());
-    grammars.unwrap().constraint(&ChatRequest::from_json(request.to_string().as_bytes()).unwrap())
+    let lexicon = Lexicon::new(&tokenizer, 1024, &[tokenizer.id("<|im_end|>").unwrap()], &ToolFormat::default());
+    let request = ChatRequest::from_json(request.to_string().as_bytes()).unwrap();
+    Grammars::new(lexicon.unwrap()).unwrap().constraint(AnswerForm::of(&request))
 }
 
 fn constraint(schema: &Value, strict: bool) -> Result<Constraint> {

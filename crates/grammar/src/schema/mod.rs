@@ -11,9 +11,9 @@ mod keywords;
 mod references;
 mod relax;
 
+use ocellus_chat::{Error, Result, Schema};
 use serde_json::{Map, Value};
 
-use crate::{Error, Result};
 pub(crate) use cost::MOST_KEYS;
 use cost::Meter;
 use relax::Relaxer;
@@ -32,9 +32,9 @@ pub(crate) struct Schemas {
 }
 
 impl Schemas {
-    /// The schema as the grammar engine should get it. If it is `strict`, all of it must be enforced.
-    pub fn admit(&mut self, schema: Map<String, Value>, strict: bool) -> Result<Value> {
-        let mut schema = Value::Object(schema);
+    /// The schema as the grammar engine should get it. If it is strict, all of it must be enforced.
+    pub fn admit(&mut self, Schema { keywords, is_strict }: Schema) -> Result<Value> {
+        let mut schema = Value::Object(keywords);
         if nesting(&schema) > MOST_NESTING {
             return Err(unusable(format!("it nests more than {MOST_NESTING} deep")));
         }
@@ -50,7 +50,7 @@ impl Schemas {
         let definitions = references::definitions(&schema, &mut self.meter).map_err(unusable)?;
         self.meter.measure(&definitions).map_err(unusable)?;
         for constraint in relaxer.lost {
-            if strict {
+            if is_strict {
                 return Err(unusable(format!("a grammar cannot express {constraint}; leave that out, or `strict`")));
             }
             let warning = format!("the answer may break its schema, since {constraint} is not enforced");

@@ -1,6 +1,7 @@
 //! Tool calls in a template's own format and in the usual one: the prompt, the grammar, and the reply.
 
 use ocellus_chat::*;
+use ocellus_grammar::Grammars;
 use serde_json::{Map, Value, json};
 
 /// Calls between tags, several to a message.
@@ -62,11 +63,15 @@ impl Model {
         Self { tokenizer: tokenizer.unwrap().finish().unwrap(), template, format: format.unwrap_or_default() }
     }
 
+    fn grammars(&self) -> Grammars {
+        let stop = self.tokenizer.id("<|im_end|>").unwrap();
+        Grammars::new(Lexicon::new(&self.tokenizer, 1024, &[stop], &self.format).unwrap()).unwrap()
+    }
+
     /// The content, the calls and the reason, if the grammar lets the model say `text` and then stop.
     fn say(&self, fields: Value, text: &str) -> Option<Value> {
         let (request, stop) = (request(fields), self.tokenizer.id("<|im_end|>").unwrap());
-        let mut constraint =
-            Grammars::new(&self.tokenizer, 1024, &[stop], &self.format).unwrap().constraint(&request).unwrap();
+        let mut constraint = self.grammars().constraint(AnswerForm::of(&request)).unwrap();
         let (mut reply, mut streamed) =
             (ReplyBuilder::new(&self.tokenizer, &request, &[], &self.format, "call_".to_owned()), String::new());
         for token in self.tokenizer.encode(text, &Shield::default()).unwrap().into_iter().chain([stop]) {
@@ -153,8 +158,7 @@ fn a_template_without_tools_gets_them_as_text() {
 #[test]
 fn a_schema_that_cannot_be_enforced_is_named() {
     let model = Model::new(PLAIN);
-    let grammars =
-        Grammars::new(&model.tokenizer, 1024, &[model.tokenizer.id("<|im_end|>").unwrap()], &model.format).unwrap();
+    let grammars = model.grammars();
     let deep = (0..70).fold(json!({}), |inner, _| json!({"items": inner}));
     for (schema, mention) in [
         (json!({"type": "array", "uniqueItems": true}), "uniqueItems"),
@@ -166,7 +170,7 @@ fn a_schema_that_cannot_be_enforced_is_named() {
     ] {
         let format = json!({"type": "json_schema", "json_schema": {"schema": schema, "strict": true}});
         let request = request(json!({"tools": null, "response_format": format}));
-        let message = grammars.constraint(&request).err().map(|error| error.to_string());
+        let message = grammars.constraint(AnswerForm::of(&request)).err().map(|error| error.to_string());
         assert!(message.as_ref().is_some_and(|message| message.contains(mention)), "{message:?}");
     }
 }

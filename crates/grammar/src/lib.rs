@@ -1,14 +1,21 @@
-//! Holding an answer to a JSON schema, or to the form of tool calls. Only this module knows `llguidance`.
+//! Holding an answer to a JSON schema, or to the form of tool calls. Only this crate knows `llguidance`.
+//!
+//! This crate is internal to Ocellus, and changes freely. Programs use the `ocellus` crate.
+//!
+//! It is apart from `ocellus-chat` because `llguidance` exports C functions, which keep all of it in any WebAssembly
+//! module that links it.
+
+mod schema;
 
 use std::sync::Arc;
 
 use llguidance::api::TopLevelGrammar;
 use llguidance::toktrie::{ApproximateTokEnv, TokEnv, TokRxInfo, TokTrie};
 use llguidance::{Matcher, ParserFactory};
-use serde_json::{Map, Value, json};
+use ocellus_chat::{AnswerForm, Error, Lexicon, Result, ToolFormat};
+use serde_json::{Value, json};
 
-use crate::schema::{MOST_KEYS, Schemas, unusable};
-use crate::{ChatRequest, Error, ResponseFormat, Result, Tokenizer, ToolChoice, ToolFormat};
+use schema::{MOST_KEYS, Schemas, unusable};
 
 /// Makes constraints for one vocabulary.
 pub struct Grammars {
@@ -29,25 +36,16 @@ pub struct Constraint {
 }
 
 impl Grammars {
-    /// For a model with `vocabulary` logits, whose answers end with one of `stop_tokens`.
-    pub fn new(tokenizer: &Tokenizer, vocabulary: u32, stop_tokens: &[u32], format: &ToolFormat) -> Result<Self> {
-        let stops: Vec<u32> = stop_tokens.iter().copied().filter(|&id| id < vocabulary).collect();
-        let no_stop = || {
-            Error::Checkpoint("this checkpoint names no stop token, so its answers cannot be held to a schema".into())
+    /// Builds the tables of a vocabulary, which takes a tenth of a second.
+    pub fn new(Lexicon { tokens, stops, format }: Lexicon) -> Result<Self> {
+        // No grammar matches the marker, nor an empty token. The trie cannot hold very long ones.
+        let spell = |token: Option<Vec<u8>>| match token {
+            None => vec![TokTrie::SPECIAL_TOKEN_MARKER, b'<', b'>'],
+            Some(bytes) if bytes.len() > 200 || bytes.contains(&TokTrie::SPECIAL_TOKEN_MARKER) => Vec::new(),
+            Some(bytes) => bytes,
         };
-        let info = TokRxInfo::new(vocabulary, *stops.first().ok_or_else(no_stop)?);
-        let spell = |id: u32| {
-            let bytes = tokenizer.bytes(id);
-            let is_control =
-                stops.contains(&id) || (tokenizer.is_special(id) && !format.uses(&String::from_utf8_lossy(&bytes)));
-            // No grammar matches the marker, nor an empty token. The trie cannot hold very long ones.
-            match () {
-                () if is_control => vec![TokTrie::SPECIAL_TOKEN_MARKER, b'<', b'>'],
-                () if bytes.len() > 200 || bytes.contains(&TokTrie::SPECIAL_TOKEN_MARKER) => Vec::new(),
-                () => bytes,
-            }
-        };
-        let trie = TokTrie::from(&info, &(0..vocabulary).map(spell).collect::<Vec<_>>()).with_eos_tokens(&stops);
+        let tokens: Vec<_> = tokens.into_iter().map(spell).collect();
+        let trie = TokTrie::from(&TokRxInfo::new(tokens.len() as u32, stops[0]), &tokens).with_eos_tokens(&stops);
         let environment: TokEnv = Arc::new(ApproximateTokEnv::new(trie));
         let mut factory =
             ParserFactory::new_simple(&environment).map_err(|error| Error::Checkpoint(error.to_string()))?;
@@ -56,23 +54,14 @@ impl Grammars {
         // Each optional key that may come next takes a few items of the parser.
         limits.max_items_in_row = 8 * MOST_KEYS as usize;
         limits.step_max_items = 100 * limits.max_items_in_row;
-        Ok(Self { factory, format: format.clone(), words: vocabulary.div_ceil(32) as usize })
+        Ok(Self { factory, format, words: tokens.len().div_ceil(32) })
     }
 
-    /// The constraint of a request that [is constrained](ChatRequest::is_constrained).
-    pub fn constraint(&self, request: &ChatRequest) -> Result<Constraint> {
-        let choice = request.tool_choice.clone().unwrap_or_default();
+    /// The constraint that holds an answer to `form`.
+    pub fn constraint(&self, mut form: AnswerForm) -> Result<Constraint> {
         let mut schemas = Schemas::default();
-        let json = match &request.response_format {
-            _ if matches!(choice, ToolChoice::Required | ToolChoice::Named(_)) => None,
-            Some(ResponseFormat::JsonObject) => Some(json_rule(schemas.admit(object_of(Map::new()), false)?)),
-            Some(ResponseFormat::JsonSchema { json_schema }) => {
-                let schema = json_schema.schema.clone().unwrap_or_default();
-                Some(json_rule(schemas.admit(schema, json_schema.strict == Some(true))?))
-            }
-            _ => None,
-        };
-        let calls = self.calls(request, &choice, choice == ToolChoice::Auto && json.is_none(), &mut schemas)?;
+        let json = form.json.take().map(|schema| schemas.admit(schema)).transpose()?.map(json_rule);
+        let calls = self.calls(form, &mut schemas)?;
         // Many models start an answer with a space.
         let grammars = json.map(|rule| format!("start: \" \"? json\njson: {rule}\n")).into_iter().chain(calls);
         let parsers = grammars.map(|grammar| self.factory.create_parser(TopLevelGrammar::from_lark(grammar)));
@@ -84,34 +73,26 @@ impl Grammars {
     }
 
     /// The Lark grammar of calls, if tools are offered.
-    fn calls(
-        &self,
-        request: &ChatRequest,
-        choice: &ToolChoice,
-        or_text: bool,
-        schemas: &mut Schemas,
-    ) -> Result<Option<String>> {
+    fn calls(&self, form: AnswerForm, schemas: &mut Schemas) -> Result<Option<String>> {
+        let format = &self.format;
+        let quote = |text: &str| json!(text).to_string();
         let mut rules = Vec::new();
-        let is_named = |name: &String| !matches!(choice, ToolChoice::Named(wanted) if wanted != name);
-        let (format, quote, mut calls) = (&self.format, |text: &str| json!(text).to_string(), Vec::new());
-        let no_arguments = Map::from_iter([("additionalProperties".to_owned(), json!(false))]);
-        for tool in request.offered_tools().iter().filter(|tool| is_named(&tool.function.name)) {
-            let schema = tool.function.parameters.as_ref().unwrap_or(&no_arguments);
-            let schema = schemas.admit(object_of(schema.clone()), tool.function.strict == Some(true))?;
-            rules.push(format!("arguments_{}: {}", calls.len(), json_rule(schema)));
-            calls.push(format!("{} arguments_{}", quote(&(tool.function.name.clone() + &format.middle)), calls.len()));
+        let mut calls = Vec::new();
+        for (name, schema) in form.functions {
+            rules.push(format!("arguments_{}: {}", calls.len(), json_rule(schemas.admit(schema)?)));
+            calls.push(format!("{} arguments_{}", quote(&(name + &format.middle)), calls.len()));
         }
         if calls.is_empty() {
             return Ok(None);
         }
 
-        let several = request.parallel_tool_calls != Some(false) && !matches!(choice, ToolChoice::Named(_));
-        let more = format.joint.as_ref().filter(|_| several).map(|joint| format!("({} call)*", quote(joint)));
+        let joint = format.joint.as_ref().filter(|_| form.allows_several_calls);
+        let more = joint.map(|joint| format!("({} call)*", quote(joint)));
         let literal = |text: &str| if text.is_empty() { String::new() } else { quote(text) };
         rules.push(format!("call: {}", calls.join(" | ")));
         rules.push(format!("calls: call {} {}", more.unwrap_or_default(), literal(&format.close)));
         let open = quote(&format.open);
-        let start = match (or_text, format.tag()) {
+        let start = match (form.allows_text, format.tag()) {
             (false, _) => format!("\" \"? {open} calls"),
             (true, Some(tag)) => {
                 rules.push(format!("TEXT: /(?s:.*)/\nhead[lazy]: TEXT {}", quote(tag)));
@@ -124,12 +105,6 @@ impl Grammars {
         };
         Ok(Some(format!("start: {start}\n{}\n", rules.join("\n"))))
     }
-}
-
-/// The objects that follow `schema`.
-fn object_of(mut schema: Map<String, Value>) -> Map<String, Value> {
-    schema.insert("type".to_owned(), json!("object"));
-    schema
 }
 
 fn json_rule(mut schema: Value) -> String {
