@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use ocellus_formats::safetensors::Tensor;
-use regex::Regex;
+use regex_lite::{Regex, RegexBuilder};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
@@ -137,7 +137,7 @@ impl Adapter {
             return Err(unsupported(&format!("more than {MOST_PATTERNS} keys in alpha_pattern")));
         }
         let read = |(key, alpha): (&String, &Value)| {
-            let pattern = regex::RegexBuilder::new(&format!(r"^(.*\.)?({key})$")).size_limit(1 << 18).build().ok();
+            let pattern = RegexBuilder::new(&format!(r"^(.*\.)?({key})$")).size_limit(1 << 18).build().ok();
             pattern
                 .zip(alpha.as_f64().map(|alpha| alpha as f32))
                 .ok_or_else(|| unsupported(&format!("the alpha_pattern {key:.100?}")))
