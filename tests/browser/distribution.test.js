@@ -6,14 +6,15 @@ import { gzipSync } from "node:zlib";
 
 const root = path.join(import.meta.dirname, "../..");
 
-test("all the JavaScript and WASM is at most 2,200,000 bytes gzipped", (context) => {
+// modules.test.js has the limit on what one page fetches.
+test("all the JavaScript and WASM is at most 3,500,000 bytes gzipped", (context) => {
   const dist = path.join(root, "npm/dist");
   const files = readdirSync(dist, { recursive: true }).filter((file) => /\.([cm]?js|wasm)$/.test(file));
   assert.ok(files.includes("index.js") && files.some((file) => file.endsWith(".wasm")));
   // File by file at gzip's default level, as a web server sends them.
   const total = files.reduce((sum, file) => sum + gzipSync(readFileSync(path.join(dist, file))).length, 0);
   context.diagnostic(`${total} bytes in ${files.length} files`);
-  assert.ok(total <= 2_200_000, `it is ${total} bytes`);
+  assert.ok(total <= 3_500_000, `it is ${total} bytes`);
 });
 
 test("the manifest for installing from git describes the same package", () => {

@@ -42,7 +42,7 @@ pub use tokenizer::{Tokenizer, TokenizerDraft};
 pub use tool::{FunctionCall, FunctionDefinition, FunctionDelta, Tool, ToolCall, ToolCallDelta, ToolChoice, ToolKind};
 
 /// Why a request, a template or a tokenizer cannot be used.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error, serde::Serialize, serde::Deserialize)]
 pub enum Error {
     /// The request is malformed.
     #[error("{0}")]

@@ -60,5 +60,6 @@ pub(crate) fn platform(model: &str) -> Platform {
         }
         None => Hosted { folder: PathBuf::from(FIXTURES).join(model), choice: Choice::default() },
     });
-    Platform { source: hosted.clone(), store: None, clock: hosted, driver: Rc::new(GpuDriver) }
+    let modules = Rc::new(crate::LinkedModules);
+    Platform { source: hosted.clone(), store: None, clock: hosted, driver: Rc::new(GpuDriver), modules }
 }

@@ -13,6 +13,8 @@ mod checkpoint;
 mod families;
 #[cfg(all(test, not(target_arch = "wasm32")))]
 mod fixtures;
+#[cfg(not(target_arch = "wasm32"))]
+mod linked;
 mod load;
 mod model;
 mod picture;
@@ -28,11 +30,15 @@ pub use api::{
 };
 pub use base::panics::error_for_panic;
 pub use base::{
-    Cancel, Choice, Clock, Error, ErrorCode, Event, FileInfo, Http, HttpRequest, HttpResponse, Hub, Limits,
-    LoadOptions, ModelOptions, Platform, Progress, Quant, Result, Source, Stage, Store, Visit, parse_size,
+    Cancel, Choice, Clock, Constraint, Decoder, DecoderFault, Error, ErrorCode, Event, FileInfo, Grammars, Http,
+    HttpRequest, HttpResponse, Hub, Limits, LoadOptions, ModelOptions, Modules, Platform, Progress, Quant, Result,
+    Source, Stage, Store, Visit, parse_size,
 };
+#[cfg(not(target_arch = "wasm32"))]
+pub use linked::LinkedModules;
 pub use load::{AdapterReport, Inspection, MemoryReport};
 pub use ocellus_chat as chat;
 pub use ocellus_plan::Counters;
+#[cfg(not(target_arch = "wasm32"))]
 pub use picture::check_picture;
 pub use storage::{CachedModel, Remote, cached_models, remove_cached_model};

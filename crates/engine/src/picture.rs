@@ -1,21 +1,22 @@
 //! From a request's picture to upright RGB pixels.
 
 use std::borrow::Cow;
+use std::rc::Rc;
 
 use ocellus_chat::{Image, ImageSource};
-use ocellus_pictures::{data_url, over_white, upright_rgb, upright_size};
+use ocellus_pictures::{Decoders, data_url, is_rare, over_white};
 use ocellus_plan::{Rgb, Size};
 use sha2::{Digest, Sha256};
 
 use crate::base::panics::contain;
 use crate::base::show_size;
-use crate::{Error, ErrorCode, Limits, Result};
+use crate::{Decoder, DecoderFault, Error, ErrorCode, Limits, Modules, Result};
 
 /// A picture whose size is known.
 pub(crate) struct PictureFile<'a> {
     bytes: Cow<'a, [u8]>,
-    /// The bytes are RGBA pixels.
-    decoded: bool,
+    /// Without one, the bytes are RGBA pixels.
+    decoder: Option<Rc<dyn Decoder>>,
     /// Its place in the request, from 1.
     number: usize,
     /// Its size when upright.
@@ -26,54 +27,102 @@ fn refusal(code: ErrorCode, number: usize, fault: &str) -> Error {
     code.with(format!("picture {number} {fault}"))
 }
 
-fn decoder_failure(number: usize) -> Error {
-    refusal(ErrorCode::InvalidImage, number, "has a form that its decoder fails on; save it again as PNG or JPEG")
+fn too_large(number: usize, fault: &str) -> Error {
+    refusal(ErrorCode::TooLarge, number, &format!("is too large: {fault}"))
+}
+
+/// Runs a decoder on picture `number`.
+fn decoding<T>(number: usize, work: impl FnOnce() -> std::result::Result<T, DecoderFault>) -> Result<T> {
+    let invalid = |fault: &str| refusal(ErrorCode::InvalidImage, number, fault);
+    contain(invalid("has a form that its decoder fails on; save it again as PNG or JPEG"), || {
+        work().map_err(|fault| match fault {
+            DecoderFault::Refused(fault) => invalid(&fault),
+            DecoderFault::Stopped(error) => error,
+        })
+    })
 }
 
 /// Reads a picture's header, and fails as a request with it as its picture `number` would.
+#[cfg(not(target_arch = "wasm32"))]
 pub fn check_picture(image: &Image, number: usize, limits: &Limits) -> Result<()> {
-    PictureFile::open(image, number, limits).map(drop)
+    let content = Content::of(image, number, limits)?;
+    let decoders = if content.is_rare() { Decoders::RARE } else { Decoders::COMMON };
+    PictureFile::new(content, Rc::new(decoders), number, limits).map(drop)
+}
+
+/// What a request gives for a picture.
+enum Content<'a> {
+    File(Cow<'a, [u8]>),
+    Pixels(Size, &'a [u8]),
+}
+
+impl<'a> Content<'a> {
+    fn of(image: &'a Image, number: usize, limits: &Limits) -> Result<Self> {
+        let invalid = |fault: String| refusal(ErrorCode::InvalidImage, number, &fault);
+        let file = match image.source {
+            ImageSource::Bytes(ref bytes) => Cow::Borrowed(bytes.as_slice()),
+            ImageSource::Url(ref url) => Cow::Owned(data_url::decode(url).map_err(invalid)?),
+            ImageSource::Pixels { width, height, ref rgba } => {
+                let size = Size { width, height };
+                if size.area() == 0 {
+                    return Err(invalid("has no pixels".to_owned()));
+                }
+                if size.area().checked_mul(4) != Some(rgba.len() as u64) {
+                    return Err(invalid(format!("has {} bytes for {width}x{height} pixels", rgba.len())));
+                }
+                return Ok(Self::Pixels(size, rgba));
+            }
+        };
+        if file.len() as u64 > limits.picture_bytes {
+            let [size, limit] = [file.len() as u64, limits.picture_bytes].map(show_size);
+            return Err(too_large(number, &format!("its file has {size}, and the limit is {limit}")));
+        }
+        Ok(Self::File(file))
+    }
+
+    fn is_rare(&self) -> bool {
+        matches!(self, Self::File(file) if is_rare(file))
+    }
 }
 
 impl<'a> PictureFile<'a> {
-    pub fn open(image: &'a Image, number: usize, limits: &Limits) -> Result<Self> {
-        let invalid = |fault: String| refusal(ErrorCode::InvalidImage, number, &fault);
-        let too_large = |fault: String| Err(refusal(ErrorCode::TooLarge, number, &format!("is too large: {fault}")));
-        let (bytes, given_size) = match image.source {
-            ImageSource::Bytes(ref bytes) => (Cow::Borrowed(bytes.as_slice()), None),
-            ImageSource::Url(ref url) => (Cow::Owned(data_url::decode(url).map_err(invalid)?), None),
-            ImageSource::Pixels { width, height, ref rgba } => (rgba.into(), Some(Size { width, height })),
-        };
-        let size = match given_size {
-            Some(size) if size.area() == 0 => return Err(invalid("has no pixels".to_owned())),
-            Some(size) if size.area().checked_mul(4) != Some(bytes.len() as u64) => {
-                return Err(invalid(format!("has {} bytes for {}x{} pixels", bytes.len(), size.width, size.height)));
-            }
-            Some(size) => size,
-            None if bytes.len() as u64 > limits.picture_bytes => {
-                let [size, limit] = [bytes.len() as u64, limits.picture_bytes].map(show_size);
-                return too_large(format!("its file has {size}, and the limit is {limit}"));
-            }
-            None => {
-                let [width, height] = contain(decoder_failure(number), || upright_size(&bytes).map_err(invalid))?;
-                Size { width, height }
+    pub async fn open(image: &'a Image, number: usize, limits: &Limits, modules: &dyn Modules) -> Result<Self> {
+        let content = Content::of(image, number, limits)?;
+        let decoder = if content.is_rare() { modules.rare_decoder().await? } else { Rc::new(Decoders::COMMON) };
+        Self::new(content, decoder, number, limits)
+    }
+
+    /// For a picture that is known to be pixels, or a file of a common format.
+    pub fn open_common(image: &'a Image, number: usize, limits: &Limits) -> Result<Self> {
+        Self::new(Content::of(image, number, limits)?, Rc::new(Decoders::COMMON), number, limits)
+    }
+
+    fn new(content: Content<'a>, decoder: Rc<dyn Decoder>, number: usize, limits: &Limits) -> Result<Self> {
+        let picture = match content {
+            Content::Pixels(size, rgba) => Self { bytes: rgba.into(), decoder: None, number, size },
+            Content::File(bytes) => {
+                let [width, height] = decoding(number, || decoder.upright_size(&bytes))?;
+                Self { bytes, decoder: Some(decoder), number, size: Size { width, height } }
             }
         };
+        let size = picture.size;
         if size.area() > limits.picture_pixels {
             let (Size { width, height }, limit) = (size, limits.picture_pixels);
-            return too_large(format!(
-                "it has {width}x{height} pixels, and the limit is {limit} pixels; scale it down"
-            ));
+            let fault = format!("it has {width}x{height} pixels, and the limit is {limit} pixels; scale it down");
+            return Err(too_large(number, &fault));
         }
         if size.width.max(size.height) > Rgb::LONGEST_SIDE {
-            return too_large(format!("a side has more than {} pixels; scale it down", Rgb::LONGEST_SIDE));
+            return Err(too_large(
+                number,
+                &format!("a side has more than {} pixels; scale it down", Rgb::LONGEST_SIDE),
+            ));
         }
-        Ok(Self { bytes, decoded: given_size.is_some(), number, size })
+        Ok(picture)
     }
 
     /// The SHA-256 of `label`, which has no line break, and its content.
     pub fn digest(&self, label: &str) -> [u8; 32] {
-        let start = format!("{label} {:?} {}\n", self.size, self.decoded);
+        let start = format!("{label} {:?} {}\n", self.size, self.decoder.is_none());
         Sha256::new().chain_update(start).chain_update(&self.bytes).finalize().into()
     }
 
@@ -83,14 +132,11 @@ impl<'a> PictureFile<'a> {
     }
 
     fn rgb_bytes(&self) -> Result<Vec<u8>> {
-        if self.decoded {
-            return Ok(over_white(self.bytes.to_vec()));
-        }
-        let invalid = |fault: String| refusal(ErrorCode::InvalidImage, self.number, &fault);
-        contain(decoder_failure(self.number), || {
+        let Some(decoder) = &self.decoder else { return Ok(over_white(self.bytes.to_vec())) };
+        decoding(self.number, || {
             #[cfg(test)]
             assert!(!self.bytes.ends_with(b"planted panic"), "as planted");
-            upright_rgb(&self.bytes).map_err(invalid)
+            decoder.upright_rgb(&self.bytes)
         })
     }
 }

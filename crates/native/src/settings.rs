@@ -39,6 +39,7 @@ impl Settings {
             store: Some(Rc::new(self.store.clone())),
             clock: Rc::new(SystemClock::new()),
             driver: Rc::new(GpuOrCpu(GpuDriver, CpuDriver(Rc::new(NativeHost)))),
+            modules: Rc::new(ocellus_engine::LinkedModules),
         };
         let Some(projector) = &self.projector else { return Ok(platform) };
         let is_elsewhere = Path::new(projector).exists() || projector.contains(':');

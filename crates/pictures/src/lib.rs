@@ -15,6 +15,6 @@ mod orientation;
 mod samples;
 mod tiff;
 
-pub use decode::{upright_rgb, upright_size};
+pub use decode::{Decoders, is_rare};
 pub use format::{ANY_BYTE, Format, SIGNATURES};
 pub use samples::{over_white, to_png};

@@ -3,6 +3,7 @@
 
 mod bundled;
 mod driver;
+mod modules;
 mod network;
 mod picked;
 mod request;
@@ -20,6 +21,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use wasm_bindgen::prelude::*;
 
+use modules::FetchedModules;
 use network::WorkerClock;
 use picked::Picked;
 use request::Request;
@@ -113,7 +115,13 @@ impl Order {
         let warn =
             |error: &String| tell(&listener, "warning", &format!("the model will not be cached: {error}").into());
         let store = IndexedStore::open().await.inspect_err(warn).ok().map(|store| Rc::new(store) as Rc<dyn Store>);
-        let mut platform = Platform { source, store, clock: Rc::new(WorkerClock::new()), driver: driver::driver() };
+        let mut platform = Platform {
+            source,
+            store,
+            clock: Rc::new(WorkerClock::new()),
+            driver: driver::driver(),
+            modules: Rc::new(FetchedModules),
+        };
         if let Some(file) = mmproj {
             let elsewhere = file.contains(':').then(|| source_of(&file, &hub)).transpose()?;
             platform = platform.with_projector(&file, elsewhere)?;

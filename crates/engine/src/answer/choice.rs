@@ -1,14 +1,13 @@
 //! Generating one of a request's answers.
 
-use ocellus_chat::{ChatRequest, Choice, ChunkChoice, Delta, Logprobs, ReplyBuilder};
-use ocellus_grammar::Constraint;
+use ocellus_chat::{AnswerForm, ChatRequest, Choice, ChunkChoice, Delta, Logprobs, ReplyBuilder};
 use ocellus_plan::{History, Sampling};
 
 use super::bans::Bans;
 use super::{Answerer, Order, logprobs};
 use crate::base::panics::contain;
 use crate::run::{Choosing, Masking, Picked, Prefilled};
-use crate::{Cancel, ErrorCode, Result};
+use crate::{Cancel, Constraint, ErrorCode, Result};
 
 /// The most log probabilities in a completion, with those of the most likely tokens. Each takes over a hundred bytes.
 const MOST_KEPT_LOGPROBS: usize = 1 << 21;
@@ -20,7 +19,7 @@ pub(super) struct Chooser<'a> {
     sampling: Sampling,
     /// Empty without biases and penalties.
     history: Vec<History>,
-    constraint: Option<Constraint>,
+    constraint: Option<Box<dyn Constraint>>,
     bans: Bans<'a>,
     /// The request's stop strings and the checkpoint's.
     stops: Vec<String>,
@@ -39,7 +38,7 @@ fn with_grammar<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
 
 impl<'a> Chooser<'a> {
     /// Does all that may refuse the request.
-    pub fn new(answerer: &'a Answerer, request: &'a ChatRequest, prompt: &[u32], order: &Order) -> Result<Self> {
+    pub async fn new(answerer: &'a Answerer, request: &'a ChatRequest, prompt: &[u32], order: &Order) -> Result<Self> {
         let (vocabulary, defaults) = (answerer.runner.plan.vocabulary, &answerer.defaults);
         let sampling = defaults.sampling(request, order.unique);
         let penalties = [sampling.presence_penalty, sampling.frequency_penalty, sampling.repetition_penalty];
@@ -53,13 +52,17 @@ impl<'a> Chooser<'a> {
             let entry = key.parse().ok().and_then(|id: usize| history.get_mut(id));
             entry.ok_or_else(|| ErrorCode::InvalidRequest.with(unknown()))?.bias = *bias;
         }
-        let compile = || with_grammar(|| answerer.prompter.constraint(request, vocabulary, defaults));
+        let mut constraint = None;
+        if request.is_constrained() {
+            let grammars = answerer.prompter.grammars(vocabulary, defaults).await?;
+            constraint = Some(with_grammar(|| grammars.constraint(AnswerForm::of(request)))?);
+        }
         Ok(Self {
             answerer,
             request,
             sampling,
             history,
-            constraint: request.is_constrained().then(compile).transpose()?,
+            constraint,
             bans: Bans::new(
                 &defaults.config,
                 defaults.stop_tokens_for(request),
@@ -75,7 +78,7 @@ impl<'a> Chooser<'a> {
     }
 
     pub fn warnings(&self) -> &[String] {
-        self.constraint.as_ref().map_or(&[], |constraint| &constraint.warnings)
+        self.constraint.as_ref().map_or(&[], |constraint| constraint.warnings())
     }
 
     /// The answer `index` to a prompt, and its number of tokens.
@@ -87,7 +90,8 @@ impl<'a> Chooser<'a> {
         send: &mut dyn FnMut(ChunkChoice),
     ) -> Result<(Choice, u32)> {
         let (Answerer { runner, prompter, .. }, request) = (self.answerer, self.request);
-        let (mut constraint, mut bans) = (self.constraint.clone(), self.bans.clone());
+        let mut constraint = self.constraint.as_deref().map(Constraint::fork).transpose()?;
+        let mut bans = self.bans.clone();
         let mut all_logprobs = self.kept_logprobs.map(|_| Logprobs::default());
         let masking = if constraint.is_some() { Masking::EachStep } else { bans.masking() };
         let choosing = Choosing {
@@ -106,7 +110,7 @@ impl<'a> Chooser<'a> {
         while !ended && !reply.stopped() {
             cancel.check()?;
             if let Some(constraint) = &mut constraint {
-                generation.allow(&bans.among(with_grammar(|| Ok(constraint.allowed()?))?));
+                generation.allow(&bans.among(with_grammar(|| constraint.allowed())?));
             } else if masking == Masking::EachStep || (masking == Masking::Once && tokens == 0) {
                 generation.allow(&bans.allowed());
             }
@@ -119,7 +123,7 @@ impl<'a> Chooser<'a> {
             tokens += 1;
             ended = bans.stop_tokens.contains(&token);
             if let Some(constraint) = constraint.as_mut().filter(|_| !ended) {
-                with_grammar(|| Ok(constraint.push(token)?))?;
+                with_grammar(|| constraint.push(token))?;
             }
             bans.push(token);
             let delta = if ended { Delta::default() } else { reply.push(token) };

@@ -51,9 +51,10 @@ impl Answerer {
         on_chunk: &mut dyn FnMut(ChatChunk),
     ) -> Result<ChatCompletion> {
         let runner = &self.runner;
-        let prompt = self.prompter.prompt(&runner.model, request, runner.plan.context)?;
+        // The prompt and the chooser may each wait for a module to be fetched.
+        let prompt = cancel.guard(self.prompter.prompt(&runner.model, request, runner.plan.context)).await?;
         runner.check_room(&prompt.items, &prompt.pictures)?;
-        let mut chooser = Chooser::new(self, request, &prompt.ids, &order)?;
+        let mut chooser = cancel.guard(Chooser::new(self, request, &prompt.ids, &order)).await?;
         let blank = order.blank;
         let warnings = [&prompt.warnings, chooser.warnings()].concat();
 

@@ -130,7 +130,7 @@ impl Loaded {
 
         let backend = blueprint.allocate(&*device).await?;
         let text = async {
-            let text = TextFiles::open(files, &checkpoint, &blueprint.model.style).await?;
+            let text = TextFiles::open(files, &checkpoint, &blueprint.model.style, &platform.modules).await?;
             let mut defaults = Defaults::new(&checkpoint, blueprint.generation.clone(), &text, &blueprint.model.style);
             let prompter = Prompter::new(text, &blueprint.model.style, &mut defaults, &checkpoint, options.limits)?;
             Ok((prompter, defaults))

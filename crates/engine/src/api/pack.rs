@@ -4,7 +4,6 @@ use std::cell::Cell;
 use std::collections::BTreeMap;
 
 use ocellus_formats::Dtype;
-use ocellus_plan::Driver;
 use serde_json::json;
 
 use crate::checkpoint::{Checkpoint, Chunk, Origin, Rows};
@@ -79,14 +78,14 @@ pub async fn pack(
         let checkpoint = open_checkpoint(files).await?;
         // Once files have been written, another copy of the model cannot take over.
         let write = write.take().ok_or_else(|| ErrorCode::DownloadFailed.with("the pack was cut short"))?;
-        write_pack(files, &*platform.driver, &checkpoint, options, write).await
+        write_pack(files, platform, &checkpoint, options, write).await
     };
     options.cancel.guard(with_source(platform, options, notify, work)).await
 }
 
 async fn write_pack(
     files: &Files<'_>,
-    driver: &dyn Driver,
+    platform: &Platform,
     checkpoint: &Checkpoint,
     options: &LoadOptions,
     write: &mut dyn FnMut(&str, &[u8]) -> Result<()>,
@@ -95,10 +94,12 @@ async fn write_pack(
         return Err(ErrorCode::UnsupportedModel
             .with("only safetensors can be packed; GGUF and packed models can be hosted as they are"));
     }
-    let blueprint = Blueprint::for_any_device(checkpoint, options, driver)?;
+    let blueprint = Blueprint::for_any_device(checkpoint, options, &*platform.driver)?;
     blueprint.warnings.iter().for_each(|text| (files.notify)(Event::Warning(text.clone())));
     let types = choose_types(checkpoint, &blueprint.chunks)?;
-    TextFiles::open(files, checkpoint, &blueprint.model.style).await?.template(&blueprint.model.style)?;
+    TextFiles::open(files, checkpoint, &blueprint.model.style, &platform.modules)
+        .await?
+        .template(&blueprint.model.style)?;
 
     let (mut cutter, mut config) = (Cutter { write, files: BTreeMap::new() }, checkpoint.config.clone());
     config[MARK] = json!(VERSION);

@@ -74,27 +74,33 @@ pub async fn preview(
         let checkpoint = open_checkpoint(files).await?;
         let blueprint = Blueprint::for_any_device(&checkpoint, options, &*platform.driver)?;
         let style = &blueprint.model.style;
-        let text = TextFiles::open(files, &checkpoint, style).await?;
+        let text = TextFiles::open(files, &checkpoint, style, &platform.modules).await?;
         let mut defaults = Defaults::new(&checkpoint, blueprint.generation.clone(), &text, style);
         Ok((Prompter::new(text, style, &mut defaults, &checkpoint, options.limits)?, blueprint))
     };
     let (prompter, Blueprint { model, decoder, warnings, .. }) = with_files(platform, options, notify, open).await?;
     warnings.into_iter().for_each(|text| notify(Event::Warning(text)));
-    contain_future(async { prompter.report(&model, request, decoder.context, with_pngs) }).await
+    contain_future(prompter.report(&model, request, decoder.context, with_pngs)).await
 }
 
 impl Engine {
     /// Shows what this model is given for a request.
     pub async fn preview(&mut self, request: &ChatRequest, with_pngs: bool) -> Result<PromptReport> {
         let Answerer { runner, prompter, .. } = self.ready(&Cancel::default()).await?;
-        contain_future(async { prompter.report(&runner.model, request, runner.plan.context, with_pngs) }).await
+        contain_future(prompter.report(&runner.model, request, runner.plan.context, with_pngs)).await
     }
 }
 
 impl Prompter {
-    fn report(&self, model: &Model, request: &ChatRequest, context: u32, with_pngs: bool) -> Result<PromptReport> {
+    async fn report(
+        &self,
+        model: &Model,
+        request: &ChatRequest,
+        context: u32,
+        with_pngs: bool,
+    ) -> Result<PromptReport> {
         request.validate()?;
-        let prompt = self.prompt_within(model, request, context, LONGEST_PROMPT.max(context))?;
+        let prompt = self.prompt_within(model, request, context, LONGEST_PROMPT.max(context)).await?;
         let pictures = prompt.pictures.iter().map(|picture| PictureReport::of(picture, with_pngs));
         let pictures = pictures.collect::<Result<_>>()?;
         Ok(PromptReport { text: prompt.text, ids: prompt.ids, pictures, warnings: prompt.warnings })

@@ -3,6 +3,7 @@
 mod cancel;
 mod config;
 mod error;
+mod modules;
 mod options;
 pub(crate) mod panics;
 mod platform;
@@ -12,6 +13,7 @@ mod visit;
 pub use cancel::Cancel;
 pub(crate) use config::{overlay, read_config};
 pub use error::{Error, ErrorCode, Result};
+pub use modules::{Constraint, Decoder, DecoderFault, Grammars, Modules};
 pub use options::{Event, Hub, Limits, LoadOptions, ModelOptions, Progress, Quant, Stage};
 pub use platform::{Choice, Clock, FileInfo, Http, HttpRequest, HttpResponse, Platform, Source, Store};
 pub use sizes::parse_size;

@@ -1,4 +1,4 @@
-//! What a platform supplies: files, a cache, HTTP, a clock and a back end.
+//! What a platform supplies: files, a cache, HTTP, a clock, a back end and modules.
 
 use std::ops::Range;
 use std::rc::Rc;
@@ -8,7 +8,7 @@ use async_trait::async_trait;
 use ocellus_plan::Driver;
 use serde::{Deserialize, Serialize};
 
-use crate::{ErrorCode, Result, Visit};
+use crate::{ErrorCode, Modules, Result, Visit};
 
 /// A model's files and the services that loading them needs.
 #[derive(Clone)]
@@ -21,6 +21,8 @@ pub struct Platform {
     pub clock: Rc<dyn Clock>,
     /// What opens the device that the model runs on.
     pub driver: Rc<dyn Driver>,
+    /// The code that few requests need.
+    pub modules: Rc<dyn Modules>,
 }
 
 /// What tells one version of a file from another.

@@ -205,7 +205,8 @@ async fn check(device: &dyn Device, name: &str, spec: LayerSpec, is_decoder: boo
     });
     let backend = device.allocate(&builder.plan).await.unwrap();
     let source = Rc::new(InMemory(weights.bytes));
-    let platform = Platform { source: source.clone(), store: None, clock: source, driver: Rc::new(GpuDriver) };
+    let modules = Rc::new(crate::LinkedModules);
+    let platform = Platform { source: source.clone(), store: None, clock: source, driver: Rc::new(GpuDriver), modules };
     let fill = async |files: &Files<'_>| upload(files, &checkpoint.shards, &builder.chunks(), &*backend).await;
     crate::storage::with_files(&platform, &Default::default(), &|_| {}, fill).await.unwrap();
 

@@ -7,14 +7,14 @@ mod render;
 mod text;
 
 use std::cell::OnceCell;
+use std::rc::Rc;
 
-use ocellus_chat::{AnswerForm, ChatRequest, Lexicon, Shield, Template, Tokenizer, ToolFormat, Turn};
-use ocellus_grammar::{Constraint, Grammars};
+use ocellus_chat::{ChatRequest, Lexicon, Shield, Template, Tokenizer, ToolFormat, Turn};
 use serde_json::{Value, json};
 
 use crate::checkpoint::Checkpoint;
 use crate::model::{Item, Model, Style};
-use crate::{Error, ErrorCode, Limits, Result};
+use crate::{Error, ErrorCode, Grammars, Limits, Modules, Result};
 pub(crate) use defaults::Defaults;
 pub(crate) use generation_config::GenerationConfig;
 use pictures::Arranger;
@@ -40,7 +40,8 @@ pub(crate) struct Prompter {
     pub tokenizer: Tokenizer,
     pub tool_format: ToolFormat,
     /// Made for the first request that needs it, since that takes a tenth of a second.
-    grammars: OnceCell<ocellus_chat::Result<Grammars>>,
+    grammars: OnceCell<Box<dyn Grammars>>,
+    modules: Rc<dyn Modules>,
     template: Template,
     /// What takes its place in a chat with tools, if the checkpoint has such a template.
     tool_template: Option<Template>,
@@ -72,23 +73,35 @@ impl Prompter {
             &stops.filter(|stop| !stop.is_empty()).collect::<Vec<_>>(),
         );
         let (tool_format, preprocessor) = (tool_format.unwrap_or_default(), checkpoint.preprocessor.clone());
-        Ok(Self { tokenizer, tool_format, grammars: OnceCell::new(), template, tool_template, preprocessor, limits })
+        Ok(Self {
+            tokenizer,
+            tool_format,
+            grammars: OnceCell::new(),
+            modules: text.modules,
+            template,
+            tool_template,
+            preprocessor,
+            limits,
+        })
     }
 
-    /// The grammar of a request that has one.
-    pub fn constraint(&self, request: &ChatRequest, vocabulary: u32, defaults: &Defaults) -> Result<Constraint> {
-        let make =
-            || Grammars::new(Lexicon::new(&self.tokenizer, vocabulary, &defaults.stop_tokens, &self.tool_format)?);
-        Ok(self.grammars.get_or_init(make).as_ref().map_err(Clone::clone)?.constraint(AnswerForm::of(request))?)
+    /// The grammar engine for a model with `vocabulary` logits.
+    pub async fn grammars(&self, vocabulary: u32, defaults: &Defaults) -> Result<&dyn Grammars> {
+        if let Some(grammars) = self.grammars.get() {
+            return Ok(grammars.as_ref());
+        }
+        let lexicon = Lexicon::new(&self.tokenizer, vocabulary, &defaults.stop_tokens, &self.tool_format)?;
+        let grammars = self.modules.grammars(lexicon).await?;
+        Ok(self.grammars.get_or_init(|| grammars).as_ref())
     }
 
     /// Builds a prompt that leaves room for at least one token in `context`.
-    pub fn prompt<'a>(&self, model: &Model, request: &'a ChatRequest, context: u32) -> Result<Prompt<'a>> {
-        self.prompt_within(model, request, context, context)
+    pub async fn prompt<'a>(&self, model: &Model, request: &'a ChatRequest, context: u32) -> Result<Prompt<'a>> {
+        self.prompt_within(model, request, context, context).await
     }
 
     /// The prompt for a model with this `context`, if it has fewer than `limit` tokens.
-    pub fn prompt_within<'a>(
+    pub async fn prompt_within<'a>(
         &self,
         model: &Model,
         request: &'a ChatRequest,
@@ -126,7 +139,7 @@ impl Prompter {
         let template = self.tool_template.as_ref().filter(|_| has_tools).unwrap_or(&self.template);
         let chat = Chat { template, style, turns: &turns, tools, variables, ending };
         let Rendered { mut text, warning } = chat.render_safely(&shield, &self.tokenizer, most_bytes)?;
-        let mut pictures = self.pictures(model, request, (&text, &shield), context)?;
+        let mut pictures = self.pictures(model, request, (&text, &shield), context).await?;
         if model.vision.is_some() {
             text = expand(&text, style.placeholder, &pictures)?;
         }
@@ -159,7 +172,7 @@ impl Prompter {
     }
 
     /// The request's pictures, scaled to fit the context beside the rendered `text` if the model can do that.
-    fn pictures<'a>(
+    async fn pictures<'a>(
         &self,
         model: &Model,
         request: &'a ChatRequest,
@@ -175,7 +188,7 @@ impl Prompter {
             };
         };
         let arranger = Arranger { vision, preprocessor: &self.preprocessor, request };
-        let pictures = arranger.open(&self.limits)?;
+        let pictures = arranger.open(&self.limits, &*self.modules).await?;
         if !vision.scales_to_fit() || pictures.is_empty() {
             return Ok(pictures);
         }

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use crate::model::{Item, Model, PictureOptions, PicturePlan, PlacedPicture, Vision};
 use crate::picture::PictureFile;
-use crate::{ErrorCode, Limits, Result};
+use crate::{ErrorCode, Limits, Modules, Result};
 
 /// A picture is not scaled below this many tokens to fit the context, since nothing could be seen in it.
 const LEAST_TOKENS: u32 = 16;
@@ -44,16 +44,18 @@ pub(super) struct Arranger<'a, 'r> {
 
 impl<'r> Arranger<'_, 'r> {
     /// Each picture as the reference would have it, as far as the model's tower allows.
-    pub fn open(&self, limits: &Limits) -> Result<Vec<PromptPicture<'r>>> {
+    pub async fn open(&self, limits: &Limits, modules: &dyn Modules) -> Result<Vec<PromptPicture<'r>>> {
         let images: Vec<_> = self.request.messages.iter().flat_map(Message::images).collect();
         if images.len() as u64 > limits.pictures {
             let message = format!("the request has {} pictures, and the limit is {}", images.len(), limits.pictures);
             return Err(ErrorCode::TooLarge.with(message));
         }
-        let pictures = images.into_iter().enumerate().map(|(index, image)| {
-            self.arrange(PictureFile::open(image, index + 1, limits)?, image.detail, index, None)
-        });
-        pictures.collect()
+        let mut pictures = Vec::new();
+        for (index, image) in images.into_iter().enumerate() {
+            let file = PictureFile::open(image, index + 1, limits, modules).await?;
+            pictures.push(self.arrange(file, image.detail, index, None)?);
+        }
+        Ok(pictures)
     }
 
     fn arrange(

@@ -1,5 +1,7 @@
 //! A checkpoint's tokenizer and chat template.
 
+use std::rc::Rc;
+
 use futures_util::future::try_join4;
 use ocellus_chat::{Template, Tokenizer, TokenizerDraft};
 use ocellus_formats::{json, sentencepiece};
@@ -8,7 +10,7 @@ use serde_json::{Map, Value, json};
 use crate::checkpoint::{Checkpoint, Origin};
 use crate::model::Style;
 use crate::storage::Files;
-use crate::{Error, ErrorCode, Event, Result};
+use crate::{Error, ErrorCode, Event, Modules, Result};
 
 /// Where current versions of transformers save the template for chats with tools, beside `chat_template.jinja`.
 const TOOL_TEMPLATE: &str = "additional_chat_templates/tool_use.jinja";
@@ -20,10 +22,16 @@ pub(crate) struct TextFiles {
     tool_template: Option<String>,
     /// `bos_token` and its like.
     pub named_tokens: Map<String, Value>,
+    pub modules: Rc<dyn Modules>,
 }
 
 impl TextFiles {
-    pub async fn open(files: &Files<'_>, checkpoint: &Checkpoint, style: &Style) -> Result<Self> {
+    pub async fn open(
+        files: &Files<'_>,
+        checkpoint: &Checkpoint,
+        style: &Style,
+        modules: &Rc<dyn Modules>,
+    ) -> Result<Self> {
         if let Origin::Gguf(metadata) = &checkpoint.origin {
             let names_no_rule =
                 metadata["tokenizer.ggml.pre"].as_str().is_none_or(|rule| ["", "default"].contains(&rule));
@@ -33,7 +41,7 @@ impl TextFiles {
                     "{fault}, which may make answers worse; convert the model again"
                 )));
             }
-            return Self::of_gguf(metadata, style.picture_token);
+            return Self::of_gguf(metadata, style.picture_token, modules).await;
         }
         let (mut config, names, jinja, processor) = try_join4(
             files.json("tokenizer_config.json"),
@@ -47,7 +55,7 @@ impl TextFiles {
             Some(draft) => draft,
             None => older_tokenizer(files, &mut config).await?,
         };
-        let tokenizer = draft.finish()?;
+        let tokenizer = finish(draft, &**modules).await?;
 
         let as_text = |bytes: Vec<u8>| String::from_utf8_lossy(json::without_mark(&bytes)).into_owned();
         let (template, tool_template) = match jinja.map(as_text) {
@@ -66,10 +74,10 @@ impl TextFiles {
             let token = [&config[name], &names[name]].into_iter().find(|token| !token.is_null())?;
             Some((name.to_owned(), token.as_str().or(token["content"].as_str())?.into()))
         });
-        Ok(Self { tokenizer, template, tool_template, named_tokens: named_tokens.collect() })
+        Ok(Self { tokenizer, template, tool_template, named_tokens: named_tokens.collect(), modules: modules.clone() })
     }
 
-    fn of_gguf(metadata: &Value, needed: &str) -> Result<Self> {
+    async fn of_gguf(metadata: &Value, needed: &str, modules: &Rc<dyn Modules>) -> Result<Self> {
         let named = [("bos_token", "bos"), ("eos_token", "eos"), ("unk_token", "unknown"), ("pad_token", "padding")]
             .into_iter()
             .filter_map(|(name, key)| {
@@ -79,10 +87,11 @@ impl TextFiles {
         let [template, tool_template] = ["", ".tool_use"]
             .map(|name| metadata[format!("tokenizer.chat_template{name}")].as_str().map(str::to_owned));
         Ok(Self {
-            tokenizer: TokenizerDraft::from_gguf(metadata, needed)?.finish()?,
+            tokenizer: finish(TokenizerDraft::from_gguf(metadata, needed)?, &**modules).await?,
             template,
             tool_template,
             named_tokens: named.collect(),
+            modules: modules.clone(),
         })
     }
 
@@ -96,6 +105,16 @@ impl TextFiles {
     pub fn tool_template(&self) -> Result<Option<Template>> {
         Ok(self.tool_template.as_ref().map(|source| Template::new(source, self.named_tokens.clone())).transpose()?)
     }
+}
+
+/// Gives a tokenizer its splitter.
+async fn finish(draft: TokenizerDraft, modules: &dyn Modules) -> Result<Tokenizer> {
+    let recipe = draft.recipe();
+    let splitter = match recipe.common_splitter() {
+        Some(splitter) => splitter,
+        None => modules.general_splitter(&recipe).await?,
+    };
+    Ok(draft.finish_with(splitter)?)
 }
 
 /// The tokenizer of a checkpoint without `tokenizer.json`.

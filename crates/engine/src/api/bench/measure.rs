@@ -149,7 +149,7 @@ impl Bench<'_> {
         let options = PictureOptions { detail: image.detail, ..PictureOptions::usual(&Value::Null) };
         let (mut pictures, mut length) = (Vec::new(), 0);
         for tile in 0..tiles {
-            let file = PictureFile::open(&image, 1, &Limits::default())?;
+            let file = PictureFile::open_common(&image, 1, &Limits::default())?;
             let plan = vision.plan(file.size, &options)?;
             let token_indices = length..length + if runner.plan.seeing.is_some() { 1 } else { plan.rows() };
             length = token_indices.end + 1;
