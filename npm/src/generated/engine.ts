@@ -5,7 +5,15 @@
  */
 export type ModelOptions = {
 /**
- * How weights are stored on the GPU.
+ * What the model runs on. `auto`, the default, takes a hardware GPU, and else the CPU.
+ */
+device?: "auto" | "gpu" | "cpu",
+/**
+ * The CPU's threads. By default there is one for each core. A page that is not cross-origin isolated has one.
+ */
+threads?: number,
+/**
+ * How weights are stored in memory.
  */
 quant?: Quant,
 /**
@@ -13,7 +21,7 @@ quant?: Quant,
  */
 context?: number,
 /**
- * The most GPU memory to use: bytes, or a size such as `"2GB"`.
+ * The most memory to use: bytes, or a size such as `"2GB"`.
  */
 memoryBudget?: number | string,
 /**
@@ -42,7 +50,7 @@ hubUrl?: string,
 token?: string, };
 
 /**
- * How the decoder's weights are stored on the GPU.
+ * How the decoder's weights are stored in memory.
  */
 export type Quant = "auto" | "none" | "q8" | "q4";
 
@@ -67,7 +75,7 @@ pictures: number,
  */
 pictureTokens: number,
 /**
- * GPU bytes for the embeddings of recent pictures, as far as the memory budget has room.
+ * Bytes for the embeddings of recent pictures, as far as the memory budget has room.
  */
 pictureCacheBytes: number,
 /**
@@ -88,7 +96,7 @@ export type Progress = {
  */
 stage: Stage,
 /**
- * Bytes that have reached the GPU.
+ * Bytes that have reached the device.
  */
 loaded: number,
 /**
@@ -130,7 +138,7 @@ parameters: number,
  */
 downloadBytes: number,
 /**
- * How its weights are stored on the GPU. Never `Auto`.
+ * How its weights are stored in memory. Never `Auto`.
  */
 quant: Quant,
 /**
@@ -138,11 +146,11 @@ quant: Quant,
  */
 context: number,
 /**
- * The GPU memory that it takes.
+ * The device's memory that it takes.
  */
 memory: MemoryReport,
 /**
- * The GPU memory that it may take.
+ * The device's memory that it may take.
  */
 memoryBudget: number,
 /**
@@ -158,12 +166,16 @@ problem: string | null,
  */
 tuning: string,
 /**
+ * The kind of device that this was planned for.
+ */
+device: "gpu" | "cpu",
+/**
  * The adapter that this was planned for. Without one, the plan is for WebGPU's default limits.
  */
 adapter: AdapterReport | null, };
 
 /**
- * GPU bytes. A request's pictures and their embeddings come on top while it runs.
+ * Bytes of the device's memory. A request's pictures and their embeddings come on top while it runs.
  */
 export type MemoryReport = {
 /**
@@ -188,7 +200,7 @@ total: number,
 staging: number, };
 
 /**
- * A GPU adapter.
+ * A GPU adapter, or the CPU.
  */
 export type AdapterReport = {
 /**
@@ -196,15 +208,20 @@ export type AdapterReport = {
  */
 name: string,
 /**
- * `vulkan`, `metal`, `dx12` or `webgpu`.
+ * `vulkan`, `metal`, `dx12`, `webgpu` or `cpu`.
  */
 backend: string,
 /**
- * Whether it runs on the CPU.
+ * Whether it is a GPU that the CPU emulates.
  */
 software: boolean,
 /**
- * Its driver's name and version. A browser hides those, so there it is the browser's.
+ * How many threads work, if it is the CPU.
+ */
+threads: number | null,
+/**
+ * Its driver's name and version. A browser hides those, so there it is the browser's. For the CPU, it is the
+ * instruction set in use.
  */
 driver: string,
 /**
@@ -342,7 +359,7 @@ model: Inspection,
  */
 loadMs: number,
 /**
- * The most bytes that GPU buffers took at once.
+ * The most bytes that the device's buffers took at once.
  */
 peakGpuBytes: number,
 /**
@@ -367,7 +384,7 @@ profile: Array<KernelReport>, };
  */
 export type Ceilings = {
 /**
- * Bytes read plus bytes written, when copying.
+ * Bytes read plus bytes written, when copying. On the CPU, bytes read.
  */
 copyGbs: number,
 /**

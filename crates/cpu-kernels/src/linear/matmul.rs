@@ -11,7 +11,7 @@ use super::product::{Product, for_weights};
 use super::{COLUMNS, Encoding, Output, TOKENS};
 use crate::region::Scratch;
 use crate::simd::Simd;
-use crate::weights::{BLOCK, PANEL};
+use crate::weights::{BLOCK, PANEL, each_quad};
 use crate::{Region, Weights};
 
 /// The rows in a tile. They share the work of unpacking.
@@ -136,20 +136,22 @@ impl Matmul {
                             simd.store_words(&mut slab[place(0, BLOCK)..], simd.bits(simd.splat(1.0)));
                             continue;
                         }
-                        let quads = block.quads::<S, BITS>(simd, row);
+                        let mut own_products = [simd.splat_word(0); 2];
+                        each_quad!(index => {
+                            let quad = block.quad::<S, BITS>(simd, index, row);
+                            let first_word = index * 4 / P::PER_WORD;
+                            let group = first_word / words;
+                            for word in 0..4 / P::PER_WORD {
+                                simd.store_words(&mut slab[place(group, first_word % words + word)..], P::weights(simd, quad, word));
+                            }
+                            let own = simd.dot_pairs(P::weights(simd, quad, 0), P::weights(simd, quad, 1));
+                            own_products[group] = simd.add_words(own_products[group], own);
+                        });
                         let factors = block.factors::<S, BITS>(simd, row);
                         for group in 0..groups {
-                            let mut own_products = simd.splat_word(0);
-                            for word in (0..words / 2).map(|pair| 2 * pair) {
-                                let first = P::weights(simd, &quads, group * words + word);
-                                let second = P::weights(simd, &quads, group * words + word + 1);
-                                simd.store_words(&mut slab[place(group, word)..], first);
-                                simd.store_words(&mut slab[place(group, word + 1)..], second);
-                                own_products = simd.add_words(own_products, simd.dot_pairs(first, second));
-                            }
                             if P::ADDS_OWN_PRODUCTS {
                                 let start =
-                                    simd.add_words(simd.xor(own_products, simd.splat_word(!0)), simd.splat_word(1));
+                                    simd.add_words(simd.xor(own_products[group], simd.splat_word(!0)), simd.splat_word(1));
                                 simd.store_words(&mut slab[place(group, words + 2)..], start);
                             }
                             simd.store_words(&mut slab[place(group, words)..], simd.bits(factors.scales[group]));

@@ -8,7 +8,7 @@ use super::{COLUMNS, Input, Output};
 use crate::Weights;
 use crate::region::Scratch;
 use crate::simd::Simd;
-use crate::weights::{BLOCK, Block, PANEL};
+use crate::weights::{BLOCK, Block, PANEL, each_quad};
 
 /// How many words ahead of their use weights are asked for.
 const PREFETCH_WORDS: usize = 512;
@@ -63,57 +63,89 @@ impl Matvec {
             || {
                 let weights = self.weights;
                 let block_words = BLOCK / P::PER_WORD + BLOCK / group_size(BITS) * Tail::WORDS;
-                let mut sums = [simd.splat(0.0); 4];
+                let mut sums = [[simd.splat(0.0); 2]; 2];
                 for (index, records) in records.chunks_exact(block_words).enumerate() {
                     let block = weights.block(panel, index);
                     for line in 0..=BITS {
                         simd.prefetch(block.levels.as_ptr().wrapping_add(PREFETCH_WORDS + 16 * line));
                     }
-                    for vector in 0..PANEL / S::LANES {
-                        sums[vector] = add_block::<S, P, BITS>(simd, sums[vector], block, vector * S::LANES, records);
+                    add_block::<S, P, BITS>(simd, &mut sums[0], block, 0, records);
+                    if 2 * S::LANES < PANEL {
+                        add_block::<S, P, BITS>(simd, &mut sums[1], block, 2 * S::LANES, records);
                     }
                 }
                 for vector in 0..PANEL / S::LANES {
-                    simd.store(&mut outputs[vector * S::LANES..], sums[vector]);
+                    simd.store(&mut outputs[vector * S::LANES..], sums[vector / 2][vector % 2]);
                 }
             },
         );
     }
 }
 
-/// Adds one block's products for the panel's rows from `row` on.
+/// Adds one block's products for the panel's rows from `row` on, which fill two vectors or all of one.
 #[inline(always)]
 fn add_block<S: Simd, P: Product, const BITS: usize>(
     simd: S,
-    mut sums: S::Floats,
+    sums: &mut [S::Floats; 2],
     block: Block<'_>,
     row: usize,
     records: &[u32],
-) -> S::Floats {
+) {
+    let vectors = 2.min(PANEL / S::LANES);
     if BITS > 8 {
-        // Two chains of additions run side by side.
-        let mut parts = [simd.splat(0.0); 2];
-        for input in 0..BLOCK {
-            let value = simd.splat(f32::from_bits(records[input]));
-            parts[input % 2] = simd.mul_add(block.floats::<S, BITS>(simd, input, row), value, parts[input % 2]);
-        }
-        return simd.add(sums, simd.add(parts[0], parts[1]));
+        return add_floats::<S, BITS>(simd, &mut sums[..vectors], block, row, records);
     }
     let words = group_size(BITS) / P::PER_WORD;
-    let quads = block.quads::<S, BITS>(simd, row);
-    let factors = block.factors::<S, BITS>(simd, row);
-    for group in 0..BLOCK / group_size(BITS) {
-        let record = &records[group * (words + Tail::WORDS)..][..words + Tail::WORDS];
-        let tail = Tail::of(record);
-        let mut products = simd.splat_word(tail.start);
-        for word in 0..words {
-            let weights = P::weights(simd, &quads, group * words + word);
-            products = P::step(simd, products, weights, &record.as_chunks().0[word / 4], word % 4);
+    let record = |group: usize| &records[group * (words + Tail::WORDS)..][..words + Tail::WORDS];
+    let groups = BLOCK / group_size(BITS);
+    let mut products = [[simd.splat_word(0); 2]; 2];
+    for group in 0..groups {
+        products[group] = [simd.splat_word(Tail::of(record(group)).start); 2];
+    }
+    // In this order, the two quads that share a word at 4 bits follow each other.
+    each_quad!(index in [0, 4, 1, 5, 2, 6, 3, 7] => {
+        let first_word = index * 4 / P::PER_WORD;
+        let group = first_word / words;
+        let inputs = &record(group).as_chunks().0[first_word % words / 4];
+        for vector in 0..vectors {
+            let quad = block.quad::<S, BITS>(simd, index, row + vector * S::LANES);
+            let mut sum = products[group][vector];
+            for word in 0..4 / P::PER_WORD {
+                sum = P::step(simd, sum, P::weights(simd, quad, word), inputs, first_word % 4 + word);
+            }
+            products[group][vector] = simd.settle(sum);
         }
-        sums = simd.mul_add(P::finish(simd, products), simd.mul(factors.scales[group], simd.splat(tail.scale)), sums);
-        if BITS < 6 && block.format.has_offset {
-            sums = simd.mul_add(factors.offset, simd.splat(tail.total), sums);
+    });
+    for vector in 0..vectors {
+        let factors = block.factors::<S, BITS>(simd, row + vector * S::LANES);
+        for group in 0..groups {
+            let tail = Tail::of(record(group));
+            let scale = simd.mul(factors.scales[group], simd.splat(tail.scale));
+            sums[vector] = simd.mul_add(P::finish(simd, products[group][vector]), scale, sums[vector]);
+            if BITS < 6 && block.format.has_offset {
+                sums[vector] = simd.mul_add(factors.offset, simd.splat(tail.total), sums[vector]);
+            }
         }
     }
-    sums
+}
+
+#[inline(always)]
+fn add_floats<S: Simd, const BITS: usize>(
+    simd: S,
+    sums: &mut [S::Floats],
+    block: Block<'_>,
+    row: usize,
+    records: &[u32],
+) {
+    for (vector, sum) in sums.iter_mut().enumerate() {
+        // Two chains of additions run side by side.
+        let mut parts = [simd.splat(0.0); 2];
+        for pair in 0..BLOCK / 2 {
+            for at in 0..2 {
+                let weights = block.floats::<S, BITS>(simd, 2 * pair + at, row + vector * S::LANES);
+                parts[at] = simd.mul_add(weights, simd.splat(f32::from_bits(records[2 * pair + at])), parts[at]);
+            }
+        }
+        *sum = simd.add(*sum, simd.add(parts[0], parts[1]));
+    }
 }

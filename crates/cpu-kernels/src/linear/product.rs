@@ -28,10 +28,10 @@ pub(super) trait Product {
     /// The values of sums.
     fn finish<S: Simd>(simd: S, sums: S::Words) -> S::Floats;
 
-    /// The weights for one word of a block's inputs, from the block's quads.
+    /// The weights for one of the `4 / PER_WORD` words that hold a quad's inputs.
     #[inline(always)]
-    fn weights<S: Simd>(_simd: S, quads: &[S::Words; 8], word: usize) -> S::Words {
-        quads[word]
+    fn weights<S: Simd>(_simd: S, quad: S::Words, _word: usize) -> S::Words {
+        quad
     }
 }
 
@@ -85,8 +85,8 @@ impl Product for Pairs {
     }
 
     #[inline(always)]
-    fn weights<S: Simd>(simd: S, quads: &[S::Words; 8], word: usize) -> S::Words {
-        simd.and(simd.shift_right(quads[word / 2], word as u32 % 2 * 8), simd.splat_word(0x00ff_00ff))
+    fn weights<S: Simd>(simd: S, quad: S::Words, word: usize) -> S::Words {
+        simd.and(simd.shift_right(quad, 8 * word as u32), simd.splat_word(0x00ff_00ff))
     }
 }
 

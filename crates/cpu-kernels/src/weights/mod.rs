@@ -26,6 +26,21 @@ pub(crate) const PANEL: usize = 16;
 /// The weights of one row in a block.
 pub(crate) const BLOCK: usize = 32;
 
+/// Repeats a statement for the index of each quad of a block. A loop might not be unrolled, and would then look up the
+/// [`pieces`] as it runs.
+macro_rules! each_quad {
+    ($index:ident => $statement:expr) => {
+        each_quad!($index in [0, 1, 2, 3, 4, 5, 6, 7] => $statement)
+    };
+    ($index:ident in [$($value:literal),*] => $statement:expr) => {
+        $({
+            let $index: usize = $value;
+            $statement;
+        })*
+    };
+}
+pub(crate) use each_quad;
+
 /// A type of weights. Its sizes are those of the packed layout's table, which counts words for four rows.
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]

@@ -1,6 +1,6 @@
 //! Reading one block of a panel into vectors. Each method takes the panel's row that the first lane gets.
 
-use super::{BLOCK, Format, PANEL, pieces};
+use super::{BLOCK, Format, PANEL, each_quad, pieces};
 use crate::simd::{Portable, Simd};
 
 /// Each slice may go on past its part.
@@ -31,24 +31,26 @@ fn byte_field<S: Simd>(simd: S, words: &[u32], field: usize, row: usize) -> S::F
 }
 
 impl Block<'_> {
-    /// Its 8 quads.
+    /// One of its 8 quads. With a constant `index`, this is a few instructions.
     #[inline(always)]
-    pub fn quads<S: Simd, const BITS: usize>(&self, simd: S, row: usize) -> [S::Words; 8] {
+    pub fn quad<S: Simd, const BITS: usize>(&self, simd: S, index: usize, row: usize) -> S::Words {
         let levels = &self.levels[..BITS * PANEL];
-        let mut words = [simd.splat_word(0); 8];
-        let mut quads = words;
-        for at in 0..BITS {
-            words[at] = simd.load_words(&levels[at * PANEL + row..]);
-            quads[at] = simd.and(words[at], simd.splat_word(u32::from_le_bytes([u8::MAX >> (8 - BITS); 4])));
-            if S::SET.takes_signed_levels(BITS) {
-                quads[at] = simd.xor(quads[at], simd.splat_word(0x8080_8080));
+        if index < BITS {
+            let word = simd.load_words(&levels[index * PANEL + row..]);
+            return match BITS {
+                _ if S::SET.takes_signed_levels(BITS) => simd.xor(word, simd.splat_word(0x8080_8080)),
+                8 => word,
+                _ => simd.and(word, simd.splat_word(u32::from_le_bytes([u8::MAX >> (8 - BITS); 4]))),
+            };
+        }
+        let mut quad = simd.splat_word(0);
+        for piece in const { pieces(BITS) } {
+            if piece.quad == index {
+                let word = simd.load_words(&levels[piece.word * PANEL + row..]);
+                quad = simd.or(quad, simd.and(simd.shift_right(word, piece.shift), simd.splat_word(piece.word_mask())));
             }
         }
-        for piece in const { pieces(BITS) } {
-            let bits = simd.and(simd.shift_right(words[piece.word], piece.shift), simd.splat_word(piece.word_mask()));
-            quads[piece.quad] = simd.or(quads[piece.quad], bits);
-        }
-        quads
+        quad
     }
 
     #[inline(always)]
@@ -98,7 +100,8 @@ impl Block<'_> {
 
     fn row_of_levels<const BITS: usize>(&self, row: usize) -> [f32; BLOCK] {
         let (first, lane) = (row / 4 * 4, row % 4);
-        let quads = self.quads::<_, BITS>(Portable, first);
+        let mut quads = [[0; 4]; 8];
+        each_quad!(index => quads[index] = self.quad::<_, BITS>(Portable, index, first));
         let Factors { scales, offset } = self.factors::<_, BITS>(Portable, first);
         core::array::from_fn(|input| {
             let level = i32::from(quads[input / 4][lane].to_le_bytes()[input % 4]) - (1 << (BITS - 1));
