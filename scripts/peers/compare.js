@@ -2,18 +2,20 @@
 
 import { execFileSync } from "node:child_process";
 import { mkdtempSync, rmSync } from "node:fs";
-import { tmpdir } from "node:os";
+import { availableParallelism, tmpdir } from "node:os";
 import path from "node:path";
 
 import { chromium } from "playwright-core";
 
-import { chromiumArguments } from "../../tests/browser/chromium.js";
+import { argumentsWithoutWebGpu, chromiumArguments } from "../../tests/browser/chromium.js";
 import { listen, sendFile } from "../static-server.js";
 
 /** @typedef {Record<string, number>} Figures by runtime */
+/** @typedef {import("./page.js").Setting} Setting */
 
 const [peers = "", ...parts] = process.argv.slice(2);
 const RUNS = Number(process.env.RUNS ?? 3);
+const THREADS = Number(process.env.THREADS ?? availableParallelism());
 const folders = {
   "/ocellus/": "npm/dist",
   "/images/": "tests/fixtures/images",
@@ -34,26 +36,26 @@ const median = (values) => values.toSorted((a, b) => a - b)[values.length >> 1] 
 /**
  * One browser profile: a cold load with a warm-up and the timed runs, and then warm loads in new pages.
  * @param {string} name
- * @param {boolean} sees
+ * @param {Setting} setting
  * @returns {Promise<{ decode: number, prefill: number, wait: number, load: number }>}
  */
-async function inChromium(name, sees) {
+async function inChromium(name, setting) {
   const profile = mkdtempSync(path.join(tmpdir(), "ocellus-peers-"));
   const browser = await chromium.launchPersistentContext(profile, {
     executablePath: process.env.FAST_CHROMIUM ?? "",
-    args: chromiumArguments,
+    args: setting.threads ? argumentsWithoutWebGpu : chromiumArguments,
   });
   /** @type {(runs: number) => ReturnType<typeof import("./page.js").measure>} */
   const visit = async (runs) => {
     const page = await browser.newPage();
     await page.goto(origin);
-    const call = `import("/harness/page.js").then((page) => page.measure(${JSON.stringify({ name, sees, runs })}))`;
+    const call = `import("/harness/page.js").then((page) => page.measure(${JSON.stringify({ name, runs, ...setting })}))`;
     return page.evaluate(call).finally(() => page.close());
   };
   try {
     const runs = (await visit(RUNS + 1)).runs.slice(1);
     const loads = [];
-    while (!sees && loads.length < RUNS) loads.push((await visit(0)).loadMs);
+    while (!setting.sees && !setting.threads && loads.length < RUNS) loads.push((await visit(0)).loadMs);
     console.error(`${name}: ${runs[0]?.promptTokens} prompt tokens, ${JSON.stringify(runs[0]?.text)}`);
     return {
       decode: median(runs.map((run) => run.decode)),
@@ -86,20 +88,48 @@ function row(what, { Ocellus = NaN, ...others }, better) {
 
 /**
  * @param {string[]} names
- * @param {boolean} sees
+ * @param {Setting} setting
  * @returns {Promise<(key: "decode" | "prefill" | "wait" | "load") => Figures>}
  */
-async function sideBySide(names, sees) {
+async function sideBySide(names, setting) {
   /** @type {[string, Awaited<ReturnType<typeof inChromium>>][]} */
   const results = [];
-  for (const name of names) results.push([name, await inChromium(name, sees)]);
+  for (const name of names) results.push([name, await inChromium(name, setting)]);
   return (key) => Object.fromEntries(results.map(([name, result]) => [name, result[key]]));
 }
 
+/** @type {(models: "small" | "2b") => void} */
+function nativeOnCpu(models) {
+  const words = [peers, models, "--threads", String(THREADS), "--runs", String(RUNS)];
+  execFileSync("python3", [path.join(import.meta.dirname, "beside_llama_on_cpu.py"), ...words], { stdio: "inherit" });
+}
+
+/** @type {(threads: number) => string} */
+const chromiumWith = (threads) => `Chromium, ${threads} ${threads === 1 ? "thread" : "threads"}`;
+const RUNTIMES = (process.env.RUNTIMES ?? "Ocellus,Transformers.js,wllama").split(",");
+
 /** @type {Record<string, () => Promise<void> | void>} */
 const benchmarks = {
+  async "cpu-text"() {
+    for (const threads of new Set([THREADS, 1])) {
+      const figures = await sideBySide(RUNTIMES, { sees: false, threads });
+      row(`${chromiumWith(threads)}: decode, tokens/s`, figures("decode"), "more");
+      row(`${chromiumWith(threads)}: prefill, tokens/s`, figures("prefill"), "more");
+    }
+  },
+
+  async "cpu-picture"() {
+    for (const threads of new Set([THREADS, 1])) {
+      const figures = await sideBySide(RUNTIMES, { sees: true, threads });
+      row(`${chromiumWith(threads)}: first token for a tile, s`, figures("wait"), "less");
+    }
+  },
+
+  "cpu-native": () => nativeOnCpu("small"),
+  "cpu-native-2b": () => nativeOnCpu("2b"),
+
   async text() {
-    const figures = await sideBySide(["Ocellus", "Transformers.js", "wllama"], false);
+    const figures = await sideBySide(RUNTIMES, { sees: false, threads: 0 });
     row("Chromium decode, tokens/s", figures("decode"), "more");
     row("Chromium prefill, tokens/s", figures("prefill"), "more");
     row("Chromium warm load, s", figures("load"), "less");
@@ -107,12 +137,12 @@ const benchmarks = {
 
   async picture() {
     // On a software adapter wllama gives up on a tile, at its limit of 30 s for a submission.
-    const figures = await sideBySide(["Ocellus", "Transformers.js"], true);
+    const figures = await sideBySide(["Ocellus", "Transformers.js"], { sees: true, threads: 0 });
     row("Chromium first token for one tile, s", figures("wait"), "less");
   },
 
   native() {
-    const sizes = `--quant q4 --context 1024 --prompt-tokens 128 --decode-tokens 16 --runs ${RUNS} --json`.split(" ");
+    const sizes = `--device gpu --quant q4 --context 1024 --prompt-tokens 128 --decode-tokens 16 --runs ${RUNS} --json`.split(" ");
     const ours = report("target/release/ocellus", ["bench", path.join(peers, "hf/SmolLM2-135M-Instruct"), ...sizes]);
     const words = ["-m", path.join(peers, "gguf/smollm2-q4_0.gguf"), ...`-p 128 -n 16 -ngl 99 -r ${RUNS} -o json`.split(" ")];
     // Its matrix kernels are slower on some adapters, so it gets the better of both modes.

@@ -4,6 +4,7 @@
  * @typedef {{ role: string, content: string }} Turn
  * @typedef {(turns: Turn[], picture: Blob | undefined, tokens: number, onToken: (text: string) => void) => Promise<number>} Ask
  *   Gives the number of prompt tokens that were computed.
+ * @typedef {{ sees: boolean, threads: number }} Setting With 0 threads, it runs on WebGPU, and else on the CPU.
  * @typedef {{ promptTokens: number, firstTokenMs: number, decode: number, text: string }} Run
  */
 
@@ -24,11 +25,12 @@ const STORY =
  */
 const library = (address) => import(address);
 
-/** @type {Record<string, (sees: boolean) => Promise<Ask>>} */
+/** @type {Record<string, (setting: Setting) => Promise<Ask>>} */
 const loaders = {
-  async Ocellus(sees) {
+  async Ocellus({ sees, threads }) {
     const { createEngine } = await library("/ocellus/index.js");
-    const options = { quant: "q4", context: CONTEXT, limits: { pictureCacheBytes: 0 } };
+    const device = threads ? { device: "cpu", threads } : { device: "gpu" };
+    const options = { ...device, quant: "q4", context: CONTEXT, limits: { pictureCacheBytes: 0 } };
     const engine = await createEngine(`/hf/${sees ? VISION_MODEL : TEXT_MODEL}`, options);
     return async (turns, picture, tokens, onToken) => {
       const image = { type: "image_url", image_url: { url: picture, detail: "low" } };
@@ -43,15 +45,17 @@ const loaders = {
     };
   },
 
-  async "Transformers.js"(sees) {
+  async "Transformers.js"({ sees, threads }) {
     const peer = await library("/modules/@huggingface/transformers/dist/transformers.min.js");
     Object.assign(peer.env, { allowRemoteModels: false, allowLocalModels: true, localModelPath: "/onnx/" });
     const runtime = "/modules/onnxruntime-web/dist/ort-wasm-simd-threaded.asyncify";
+    if (threads) peer.env.backends.onnx.wasm.numThreads = threads;
+    const options = { device: threads ? "wasm" : "webgpu", dtype: "q4" };
     peer.env.backends.onnx.wasm.wasmPaths = { mjs: `${runtime}.mjs`, wasm: `${runtime}.wasm` };
     const name = sees ? VISION_MODEL : TEXT_MODEL;
     const [reader, model] = await Promise.all([
       (sees ? peer.AutoProcessor : peer.AutoTokenizer).from_pretrained(name),
-      (sees ? peer.AutoModelForVision2Seq : peer.AutoModelForCausalLM).from_pretrained(name, { device: "webgpu", dtype: "q4" }),
+      (sees ? peer.AutoModelForVision2Seq : peer.AutoModelForCausalLM).from_pretrained(name, options),
     ]);
     return async (turns, picture, tokens, onToken) => {
       const messages = picture ? [{ role: "user", content: [{ type: "text", text: turns[0]?.content }, { type: "image" }] }] : turns;
@@ -65,12 +69,16 @@ const loaders = {
     };
   },
 
-  async wllama() {
+  async wllama({ sees, threads }) {
     const { Wllama } = await library("/modules/@wllama/wllama/esm/index.min.js");
     const peer = new Wllama({ default: "/modules/@wllama/wllama/esm/wasm/wllama.wasm" });
     peer.setCompat(null);
-    await peer.loadModelFromUrl(`${location.origin}/gguf/smollm2-q4_0.gguf`, { n_ctx: CONTEXT });
-    return async (messages, _, tokens, onToken) => {
+    const url = `${location.origin}/gguf/${sees ? "smolvlm" : "smollm2"}-q4_0.gguf`;
+    const mmprojUrl = sees ? `${location.origin}/gguf/mmproj-one-tile-q8_0.gguf` : undefined;
+    await peer.loadModelFromUrl({ url, mmprojUrl }, { n_ctx: CONTEXT, ...(threads && { n_threads: threads, n_gpu_layers: 0 }) });
+    return async (turns, picture, tokens, onToken) => {
+      const image = { type: "image", data: await picture?.arrayBuffer() };
+      const messages = picture ? [{ role: "user", content: [{ type: "text", text: turns[0]?.content }, image] }] : turns;
       let computed = 0;
       const onData = (/** @type {any} */ { choices, timings }) => {
         if (choices?.[0]?.delta?.content) onToken(choices[0].delta.content);
@@ -84,13 +92,13 @@ const loaders = {
 
 /**
  * Loads a runtime, its code included, and then asks it so many times.
- * @param {{ name: string, sees: boolean, runs: number }} what
+ * @param {Setting & { name: string, runs: number }} what
  * @returns {Promise<{ loadMs: number, runs: Run[] }>}
  */
-export async function measure({ name, sees, runs }) {
+export async function measure({ name, sees, threads, runs }) {
   const picture = sees ? await (await fetch("/images/sign.png")).blob() : undefined;
   const start = performance.now();
-  const ask = await loaders[name]?.(sees);
+  const ask = await loaders[name]?.({ sees, threads });
   const result = { loadMs: performance.now() - start, runs: /** @type {Run[]} */ ([]) };
   for (let run = 1; ask && run <= runs; run++) {
     // Each prompt starts differently, so that no runtime reuses the last one.

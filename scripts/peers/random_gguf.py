@@ -105,8 +105,8 @@ def vocabulary(size: int) -> dict[str, Value]:
     }
 
 
-def write_decoder(path: Path, config: Json) -> None:
-    """A Llama with the types that `llama-quantize` gives it for Q4_0."""
+def write_decoder(path: Path, config: Json, kind: str = "q4_0") -> None:
+    """A Llama with the types that `llama-quantize` gives it for Q4_0 or Q8_0."""
     width, inner, tokens = config["hidden_size"], config["intermediate_size"], config["vocab_size"]
     kv_width = width // config["num_attention_heads"] * config["num_key_value_heads"]
     metadata: dict[str, Value] = {
@@ -120,16 +120,16 @@ def write_decoder(path: Path, config: Json) -> None:
         "llama.attention.layer_norm_rms_epsilon": 1e-5,
     }
     tensors = [
-        Tensor("token_embd.weight", "q4_0", (width, tokens)),
+        Tensor("token_embd.weight", kind, (width, tokens)),
         Tensor("output_norm.weight", "f32", (width,)),
-        Tensor("output.weight", "q6_k" if width % 256 == 0 else "q8_0", (width, tokens)),
+        Tensor("output.weight", "q6_k" if kind == "q4_0" and width % 256 == 0 else "q8_0", (width, tokens)),
     ]
     matrices = {"attn_q": (width, width), "attn_k": (width, kv_width), "attn_v": (width, kv_width)}
     matrices |= {"attn_output": (width, width), "ffn_gate": (width, inner), "ffn_up": (width, inner)}
     matrices |= {"ffn_down": (inner, width)}
     for layer in range(config["num_hidden_layers"]):
         tensors += [Tensor(f"blk.{layer}.{name}.weight", "f32", (width,)) for name in ["attn_norm", "ffn_norm"]]
-        tensors += [Tensor(f"blk.{layer}.{name}.weight", "q4_0", shape) for name, shape in matrices.items()]
+        tensors += [Tensor(f"blk.{layer}.{name}.weight", kind, shape) for name, shape in matrices.items()]
     write(path, metadata | vocabulary(tokens), tensors)
 
 

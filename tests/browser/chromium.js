@@ -9,3 +9,6 @@ export const chromiumArguments = [
   // Chromium will not start as root with its sandbox.
   ...(process.getuid?.() === 0 ? ["--no-sandbox"] : []),
 ];
+
+/** With these it has no GPU adapter. */
+export const argumentsWithoutWebGpu = [...chromiumArguments.filter((word) => !word.includes("webgpu")), "--disable-gpu"];

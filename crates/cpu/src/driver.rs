@@ -5,13 +5,13 @@ use std::rc::Rc;
 use async_trait::async_trait;
 use ocellus_cpu_kernels::InstructionSet;
 use ocellus_plan::{
-    Backend, Capacities, Ceiling, Device, Driver, Error, Hardware, MemoryLimit, Notes, Plan, PlannedBuffer, Result,
-    Target, Wanted,
+    Backend, Capacities, Ceiling, Check, Device, Driver, Error, GoesOn, Hardware, MemoryLimit, Notes, Plan,
+    PlannedBuffer, Result, Target, Wanted,
 };
 
 use crate::arena::Arena;
 use crate::backend::CpuBackend;
-use crate::{Host, Processor, ceiling};
+use crate::{Host, Processor, ceiling, self_test};
 
 /// The [`Driver`] of a platform's CPU.
 pub struct CpuDriver(pub Rc<dyn Host>);
@@ -47,6 +47,7 @@ impl Driver for CpuDriver {
     }
 }
 
+#[derive(Clone)]
 pub(crate) struct CpuDevice {
     pub host: Rc<dyn Host>,
     processor: Processor,
@@ -96,6 +97,24 @@ impl Device for CpuDevice {
             timestamps: true,
             ..Hardware::default()
         }
+    }
+
+    async fn verify(&mut self, plan: &Plan, goes_on: GoesOn<'_>) -> Result<Option<String>> {
+        let checks = self.self_test(plan, goes_on).await?;
+        let Some((kernel, fault)) = checks.into_iter().find_map(|check| Some((check.kernel, check.fault?))) else {
+            return Ok(None);
+        };
+        let failure = format!("with {}, the CPU's kernel {kernel} fails a self-test ({fault})", self.set.name());
+        let Some(&next) = self.processor.sets.iter().skip_while(|&&set| set != self.set).nth(1) else {
+            return Err(Error::WrongValues(failure));
+        };
+        self.set = next;
+        Ok(Some(format!("{failure}, so {} is used, which is slower", next.name())))
+    }
+
+    async fn self_test(&self, plan: &Plan, _: GoesOn<'_>) -> Result<Vec<Check>> {
+        // Starting threads would take longer than the test.
+        self_test::check(&Self { threads: 1, ..self.clone() }, plan).await
     }
 
     async fn allocate(&self, plan: &Plan) -> Result<Box<dyn Backend>> {

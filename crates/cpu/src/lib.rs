@@ -12,6 +12,7 @@ mod machine;
 mod native;
 mod profile;
 mod sample;
+mod self_test;
 
 pub use driver::CpuDriver;
 pub use machine::{Host, MOST_TASKS, Machine, MachineSize, Processor};

@@ -8,4 +8,5 @@ mod case;
 mod linear;
 mod rows;
 mod sample;
+mod self_test;
 mod threads;

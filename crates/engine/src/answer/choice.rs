@@ -114,7 +114,7 @@ impl<'a> Chooser<'a> {
             } else if masking == Masking::EachStep || (masking == Masking::Once && tokens == 0) {
                 generation.allow(&bans.allowed());
             }
-            let Some(Picked { token, logits }) = generation.next().await? else { break };
+            let Some(Picked { token, logits }) = generation.next(cancel).await? else { break };
             if tokens == 0 {
                 // An answer of calls alone has no content, streamed or not.
                 let content = request.offered_tools().is_empty().then(String::new);

@@ -41,7 +41,7 @@ async fn predict(runner: &Runner, ids: &[u32], first: usize, cancel: &Cancel) ->
             runner.choose_after(row, cancel).await?;
             let choosing =
                 Choosing { sampling: Sampling::GREEDY, history: &[], masking: Masking::Never, with_logits: true };
-            all.extend(runner.generate(&prefilled, 1, choosing).next().await?.map(|picked| picked.logits));
+            all.extend(runner.generate(&prefilled, 1, choosing).next(cancel).await?.map(|picked| picked.logits));
         }
     }
     Ok(all)

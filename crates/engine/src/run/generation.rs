@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use ocellus_plan::{Command, History, ProgramId, Sampling, Ticket};
 
 use super::{Prefilled, Runner, text_lists};
-use crate::{ErrorCode, Result};
+use crate::{Cancel, ErrorCode, Result};
 
 /// Tokens as the device picks them. Each step feeds its token to the next on the device, so several are in flight.
 pub(crate) struct Generation<'a> {
@@ -85,7 +85,7 @@ impl Picked {
 }
 
 fn not_finite() -> crate::Error {
-    let causes = "its weights are damaged, or the GPU driver computes wrongly";
+    let causes = "its weights are damaged, or the device computes wrongly";
     ErrorCode::GpuFailure.with(format!("the model's output is not finite: {causes}"))
 }
 
@@ -96,9 +96,9 @@ impl<'a> Generation<'a> {
     }
 
     /// The next token. `None` means that the limit is reached.
-    pub async fn next(&mut self) -> Result<Option<Picked>> {
+    pub async fn next(&mut self, cancel: &Cancel) -> Result<Option<Picked>> {
         while self.submitted < self.limit && self.in_flight.len() < self.most_in_flight {
-            self.in_flight.push_back(self.submit_step().await?);
+            self.in_flight.push_back(self.submit_step(cancel).await?);
             self.submitted += 1;
         }
         let Some(ticket) = self.in_flight.pop_front() else { return Ok(None) };
@@ -112,7 +112,7 @@ impl<'a> Generation<'a> {
         Ok(Some(picked))
     }
 
-    async fn submit_step(&self) -> Result<Ticket<'a>> {
+    async fn submit_step(&self, cancel: &Cancel) -> Result<Ticket<'a>> {
         let runner = self.runner;
         let plan = &runner.plan;
         let Prefilled { end, picture_rows } = self.prompt;
@@ -135,6 +135,6 @@ impl<'a> Generation<'a> {
         if self.with_logits {
             commands.push(Command::Read(plan.logits.at(0), 4 * u64::from(plan.vocabulary)));
         }
-        Ok(runner.backend.submit(&commands, &|| true).await?)
+        Ok(runner.backend.submit(&commands, &cancel.goes_on()).await?)
     }
 }

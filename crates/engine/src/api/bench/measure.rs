@@ -54,7 +54,7 @@ impl Bench<'_> {
         let choosing = Choosing { sampling: Sampling::GREEDY, history: &[], masking: Masking::Never, with_logits };
         let mut generation = self.runner.generate(&prompt, count, choosing);
         let mut arrivals = Vec::new();
-        while let Some(picked) = generation.next().await? {
+        while let Some(picked) = generation.next(self.cancel).await? {
             self.cancel.check()?;
             arrivals.push(Arrival { picked, time: self.clock.now() });
         }

@@ -106,6 +106,8 @@ pub async fn bench(
     }
     let profile = bench.profile;
     let peak_gpu_bytes = runner.backend.counters().peak_bytes_held;
+    // A ceiling takes memory of its own.
+    drop(runner);
     let mut ceilings = None;
     if options.ceilings {
         let copy_gbs = device.ceiling(Ceiling::Copy, &|| clock.now()).await?;

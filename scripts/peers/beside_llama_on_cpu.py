@@ -1,0 +1,147 @@
+"""Times Ocellus's CPU back end and llama.cpp's in turn, with the same threads, and prints rows of a table."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import os
+import re
+import statistics
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from random_gguf import Json, write_decoder
+
+ROOT = Path(__file__).resolve().parents[2]
+OCELLUS = ROOT / "target/release/ocellus"
+SHAPES_2B = Path(__file__).with_name("decoder-2b.json")
+PICTURE = ROOT / "tests/fixtures/images/sign.png"
+QUESTION = "What does the sign say?"
+SHORT, LONG, STEPS = 128, 2048, 32
+SECONDS, MEGABYTES = "s", "MB"
+
+# By the name of the measure, which ends in its unit.
+Figures = dict[str, float]
+
+
+@dataclass(frozen=True)
+class Finished:
+    output: str
+    log: str
+    peak_megabytes: float
+
+
+def run(*command: object) -> Finished:
+    words = [str(word) for word in command]
+    with tempfile.TemporaryFile("w+", errors="replace") as output, tempfile.TemporaryFile("w+", errors="replace") as log:
+        process = subprocess.Popen(words, stdin=subprocess.DEVNULL, stdout=output, stderr=log)
+        _, status, usage = os.wait4(process.pid, 0)
+        output.seek(0)
+        log.seek(0)
+        if status:
+            sys.exit(f"{' '.join(words)} failed:\n{log.read()[-2000:]}")
+        return Finished(output.read(), log.read(), usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6)
+
+
+class Bench:
+    def __init__(self, options: argparse.Namespace) -> None:
+        self.peers: Path = options.peers
+        self.threads: int = options.threads
+        self.runs: int = options.runs
+
+    def ocellus(self, command: str, model: Path, *words: object) -> Finished:
+        return run(OCELLUS, command, model, "--device", "cpu", "--threads", self.threads, *words)
+
+    def llama(self, program: str, model: Path, *words: object) -> Finished:
+        return run(self.peers / "llama.cpp-cpu/bin" / program, "-m", model, "-t", self.threads, *words)
+
+    def our_text(self, model: Path, quant: str) -> Figures:
+        is_synthetic = model.is_file()
+        sizes = ["--prompt-tokens", f"{SHORT},{LONG}", "--decode-tokens", STEPS, "--runs", 1, "--json"]
+        done = self.ocellus("bench", model, "--quant", quant, *sizes, *["--synthetic"] * is_synthetic)
+        report = json.loads(done.output)
+        short, long = report["text"]
+        shares = [short["decodeGbs"] / report["ceilings"]["copyGbs"]]
+        shares += [text["prefillGflops"] / report["ceilings"]["gflops"] for text in report["text"]]
+        print(f"{model.name} at {quant}: {report['ceilings']}, shares", *map("{:.0%}".format, shares), file=sys.stderr)
+        if not is_synthetic:
+            # A benchmark's own buffer for the ceiling is larger than a small model.
+            done = self.ocellus("run", model, "--quant", quant, "--max-tokens", STEPS, "Go on. " * (LONG // 3))
+        speeds = [short["decodeTokensPerSecond"], short["prefillTokensPerSecond"], long["prefillTokensPerSecond"]]
+        return text_figures(speeds, done)
+
+    def their_text(self, model: Path) -> Figures:
+        """It gets the better of its speeds with and without flash attention. A long prompt is far faster with it."""
+        common = ["-r", 1, "-o", "json"]
+        runs = [
+            self.llama("llama-bench", model, *common, "-fa", "0,1", "-p", 0, "-n", STEPS, "-d", SHORT),
+            self.llama("llama-bench", model, *common, "-fa", "0,1", "-p", SHORT, "-n", 0),
+            self.llama("llama-bench", model, *common, "-fa", 1, "-p", LONG, "-n", 0, "--no-warmup"),
+        ]
+        tests: list[list[Json]] = [json.loads(done.output) for done in runs]
+        return text_figures([max(mode["avg_ts"] for mode in modes) for modes in tests], runs[-1])
+
+    def our_picture(self) -> Figures:
+        words = ["--quant", "q8", "-i", PICTURE, "--detail", "low", "--max-tokens", 1, "--json", QUESTION]
+        done = self.ocellus("run", self.peers / "hf/SmolVLM-256M-Instruct", *words)
+        timings = json.loads(done.output)["timings"]
+        return picture_figures(timings["picture_ms"] + timings["prefill_ms"], done)
+
+    def their_picture(self) -> Figures:
+        """It gets the faster of its towers of 8 and of 16 bits."""
+        figures = []
+        for kind in ["q8_0", "f16"]:
+            words = ["--mmproj", self.peers / f"gguf/mmproj-one-tile-{kind}.gguf", "--image", PICTURE, "-p", QUESTION]
+            done = self.llama("llama-mtmd-cli", self.peers / "gguf/smolvlm-q8_0.gguf", *words, "-n", 1, "-v")
+            ((milliseconds, tokens),) = re.findall(r"prompt eval time = +([\d.]+) ms / +(\d+) tokens", done.log)
+            if int(tokens) > 2 * 64:
+                sys.exit(f"llama.cpp has read {tokens} tokens, which is more than one tile")
+            figures.append(picture_figures(float(milliseconds), done))
+        return min(figures, key=lambda figure: list(figure.values()))
+
+    def compare(self, name: str, ours: Callable[[], Figures], theirs: Callable[[], Figures]) -> None:
+        rounds = [(ours(), theirs()) for _ in range(self.runs)]
+        for measure in rounds[0][0]:
+            own, other = (statistics.median(figures[measure] for figures in side) for side in zip(*rounds, strict=True))
+            ratio = other / own if measure.split()[-1] in [SECONDS, MEGABYTES] else own / other
+            print(f"| {name}: {measure} | {own:.4g} | llama.cpp {other:.4g} | {ratio:.2f}x |", flush=True)
+
+
+def text_figures(speeds: list[float], long_run: Finished) -> Figures:
+    names = ["decode, tokens/s", f"prefill of {SHORT}, tokens/s", f"prefill of {LONG:,}, tokens/s"]
+    return dict(zip(names, speeds, strict=True)) | {f"peak memory, {MEGABYTES}": long_run.peak_megabytes}
+
+
+def picture_figures(milliseconds: float, done: Finished) -> Figures:
+    return {f"first token for a tile, {SECONDS}": milliseconds / 1e3, f"peak memory, {MEGABYTES}": done.peak_megabytes}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("peers", type=Path, help="the folder that scripts/peers/install has filled")
+    parser.add_argument("models", choices=["small", "2b"], help="SmolLM2 and SmolVLM, or random weights")
+    parser.add_argument("--threads", type=int, required=True)
+    parser.add_argument("--runs", type=int, required=True)
+    options = parser.parse_args()
+    bench = Bench(options)
+
+    with tempfile.TemporaryDirectory() as folder:
+        for quant in ["q4", "q8"]:
+            if options.models == "small":
+                name, ours = "SmolLM2", bench.peers / "hf/SmolLM2-135M-Instruct"
+                theirs = bench.peers / f"gguf/smollm2-{quant}_0.gguf"
+            else:
+                name, ours, theirs = "2B shapes", SHAPES_2B, Path(folder, "decoder.gguf")
+                write_decoder(theirs, json.loads(SHAPES_2B.read_text()), f"{quant}_0")
+            bench.compare(f"{name}, {quant}", partial(bench.our_text, ours, quant), partial(bench.their_text, theirs))
+    if options.models == "small":
+        bench.compare("SmolVLM, q8", bench.our_picture, bench.their_picture)
+
+
+if __name__ == "__main__":
+    main()
