@@ -2,8 +2,8 @@
 
 import path from "node:path";
 
-import { listen, sendFile } from "./static-server.js";
+import { isolate, listen, sendFile } from "./static-server.js";
 
 const folders = { "/": path.join(import.meta.dirname, "../web/dist") };
-const { origin } = await listen((request, response) => sendFile(folders, request, response), Number(process.argv[2]));
+const { origin } = await listen((request, response) => sendFile(folders, request, isolate(response)), Number(process.argv[2]));
 console.log(`The demo is at ${origin}/`);

@@ -51,6 +51,15 @@ export function sendFile(folders, request, response) {
 }
 
 /**
+ * Makes a page cross-origin isolated, which gives it threads on the CPU.
+ * @param {Response} response
+ * @returns {Response}
+ */
+export function isolate(response) {
+  return response.setHeader("cross-origin-opener-policy", "same-origin").setHeader("cross-origin-embedder-policy", "require-corp");
+}
+
+/**
  * @param {string} file
  * @returns {import("node:fs").Stats | undefined}
  */

@@ -84,7 +84,7 @@ class Capture:
 def lavapipe() -> str:
     manifest = Path(os.environ["OCELLUS_TOOLS"]) / "lavapipe/share/vulkan/icd.d/lvp_icd.x86_64.json"
     if not manifest.is_file():
-        raise Trouble("lavapipe is missing; scripts/setup installs it where there is no GPU")
+        raise Trouble("lavapipe is missing; scripts/setup vulkan installs it where there is no GPU")
     library: str = json.loads(manifest.read_text())["ICD"]["library_path"]
     return str(manifest.parent / library)
 

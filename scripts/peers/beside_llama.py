@@ -43,7 +43,8 @@ def run(*command: object) -> subprocess.CompletedProcess[str]:
 def time_ocellus(shape: Path, options: argparse.Namespace) -> Speeds:
     sizes = ["--prompt-tokens", options.prompt_tokens, "--decode-tokens", options.decode_tokens]
     sizes += ["--tiles", options.tiles, "--runs", options.runs]
-    report = json.loads(run(options.ocellus, "bench", shape, "--synthetic", "--quant", "q4", "--json", *sizes).stdout)
+    how = ["--device", "gpu", "--synthetic", "--quant", "q4", "--json"]
+    report = json.loads(run(options.ocellus, "bench", shape, *how, *sizes).stdout)
     (text,) = report["text"]
     adapter = f"{report['model']['adapter']['name']} ({report['model']['tuning']})"
     tiles = 1e3 / report["picture"]["tileMs"]

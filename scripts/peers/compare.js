@@ -8,7 +8,7 @@ import path from "node:path";
 import { chromium } from "playwright-core";
 
 import { argumentsWithoutWebGpu, chromiumArguments } from "../../tests/browser/chromium.js";
-import { listen, sendFile } from "../static-server.js";
+import { isolate, listen, sendFile } from "../static-server.js";
 
 /** @typedef {Record<string, number>} Figures by runtime */
 /** @typedef {import("./page.js").Setting} Setting */
@@ -24,8 +24,7 @@ const folders = {
   "/": peers,
 };
 const { server, origin } = await listen((request, response) => {
-  // The peers use threads where the page is isolated.
-  response.setHeader("cross-origin-opener-policy", "same-origin").setHeader("cross-origin-embedder-policy", "require-corp");
+  isolate(response);
   if (request.url === "/") response.writeHead(200, { "content-type": "text/html" }).end("<!doctype html>");
   else sendFile(folders, request, response);
 }, 0);

@@ -12,7 +12,7 @@ const button = (page, name) => page.getByRole("button", { name, exact: true });
 const ended = (page, hasText) => page.locator("#benchmark-status", { hasText }).waitFor({ timeout: 300_000 });
 
 /** The open view, with a tiny model's shapes. `fault` runs first in each worker. */
-async function openView(t, fault = "() => undefined") {
+async function openView(t, fault = "() => undefined", device = "gpu") {
   const page = await site.open();
   t.after(() => page.close());
   await page.route("**/benchmark/config.json", (route) => route.fulfill({ path: path.join(fixtures, "models/smolvlm/config.json") }));
@@ -21,6 +21,8 @@ async function openView(t, fault = "() => undefined") {
   });
   await page.context().grantPermissions(["clipboard-read", "clipboard-write"]);
   await page.goto(`${site.origin}/demo/`);
+  await page.getByText("Options", { exact: true }).click();
+  await page.getByLabel("Run on").selectOption(device);
   await button(page, "Benchmark").click();
   return page;
 }
@@ -38,6 +40,13 @@ test("it checks the kernels, times them, and copies the report", async (t) => {
     assert.match(copied, line);
   }
   assert.deepEqual(await page.evaluate(async () => (await import("ocellus")).cache.list()), []);
+});
+
+test("it does the same on the CPU", async (t) => {
+  const page = await openView(t, undefined, "cpu");
+  await button(page, "Run").click();
+  await ended(page, "Every kernel check passed");
+  assert.match(await page.textContent("#report"), /device +the CPU[^]*checks +(\d+) of \1 passed[^]*x {2}matvec of 4 bits/);
 });
 
 test("a wrong kernel and the failure that follows are both in the report", async (t) => {

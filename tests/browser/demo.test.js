@@ -69,6 +69,7 @@ test("from an empty cache, a sample gets the engine's answer from the default mo
 test("a model is sized up before it loads, and a failure gives the question back", async (t) => {
   const page = await openDemo(t);
   await choose(page, "llama2");
+  await page.getByLabel("Run on").selectOption("gpu");
   await button(page, "Check size").click();
   assert.match(await fact(page, "Download"), /^[\d.]+ MB$/);
   assert.match(await fact(page, "Fits"), /^Yes, if the GPU has [\d.]+ MB free$/);
@@ -231,9 +232,13 @@ test("pictures come by drop, paste and camera, and what is no picture is named",
   await shows(page, "#sight", /pasted.svg30 × 20 pixels.*Camera picture300 × 150 pixels/);
 });
 
-test("without WebGPU, the page says so", async (t) => {
+test("without WebGPU, the page says so and answers on the CPU", async (t) => {
   const page = await openDemo(t, { prepare: (page) => page.addInitScript(() => delete Navigator.prototype.gpu) });
-  await shows(page, "#obstacle", "This browser has no WebGPU");
+  await shows(page, "#gpu-note", "This browser has no WebGPU, so models run on the CPU");
+  await choose(page, "smolvlm", "96");
+  await send(page, "What is this?", "cat.png");
+  assert.notEqual(await answer(page), "");
+  assert.equal(await fact(page, "Adapter"), "The CPU, with 1 thread");
 });
 
 test("ocellus serve gives the same page, with its own model, tiles, boxes and cache", async (t) => {

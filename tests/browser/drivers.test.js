@@ -8,7 +8,7 @@ import { test } from "node:test";
 import { startSite } from "./support.js";
 import { planted, watchWorkers } from "./worker-spy.js";
 
-const site = await startSite();
+const site = await startSite({ device: "gpu" });
 
 /** A page in whose workers each of `scripts` has run. */
 async function pageWith(...scripts) {

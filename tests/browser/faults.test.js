@@ -9,7 +9,7 @@ import { test } from "node:test";
 import { fixtures, startSite } from "./support.js";
 import { watchWorkers } from "./worker-spy.js";
 
-const site = await startSite();
+const site = await startSite({ device: "gpu" });
 
 /** A page in whose workers `fault` has run. */
 async function pageWith(fault) {

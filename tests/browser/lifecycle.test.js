@@ -6,7 +6,7 @@ import { test } from "node:test";
 import { startSite } from "./support.js";
 import { holdAfter, watchWorkers } from "./worker-spy.js";
 
-const site = await startSite();
+const site = await startSite({ device: "gpu" });
 
 async function watchedPage() {
   const page = await site.open();

@@ -6,7 +6,7 @@ import { test } from "node:test";
 
 import { checkSuite, fixtures, startSite } from "./support.js";
 
-const site = await startSite();
+const site = await startSite({ device: "gpu" });
 
 const suites = ["llama2", "qwen2", "smolvlm-tiny", "llava15", "internvl2", "internvl2-internlm2", "mllama", "minicpmv26", "qwen2vl"];
 for (const suite of suites) {

@@ -3,7 +3,7 @@ import { test } from "node:test";
 
 import { checkSuite, startSite } from "./support.js";
 
-const site = await startSite({ stock: true });
+const site = await startSite({ stock: true, device: "gpu" });
 
 test("llama2 gives the reference's answers on an adapter without shader-f16", async () => {
   const page = await site.open();

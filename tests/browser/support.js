@@ -7,22 +7,26 @@ import { after } from "node:test";
 
 import { chromium } from "playwright-core";
 
-import { listen, sendFile } from "../../scripts/static-server.js";
-import { chromiumArguments } from "./chromium.js";
+import { isolate, listen, sendFile } from "../../scripts/static-server.js";
+import { argumentsWithoutWebGpu, chromiumArguments } from "./chromium.js";
 
 const root = path.join(import.meta.dirname, "../..");
 export const fixtures = path.join(root, "tests/fixtures");
 const folders = { "/package/": path.join(root, "npm/dist"), "/demo/": path.join(root, "web/dist"), "/": fixtures };
 
-/** `stock` is Chromium on its own software adapter, which has no shader-f16. */
-export async function startSite({ stock = false, moreFolders = {} } = {}) {
-  const executablePath = stock ? process.env.CHROMIUM : process.env.FAST_CHROMIUM;
+/**
+ * `stock` is Chromium on its own software adapter, which has no shader-f16. With the `device` "gpu", calls that name
+ * none take that. With "cpu", WebGPU is switched off.
+ */
+export async function startSite({ stock = false, device, isolated = false, moreFolders = {} } = {}) {
+  const executablePath = stock || device === "cpu" ? process.env.CHROMIUM : process.env.FAST_CHROMIUM;
   assert.ok(executablePath, "run these tests with scripts/test package");
-  const args = [...chromiumArguments, ...(stock ? ["--use-webgpu-adapter=swiftshader"] : [])];
+  const args = [...(device === "cpu" ? argumentsWithoutWebGpu : chromiumArguments), ...(stock ? ["--use-webgpu-adapter=swiftshader"] : [])];
   const browser = await chromium.launch({ executablePath, args });
   const requests = [];
   const { server, origin } = await listen((request, response) => {
     requests.push(`${request.method} ${request.url}`);
+    if (isolated) isolate(response);
     if (request.url === "/") response.writeHead(200, { "content-type": "text/html" }).end("<!doctype html>");
     else sendFile({ ...moreFolders, ...folders }, request, response);
   }, 0);
@@ -57,7 +61,13 @@ export async function startSite({ stock = false, moreFolders = {} } = {}) {
         );
     });
     await page.goto(origin + address);
-    await page.evaluate(async () => (globalThis.ocellus = await import("/package/index.js")));
+    await page.evaluate(async (needsGpu) => {
+      const ocellus = (globalThis.ocellus = { ...(await import("/package/index.js")) });
+      for (const name of needsGpu ? ["createEngine", "inspect", "bench", "selfTest"] : []) {
+        const call = ocellus[name];
+        ocellus[name] = (model, options) => call(model, { device: "gpu", ...options });
+      }
+    }, device === "gpu");
     return page;
   }
 

@@ -7,7 +7,7 @@ import { test } from "node:test";
 
 import { startSite } from "./support.js";
 
-const site = await startSite();
+const site = await startSite({ device: "gpu" });
 
 /** A page with `answerWith(options, model)`, which loads the tiny SmolVLM, asks it about a picture and disposes of it. */
 async function open(policy) {

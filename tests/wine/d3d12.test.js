@@ -8,7 +8,7 @@ import { test } from "node:test";
 import { fixtures, readCases } from "../browser/support.js";
 
 function run(program, ...words) {
-  const options = { cwd: fixtures, env: { ...process.env, WGPU_BACKEND: "dx12" }, encoding: "utf8" };
+  const options = { cwd: fixtures, env: { ...process.env, WGPU_BACKEND: "dx12", OCELLUS_DEVICE: "gpu" }, encoding: "utf8" };
   const file = path.join(process.env.WINDOWS_PROGRAMS, `${program}.exe`);
   const { status, stdout, stderr } = spawnSync("wine", [file, ...words], options);
   assert.equal(status, 0, stdout + stderr);

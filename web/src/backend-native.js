@@ -86,7 +86,7 @@ async function* chunksOf(response) {
 /** @type {import("./types.js").Backend} */
 export const backend = {
   native: true,
-  obstacle: async () => "",
+  gpuNote: async () => "",
   inspect: async (_, { signal }) => (await send("GET", "api/info", undefined, signal)).json(),
 
   async load(source, options) {

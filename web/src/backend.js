@@ -8,12 +8,12 @@ const STREAM = /** @type {const} */ ({ stream: true, stream_options: { include_u
 export const backend = {
   native: false,
 
-  async obstacle() {
-    if (!isSecureContext) return "WebGPU needs a secure page. Open this one over HTTPS, or from localhost.";
+  async gpuNote() {
     const { gpu } = /** @type {{ gpu?: { requestAdapter(): Promise<unknown> } }} */ (navigator);
     if (await gpu?.requestAdapter()) return "";
-    const cause = gpu ? "This browser found no GPU that it can use for WebGPU." : "This browser has no WebGPU.";
-    return `${cause} Try a current Chrome, Edge, Firefox or Safari, with hardware acceleration on.`;
+    let cause = gpu ? "This browser found no GPU that it can use for WebGPU" : "This browser has no WebGPU";
+    if (!isSecureContext) cause = "WebGPU needs a page on HTTPS or localhost";
+    return `${cause}, so models run on the CPU, which is slower.`;
   },
 
   inspect,

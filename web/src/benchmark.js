@@ -1,7 +1,8 @@
-/** The Benchmark view: checks this GPU's kernels, times them, and copies the report. */
+/** The Benchmark view: checks this device's kernels, times them, and copies the report. */
 
 /** @import { Diagnostics } from "./types.js" */
 
+import { chosenDevice } from "./choice.js";
 import { find, ignoreSecondClick, write } from "./dom.js";
 import { codeOf, explain } from "./errors.js";
 import { checkLines, deviceLines, speedLines } from "./report.js";
@@ -37,6 +38,7 @@ async function measure(diagnostics, signal) {
   /** @type {Set<string>} */
   const warnings = new Set();
   const options = {
+    device: chosenDevice(),
     synthetic: true,
     quant: /** @type {const} */ ("q4"),
     context: 1024,
@@ -52,7 +54,7 @@ async function measure(diagnostics, signal) {
     add(checkLines({ adapter, tuning, checks }));
 
     write("benchmark-status", "Timing a picture, a prompt and an answer…");
-    const sizes = adapter.software ? { promptTokens: [128], runs: 1 } : { promptTokens: [128, 512], runs: 3 };
+    const sizes = adapter.software || adapter.threads ? { promptTokens: [128], runs: 1 } : { promptTokens: [128, 512], runs: 3 };
     add(speedLines(await diagnostics.bench(model, { ...options, ...sizes, profile: adapter.timestamps })));
     const failed = checks.filter(({ fault }) => fault).length;
     return failed ? `${failed} of ${checks.length} kernel checks failed. Please report that.` : "Every kernel check passed.";

@@ -14,7 +14,7 @@ const quant = find("quant", HTMLSelectElement);
 
 /** Where the last choice that loaded is kept. The token is not. */
 const MEMORY = "ocellus-demo-choice";
-const KEPT_FIELDS = ["quant", "context", "budget", "hub"];
+const KEPT_FIELDS = ["processor", "quant", "context", "budget", "hub"];
 /** A page of the hub, with or without its scheme: an id, and maybe a revision and a file. */
 const HUB_PAGE = /^(?:https?:\/\/)?(?:www\.)?(?:huggingface|hf)\.co\/([^/?#]+\/[^/?#]+)(?:\/(?:tree|blob|resolve)\/([^/?#]+)(?:\/([^?#]+\.gguf))?)?/i;
 
@@ -118,6 +118,11 @@ export function chosenName(isCached) {
   return offer ? `${name} (${bytes(offer.bytes)})` : name || "the model";
 }
 
+/** @returns {ModelOptions["device"]} */
+export function chosenDevice() {
+  return /** @type {ModelOptions["device"]} */ (find("processor", HTMLSelectElement).value || "auto");
+}
+
 /** @returns {number | undefined} iOS ends a page at about 1.5 GB, with no error to catch. An iPad calls itself a Mac. */
 function usualBudget() {
   const { userAgent, maxTouchPoints } = navigator;
@@ -129,6 +134,7 @@ export function chosenOptions() {
   /** @type {(id: string) => string | undefined} */
   const typed = (id) => find(id, HTMLInputElement).value.trim() || undefined;
   return {
+    device: chosenDevice(),
     quant: /** @type {Quant} */ (quant.value),
     context: Number(typed("context")) || undefined,
     memoryBudget: Math.round(Number(typed("budget")) * 1e9) || usualBudget(),

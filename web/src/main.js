@@ -15,4 +15,4 @@ startIntake();
 startCamera();
 if (backend.diagnostics) startBenchmark(backend.diagnostics);
 showSamples();
-write("obstacle", await backend.obstacle());
+write("gpu-note", await backend.gpuNote());

@@ -36,6 +36,16 @@ export function showState(state, text, hint = "Drop or paste pictures anywhere. 
 }
 
 /**
+ * @param {Inspection} info
+ * @returns {string}
+ */
+function adapterName({ adapter }) {
+  if (!adapter) return "None found";
+  if (adapter.threads) return `The CPU, with ${counted(adapter.threads, "thread")}`;
+  return adapter.software ? "A GPU in software" : adapter.name;
+}
+
+/**
  * @param {Inspection} [info]
  * @param {Record<string, string>} [first] rows to put before those that every model has
  * @returns {void}
@@ -43,11 +53,11 @@ export function showState(state, text, hint = "Drop or paste pictures anywhere. 
 export function showFacts(info, first = {}) {
   const rows = info && {
     ...first,
-    "GPU memory": bytes(info.memory.total),
+    [info.device === "cpu" ? "Memory" : "GPU memory"]: bytes(info.memory.total),
     Family: `${info.family}${info.vision ? "" : ", text only"}`,
     Weights: `${parameters(info.parameters)}, ${WEIGHTS[info.quant]}`,
     Context: counted(info.context, "token"),
-    Adapter: info.adapter?.software ? "Software, on the CPU" : (info.adapter?.name ?? "None found"),
+    Adapter: adapterName(info),
   };
   find("facts", HTMLElement).replaceChildren(
     ...Object.entries(rows ?? {}).map(([name, value]) => make("div", {}, make("dt", {}, name), make("dd", {}, value))),

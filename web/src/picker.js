@@ -50,10 +50,11 @@ function draw() {
  * @param {boolean} budgeted whether the user has said how much memory there is, which WebGPU does not tell
  * @returns {string}
  */
-function verdict({ adapter, fits, memory, memoryBudget }, budgeted) {
+function verdict({ adapter, device, fits, memory, memoryBudget }, budgeted) {
   if (!adapter) return "No GPU was found";
   if (!fits) return "No";
-  return budgeted ? `Yes, within ${bytes(memoryBudget)}` : `Yes, if the GPU has ${bytes(memory.total)} free`;
+  if (budgeted) return `Yes, within ${bytes(memoryBudget)}`;
+  return `Yes, if ${device === "cpu" ? "this machine" : "the GPU"} has ${bytes(memory.total)} free`;
 }
 
 /** @returns {void} */

@@ -40,10 +40,11 @@ export async function deviceLines() {
  * @param {SelfTestReport} report
  * @returns {string[]}
  */
-export function checkLines({ tuning, checks }) {
+export function checkLines({ adapter, tuning, checks }) {
   const failures = checks.filter(({ fault }) => fault);
   return [
     "",
+    line("device", adapter.threads ? `the CPU, threads: ${adapter.threads}` : "the GPU"),
     line("kernels", tuning),
     line("checks", `${checks.length - failures.length} of ${checks.length} passed`),
     ...failures.map(({ kernel, fault }) => line("FAILED", `${kernel}: ${fault}`)),
@@ -56,7 +57,7 @@ export function checkLines({ tuning, checks }) {
  */
 export function speedLines({ model, loadMs, peakGpuBytes, ceilings, picture, text, profile }) {
   const lines = ["", line("timed", `random ${model.quant} weights in the shapes of SmolVLM-256M, on ${model.tuning}`)];
-  lines.push(line("load", `${loadMs.toFixed(0)} ms, ${bytes(peakGpuBytes)} of GPU memory`));
+  lines.push(line("load", `${loadMs.toFixed(0)} ms, ${bytes(peakGpuBytes)} of memory`));
   if (ceilings) lines.push(line("ceilings", `${ceilings.copyGbs.toFixed(1)} GB/s, ${ceilings.gflops.toFixed(0)} GFLOP/s`));
   if (picture) lines.push(line("picture", `${picture.tileMs.toFixed(1)} ms a tile, ${picture.gflops.toFixed(0)} GFLOP/s`));
   for (const { promptTokens, prefillTokensPerSecond, decodeTokensPerSecond, decodeGbs } of text) {

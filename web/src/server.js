@@ -55,7 +55,7 @@ function askForKey() {
 
 /** @returns {ModelProvider} */
 export function startServerPanel() {
-  write("promise", "The model runs on the GPU of the machine that serves this page. Your pictures go nowhere else.");
+  write("promise", "The model runs on the machine that serves this page. Your pictures go nowhere else.");
   // The panel has shown a failure by then.
   const tryToConnect = () => void connect().catch(() => undefined);
   form.addEventListener("submit", (event) => {

@@ -26,10 +26,10 @@
  * Every failure is an `Error` with a `code` of docs/errors.md, where one applies.
  * @typedef {object} Backend
  * @property {boolean} native Whether the model is a server's. Then sources are ignored, and `token` is its API key.
- * @property {() => Promise<string>} obstacle Why no model can run here, or "".
+ * @property {() => Promise<string>} gpuNote Why there is no GPU here, or "".
  * @property {(source: Source, options: EngineOptions) => Promise<Inspection>} inspect
  * @property {(source: Source, options: EngineOptions) => Promise<Model>} load
- * @property {Diagnostics} [diagnostics] Present where the GPU is this tab's.
+ * @property {Diagnostics} [diagnostics] Present where the device is this tab's.
  * @property {(answer: string, width: number, height: number) => Promise<BoundingBox[]>} parseBoxes
  * @property {() => Promise<CachedModel[]>} listCache
  * @property {(model: string) => Promise<unknown>} removeFromCache

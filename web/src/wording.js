@@ -13,6 +13,8 @@ const RETRY = "then load the model again. What has arrived is kept";
 const PHRASES = [
   [/ at quant (?:q(\d)|none)/g, ""],
   [/set quant to q4|quantize to q4/g, 'set "Weights" to 4-bit'],
+  [/Set quant to q4/g, 'Set "Weights" to 4-bit'],
+  [/With `device: "auto"` and no tuning, the CPU is used/g, 'Or set "Run on" under Options to the CPU'],
   [/the memory budget is/g, `${MEMORY} allows`],
   [/([Rr]aise|Set) the (?:memory )?budget/g, `$1 ${MEMORY}`],
   [/the memory budget/g, MEMORY],

@@ -37,13 +37,17 @@ fn twenty_loads_leak_nothing() {
     let mut request =
         ChatRequest::new(vec![Message::new(Role::User, [Part::Image(Image { source, detail: Detail::Low })])]);
     request.max_tokens = Some(2);
-    let cycle = || {
-        let mut engine = block_on(Engine::load(&platform, &LoadOptions::default(), &|_| {})).unwrap();
+    let cycle = |device| {
+        let mut options = LoadOptions::default();
+        options.device = device;
+        let mut engine = block_on(Engine::load(&platform, &options, &|_| {})).unwrap();
         block_on(engine.chat(&request, &Cancel::default(), |_| {})).unwrap();
         drop(engine);
         LIVE.load(Ordering::Relaxed)
     };
-    let live: Vec<isize> = (0..23).map(|_| cycle()).collect();
-    // Pool threads come and go, with a little memory each.
-    assert!(live[22] - live[2] < 20_000, "{live:?}");
+    for device in [ocellus::Device::Gpu, ocellus::Device::Cpu] {
+        let live: Vec<isize> = (0..23).map(|_| cycle(device)).collect();
+        // Pool threads come and go, with a little memory each.
+        assert!(live[22] - live[2] < 20_000, "{device:?}: {live:?}");
+    }
 }

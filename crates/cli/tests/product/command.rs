@@ -11,7 +11,12 @@ use crate::support::{fixture, refuse_fallback};
 /// The binary, run in the fixtures' folder with a cache of its own.
 pub fn ocellus(cache: &Path, arguments: &[&str]) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_ocellus"));
-    command.args(arguments).current_dir(fixture("")).env("OCELLUS_CACHE", cache).env_remove("OCELLUS_API_KEY");
+    command
+        .args(arguments)
+        .current_dir(fixture(""))
+        .env("OCELLUS_CACHE", cache)
+        .env_remove("OCELLUS_API_KEY")
+        .env_remove("OCELLUS_DEVICE");
     command
 }
 
@@ -43,8 +48,9 @@ fn run_prints_only_the_answer() {
 #[test]
 fn bench_and_inspect_report_json() {
     let cache = tempfile::tempdir().unwrap();
-    let json =
-        |arguments: &[&str]| serde_json::from_str::<Value>(&succeeds(&mut ocellus(cache.path(), arguments))).unwrap();
+    let json = |arguments: &[&str]| {
+        serde_json::from_str::<Value>(&succeeds(ocellus(cache.path(), arguments).env("OCELLUS_DEVICE", "gpu"))).unwrap()
+    };
     let report = json(&[
         "bench",
         "models/smolvlm",
@@ -78,11 +84,14 @@ fn bench_and_inspect_report_json() {
 #[test]
 fn a_synthetic_benchmark_needs_only_a_config() {
     let folder = tempfile::tempdir().unwrap();
-    for model in ["qwen2", "mllama", "minicpmv26"] {
+    for (model, device) in
+        ["qwen2", "mllama", "minicpmv26"].into_iter().flat_map(|model| [(model, "gpu"), (model, "cpu")])
+    {
         let config = folder.path().join(format!("{model}.json"));
         std::fs::copy(fixture(&format!("models/{model}/config.json")), &config).unwrap();
         let output = succeeds(
             ocellus(folder.path(), &["bench", "--synthetic", "--runs", "1", "--prompt-tokens", "20", "--json"])
+                .args(["--device", device])
                 .arg(config),
         );
         let report: Value = serde_json::from_str(&output).unwrap();
@@ -138,7 +147,8 @@ fn a_hub_model_is_cached_listed_and_removed_and_only_the_hub_gets_the_token() {
 fn without_an_adapter_it_says_how_to_get_one() {
     let cache = tempfile::tempdir().unwrap();
     // OpenGL is not compiled in, so asking for it alone leaves no adapter on any system.
-    let message = fails(ocellus(cache.path(), &["run", "models/llama2", "Hi"]).env("WGPU_BACKEND", "gl"));
+    let message =
+        fails(ocellus(cache.path(), &["run", "models/llama2", "--device", "gpu", "Hi"]).env("WGPU_BACKEND", "gl"));
     assert!(message.contains("no_adapter") && message.contains("lavapipe"), "{message}");
 }
 

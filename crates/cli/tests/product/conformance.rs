@@ -73,17 +73,35 @@ fn check_tiny(suite: &str) {
     // first moved to values that 4 bits hold exactly, and what is left is the rounding of the q8 matrices.
     let snapped = copy_of(model);
     edit_tensors(snapped.path(), snap_to_four_bits);
-    let [exact, q8, q4] = [Quant::None, Quant::Q8, Quant::Q4]
-        .map(|quant| first_steps(&mut load(snapped.path(), &options(quant)).unwrap(), &cases));
-    for quantized in [q8, q4] {
-        let mean = mean_distance(&quantized, &exact);
-        assert!(mean > 0.0 && mean <= 0.1, "{suite} is off by {mean} when quantized");
+    for device in DEVICES {
+        let [exact, q8, q4] = [Quant::None, Quant::Q8, Quant::Q4]
+            .map(|quant| first_steps(&mut load(snapped.path(), &options_on(device, quant)).unwrap(), &cases));
+        for quantized in [q8, q4] {
+            let mean = mean_distance(&quantized, &exact);
+            assert!(mean > 0.0 && mean <= 0.1, "{suite} is off by {mean} when quantized, on the {device:?}");
+        }
+    }
+}
+
+/// With each instruction set that this processor has.
+fn check_cpu(suite: &str) {
+    let (cases, mut options) = (cases(suite), on_cpu(Quant::None));
+    let model = cases[0]["model"].as_str().unwrap();
+    for set in load(model, &options).unwrap().info().adapter.clone().unwrap().variants {
+        options.tuning = format!("instructions={set}");
+        let mut engine = load(model, &options).unwrap();
+        assert_eq!(engine.info().adapter.as_ref().unwrap().driver, set);
+        cases.iter().for_each(|case| check(&mut engine, case, 0.05));
     }
 }
 
 macro_rules! suites {
     ($($test:ident: $suite:literal,)*) => {
         $(#[test] fn $test() { check_tiny($suite); })*
+
+        mod on_the_cpu {
+            $(#[test] fn $test() { super::check_cpu($suite); })*
+        }
 
         mod on_the_interpreter {
             $(#[test] fn $test() { super::check_interpreter($suite); })*

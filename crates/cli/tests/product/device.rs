@@ -128,7 +128,7 @@ fn the_next_load_takes_what_the_trials_kept_unless_it_has_a_tuning_of_its_own() 
 #[test]
 fn the_self_test_command_lists_each_kernel_of_a_model() {
     let cache = tempfile::tempdir().unwrap();
-    let arguments = ["self-test", "models/smolvlm/config.json", "--synthetic", "--json"];
+    let arguments = ["self-test", "models/smolvlm/config.json", "--synthetic", "--json", "--device", "gpu"];
     let report: Value = serde_json::from_str(&succeeds(&mut ocellus(cache.path(), &arguments))).unwrap();
     let checks = report["checks"].as_array().unwrap();
     assert!(checks.iter().all(|check| check["fault"].is_null()), "{report:#}");

@@ -15,11 +15,14 @@ fn with_published_pixels() -> tempfile::TempDir {
 fn an_a4_scan_gets_the_tokens_and_logprobs_of_the_reference() {
     let mut case = cases("qwen2vl-a4").remove(0);
     case["request"].as_object_mut().unwrap().remove("mm_processor_kwargs");
-    let (mut engine, warnings) = load_with_warnings(with_published_pixels().path(), &options(Quant::None)).unwrap();
-    assert_eq!(warnings, "");
-    check(&mut engine, &case, 0.05);
-    let report = pollster::block_on(engine.preview(&parse(&case["request"]), false)).unwrap();
-    assert_eq!((report.pictures[0].tokens, report.warnings), (4956, vec![]));
+    for device in DEVICES {
+        let (mut engine, warnings) =
+            load_with_warnings(with_published_pixels().path(), &options_on(device, Quant::None)).unwrap();
+        assert_eq!(warnings, "");
+        check(&mut engine, &case, 0.05);
+        let report = pollster::block_on(engine.preview(&parse(&case["request"]), false)).unwrap();
+        assert_eq!((report.pictures[0].tokens, report.warnings), (4956, vec![]));
+    }
 }
 
 #[test]

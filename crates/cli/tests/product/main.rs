@@ -6,6 +6,7 @@ mod caching;
 mod checkpoints;
 mod command;
 mod conformance;
+mod cpu;
 mod device;
 mod families;
 mod generation;

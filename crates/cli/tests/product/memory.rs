@@ -3,6 +3,7 @@
 use std::rc::Rc;
 
 use ocellus_engine::{Cancel, Quant};
+use ocellus_plan::DeviceKind;
 use pollster::block_on;
 use serde_json::json;
 
@@ -13,8 +14,9 @@ use crate::support::*;
 #[test]
 fn each_family_allocates_exactly_what_inspect_predicts() {
     for model in VISION_MODELS.into_iter().chain(["llama2", "qwen2"]).map(|name| format!("models/{name}")) {
-        for (quant, tuning) in [(Quant::Q4, ""), (Quant::None, "hardware,f16=1")] {
-            let mut options = options(quant);
+        for (mut options, tuning) in
+            [(on_gpu(Quant::Q4), ""), (on_gpu(Quant::None), "hardware,f16=1"), (on_cpu(Quant::Q4), "")]
+        {
             options.tuning = tuning.to_owned();
             let predicted =
                 block_on(ocellus_engine::inspect(&platform(&model), &options, &|_| {})).unwrap().memory.total;
@@ -25,8 +27,12 @@ fn each_family_allocates_exactly_what_inspect_predicts() {
 
 #[test]
 fn memory_is_linear_in_the_context_and_a_prefill_adds_none() {
+    DEVICES.into_iter().for_each(check_growth);
+}
+
+fn check_growth(device: DeviceKind) {
     let totals = [400, 2200, 4000].map(|context| {
-        let mut options = options(Quant::Q8);
+        let mut options = options_on(device, Quant::Q8);
         options.context = Some(context);
         let mut engine = load("models/llama2", &options).unwrap();
         let usage = ask(&mut engine, &question(json!("7".repeat(context as usize - 30)), json!({}))).unwrap().usage;

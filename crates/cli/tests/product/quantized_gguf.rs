@@ -6,7 +6,7 @@ use ocellus_engine::Quant;
 use ocellus_formats::Dtype::{self, *};
 use serde_json::json;
 
-use crate::conformance::check_against_interpreter;
+use crate::conformance::{check_against_interpreter, mean_distance};
 use crate::support::*;
 
 const WIDTH: u64 = 256;
@@ -105,4 +105,8 @@ fn mixed_types_answer_as_their_values_do_in_f32() {
     let is_close = actual.concat().iter().zip(expected.concat()).all(|(a, b)| (a - b).abs() < 0.01);
     assert!(actual.len() == 6 && is_close, "{actual:?} is not {expected:?}");
     check_against_interpreter(&mixed, Quant::None, &request);
+
+    // The CPU rounds the input of these layers to 8 bits.
+    let on_cpu = top_logprobs(&ask(&mut load(&mixed, &on_cpu(Quant::None)).unwrap(), &request).unwrap());
+    assert!(mean_distance(&on_cpu[0], &expected[0]) <= 0.1, "{on_cpu:?} is not {expected:?}");
 }

@@ -12,21 +12,25 @@ const SMOLVLM: &str = "HuggingFaceTB/SmolVLM-256M-Instruct";
 
 #[test]
 fn smollm2_gives_the_reference_answers() {
-    let mut engine = load(SMOLLM2, &options(Quant::None)).unwrap();
-    cases("smollm2").iter().for_each(|case| check(&mut engine, case, 0.1));
+    for device in DEVICES {
+        let mut engine = load(SMOLLM2, &options_on(device, Quant::None)).unwrap();
+        cases("smollm2").iter().for_each(|case| check(&mut engine, case, 0.1));
+    }
 }
 
 #[test]
 fn a_decode_step_of_smollm2_stays_within_its_counts() {
-    check_step(&mut load(SMOLLM2, &options(Quant::Q4)).unwrap(), "Write a long story.", 154);
+    check_step(&mut load(SMOLLM2, &on_gpu(Quant::Q4)).unwrap(), "Write a long story.", 154);
 }
 
 #[test]
 fn smolvlm_reads_a_sign_unquantized_and_by_default() {
     let case = cases("smolvlm").into_iter().find(|case| case["name"] == "ocr_sign").unwrap();
-    check(&mut load(SMOLVLM, &options(Quant::None)).unwrap(), &case, 0.1);
-    let mut engine = load(SMOLVLM, &LoadOptions::default()).unwrap();
-    assert_eq!(answer(&mut engine, &case["request"]).trim(), "Platform 7 Closed Today");
+    for device in DEVICES {
+        check(&mut load(SMOLVLM, &options_on(device, Quant::None)).unwrap(), &case, 0.1);
+        let mut engine = load(SMOLVLM, &options_on(device, Quant::Auto)).unwrap();
+        assert_eq!(answer(&mut engine, &case["request"]).trim(), "Platform 7 Closed Today");
+    }
 }
 
 fn tuned_smolvlm(quant: Quant, tuning: &str) -> Engine {

@@ -38,7 +38,7 @@ fn thirty_layers_with_split_keys_take_184_dispatches() {
         }
     });
     for (tuning, digits) in [(Tuning::HARDWARE, 130), (Tuning::SOFTWARE, 520)] {
-        let mut options = options(Quant::Q4);
+        let mut options = on_gpu(Quant::Q4);
         options.tuning = tuning.to_string();
         check_step(&mut load(model.path(), &options).unwrap(), &"7".repeat(digits), 184);
     }

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use base64::prelude::{BASE64_STANDARD, Engine as _};
 use ocellus_engine::chat::{ChatCompletion, ChatRequest};
 use ocellus_engine::{Cancel, Engine, Event, LoadOptions, Platform, Quant, Result};
+use ocellus_plan::DeviceKind;
 use pollster::block_on;
 use serde_json::{Value, json};
 use tempfile::TempDir;
@@ -13,8 +14,24 @@ pub fn fixture(path: &str) -> PathBuf {
     Path::new("../../tests/fixtures").join(path)
 }
 
+pub const DEVICES: [DeviceKind; 2] = [DeviceKind::Gpu, DeviceKind::Cpu];
+
+/// For a test that any device will do for.
 pub fn options(quant: Quant) -> LoadOptions {
+    options_on(DeviceKind::Auto, quant)
+}
+
+pub fn on_gpu(quant: Quant) -> LoadOptions {
+    options_on(DeviceKind::Gpu, quant)
+}
+
+pub fn on_cpu(quant: Quant) -> LoadOptions {
+    options_on(DeviceKind::Cpu, quant)
+}
+
+pub fn options_on(device: DeviceKind, quant: Quant) -> LoadOptions {
     let mut options = LoadOptions::default();
+    options.device = device;
     options.quant = quant;
     options
 }
