@@ -111,6 +111,6 @@ fn inspect_takes_a_bare_config_and_says_in_json_what_is_wrong() {
 
     assert_eq!(json(&mut inspect("./absent"))["error"]["code"], "not_found");
     // OpenGL is not compiled in, so asking for it alone leaves no adapter.
-    let plan = json(inspect("models/qwen2").env("WGPU_BACKEND", "gl"));
+    let plan = json(inspect("models/qwen2 --device gpu").env("WGPU_BACKEND", "gl"));
     assert!(plan["fits"] == false && plan["problem"].as_str().unwrap().contains("cannot run here"), "{plan}");
 }
