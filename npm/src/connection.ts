@@ -1,8 +1,8 @@
 /** The page's end of a connection to the engine's host. A host whose engine has panicked is replaced. */
 
 import { aborted, describe, invalidRequest, OcellusError } from "./error.js";
-import { buffersOf, type Call, type Events, type FromWorker, type Input, type Methods, type ToWorker } from "./protocol.js";
-import { type Link, link } from "./spawn.js";
+import { buffersOf, type Call, type Events, type FromWorker, type Input, type Link, type Methods, type ToWorker } from "./protocol.js";
+import { link } from "./spawn.js";
 import type { WorkerOptions } from "./types.js";
 
 export type Listeners = { [E in keyof Events]?: (value: Events[E]) => void };
@@ -71,9 +71,11 @@ export class Connection {
     };
     return new Promise<ReturnType<Methods[M]>>((resolve, reject) => {
       this.#pending.set(id, { listeners, resolve, reject });
+      this.#keepProcessWhileBusy();
       send().catch(reject);
     }).finally(() => {
       this.#pending.delete(id);
+      this.#keepProcessWhileBusy();
       over.abort();
     });
   }
@@ -94,6 +96,11 @@ export class Connection {
     this.#unlink();
     for (const call of this.#pending.values()) call.reject(reason);
     this.#pending.clear();
+  }
+
+  /** An engine that nobody waits for lets a program end, disposed or not. */
+  #keepProcessWhileBusy(): void {
+    this.#link?.keepProcess?.(this.#pending.size > 0);
   }
 
   #unlink(): void {
@@ -122,6 +129,10 @@ export class Connection {
       this.close(event.message ? workerStopped(event.message) : workerFailed(NOT_LOADED));
     };
     worker?.addEventListener("error", onError, { signal });
+    this.#link.onStop?.((reason) => {
+      if (!signal.aborted) this.close(workerStopped(reason));
+    });
+    this.#keepProcessWhileBusy();
     if (isForeign) this.#connecting = setTimeout(() => this.close(workerFailed(NOT_OURS)), CONNECTING_MS);
     if (this.#closed) this.#unlink();
   }

@@ -162,8 +162,9 @@ export class Host {
 }
 
 /** Answers the calls that come through one end of a channel. */
-export function hostAt(port: MessagePort): void {
+export function hostAt(port: MessagePort): Host {
   const host = new Host((message, transfer = []) => port.postMessage(message, transfer));
   port.onmessage = ({ data }: MessageEvent<ToWorker>) => host.receive(data);
   port.postMessage({ type: "connected" } satisfies FromWorker);
+  return host;
 }

@@ -4,6 +4,7 @@
  * Their small scripts are imported at once, since a service worker has no `import()`, nor have some bundlers' workers.
  */
 
+import { disk } from "./disk.js";
 import { describe } from "./error.js";
 import * as grammar from "./wasm/grammar.js";
 import * as pictures from "./wasm/pictures.js";
@@ -11,7 +12,8 @@ import * as splitter from "./wasm/splitter.js";
 
 /** What each has from `crates/side`. */
 interface Exports {
-  default(): Promise<unknown>;
+  /** Without the bytes of its file, it fetches them. */
+  default(options: { module_or_path: Promise<Uint8Array> | undefined }): Promise<unknown>;
   prepare(): void;
   restart(): void;
 }
@@ -20,11 +22,13 @@ class SideModule {
   readonly exports: Exports;
   /** How often it has been restarted. */
   instance = 0;
+  readonly #name: string;
   /** What it is for, as it stands in a sentence. */
   readonly #purpose: string;
   #loading: Promise<void> | undefined;
 
-  constructor(exports: Exports, purpose: string) {
+  constructor(name: string, exports: Exports, purpose: string) {
+    this.#name = name;
     this.exports = exports;
     this.#purpose = purpose;
   }
@@ -39,7 +43,7 @@ class SideModule {
   }
 
   async #start(): Promise<void> {
-    await this.exports.default();
+    await this.exports.default({ module_or_path: disk()?.readWasm(this.#name) });
     this.exports.prepare();
   }
 
@@ -52,9 +56,9 @@ class SideModule {
 }
 
 const modules = {
-  grammar: new SideModule(grammar, "JSON schemas and tools"),
-  pictures: new SideModule(pictures, "WebP, GIF, BMP and TIFF pictures"),
-  splitter: new SideModule(splitter, "this model's tokenizer"),
+  grammar: new SideModule("grammar", grammar, "JSON schemas and tools"),
+  pictures: new SideModule("pictures", pictures, "WebP, GIF, BMP and TIFF pictures"),
+  splitter: new SideModule("splitter", splitter, "this model's tokenizer"),
 };
 
 export async function loadModule(name: keyof typeof modules): Promise<SideModule> {

@@ -80,6 +80,20 @@ export type FromWorker =
   | { type: "alive"; lock: string }
   | { type: "crash"; message: string };
 
+/** The way to a host. */
+export interface Link {
+  port: Worker | MessagePort;
+  worker?: Worker;
+  /** Whether `port` is a channel to a worker that may not run the package's script at all. */
+  isForeign: boolean;
+  /** Stops the host, and frees what it holds. */
+  end(): void;
+  /** For a thread of Node's: has `listener` told why it has stopped. */
+  onStop?(listener: (reason: string) => void): void;
+  /** Likewise: whether it keeps the process from exiting. */
+  keepProcess?(isKept: boolean): void;
+}
+
 /** The buffers that move with a call, rather than being copied. */
 export function buffersOf(call: object): ArrayBuffer[] {
   const pictures = (call as { request?: PackedRequest }).request?.pictures ?? [];

@@ -5,12 +5,15 @@ import { capture, type Captured } from "./pictures/capture.js";
 import { download, fromDataUrl, fromFile } from "./pictures/files.js";
 import { type PictureLimits, pictureLimits, Slot } from "./pictures/slot.js";
 import type { Attachment, PackedRequest } from "./protocol.js";
+import { forNode, isNode } from "./server-side.js";
 import type { Limits } from "./types.js";
 import { isRecord, kindOf } from "./values.js";
 
 interface Taken {
   picture: Captured;
   slot: Slot;
+  /** It was given as a `URL` object, which no JSON can hold. */
+  isUrlObject: boolean;
 }
 
 const KINDS = "a URL, Blob, File, bytes, ImageBitmap, ImageData, or an img, canvas or video element";
@@ -51,7 +54,7 @@ function split(request: unknown, limits: PictureLimits): { json: string; taken: 
       if (!file) return picture;
       picture = file;
     }
-    return `ocellus-picture:${taken.push({ picture, slot }) - 1}`;
+    return `ocellus-picture:${taken.push({ picture, slot, isUrlObject: kindOf(given) === "URL" }) - 1}`;
   };
   const plain = mapPictures(request, take);
   try {
@@ -59,6 +62,14 @@ function split(request: unknown, limits: PictureLimits): { json: string; taken: 
   } catch (error) {
     throw invalidRequest(`the request cannot be written as JSON: ${describe(error)}`);
   }
+}
+
+/** A server may pass on its users' requests, so on one only the program itself can name a file, by a `URL` object. */
+async function obtain(url: string, { slot, isUrlObject }: Taken, stop: AbortSignal): Promise<Blob> {
+  // Bun's `fetch` would read files too.
+  if (!isNode() || /^(https?|blob):/i.test(url)) return download(url, slot, stop);
+  if (isUrlObject && url.startsWith("file:")) return (await forNode()).readPicture(url, slot);
+  throw slot.invalid("is no http, https, blob or data URL; give a file as `pathToFileURL(path)`, or as its bytes");
 }
 
 async function attach(taken: Taken[], stop: AbortSignal): Promise<Attachment[]> {
@@ -84,8 +95,8 @@ export class Packer {
   async pack(request: unknown, stop: AbortSignal): Promise<PackedRequest> {
     const { json, taken } = split(request, this.#limits);
     const downloads = taken.flatMap((entry) => {
-      const { picture, slot } = entry;
-      return typeof picture === "string" ? download(picture, slot, stop).then((file) => (entry.picture = file)) : [];
+      const { picture } = entry;
+      return typeof picture === "string" ? obtain(picture, entry, stop).then((file) => (entry.picture = file)) : [];
     });
     if (downloads.length > 0) await Promise.all(downloads);
     const pictures = this.#last.then(() => attach(taken, stop));

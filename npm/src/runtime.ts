@@ -1,5 +1,6 @@
 /** The WebAssembly module. Each realm has one instance, which all of its hosts share. */
 
+import { disk } from "./disk.js";
 import { describe } from "./error.js";
 import { dropUnknownLimits } from "./limits.js";
 import start, { onPanic, restart } from "./wasm/ocellus.js";
@@ -27,12 +28,14 @@ function explain(error: unknown): Error {
 }
 
 async function load(): Promise<void> {
-  await start().catch((error: unknown) => {
+  await start({ module_or_path: disk()?.readWasm("ocellus") }).catch((error: unknown) => {
     started = undefined;
     throw explain(error);
   });
   dropUnknownLimits();
   onPanic(spoil);
+  // Node's thread has no such event, and listens in its own way.
+  if (disk()) return;
   // Without a panic the engine stops when its memory runs out. That happens in a task of its own.
   addEventListener("error", (event) => {
     if (!(event.error instanceof WebAssembly.RuntimeError) || !event.error.stack?.includes("ocellus")) return;

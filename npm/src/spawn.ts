@@ -1,18 +1,10 @@
-/** Starting a host for the engine: in the package's worker, in the caller's, or in place. */
+/** Starting a host for the engine: in the package's worker, in the caller's, in place, or in a thread of Node's. */
 
 import { describe } from "./error.js";
 import { hostAt } from "./host.js";
-import { ADOPT, CONNECT, type ToWorker } from "./protocol.js";
+import { ADOPT, CONNECT, type Link, type ToWorker } from "./protocol.js";
+import { forNode, isNode } from "./server-side.js";
 import type { WorkerOptions } from "./types.js";
-
-export interface Link {
-  port: Worker | MessagePort;
-  worker?: Worker;
-  /** Whether `port` is a channel to a worker that may not run the package's script at all. */
-  isForeign: boolean;
-  /** Stops the host, and frees what it holds. */
-  end(): void;
-}
 
 /** This module once Vite's dev server has pre-bundled it, with that server's base URL as the first group. */
 const PREBUNDLED = /^(https?:.*?\/)(?:@fs|node_modules)\/.*\/deps\/[^/]+$/;
@@ -32,7 +24,7 @@ async function spawnThroughVite(): Promise<Worker | undefined> {
 
 async function spawnOwn(): Promise<Worker> {
   if (typeof Worker === "undefined") {
-    throw new Error("there are no workers here. Ocellus runs in a browser; in a service worker, set `worker: false`");
+    throw new Error("there are no workers here. Ocellus runs in a browser, Node.js, Bun or Deno; in a service worker, set `worker: false`");
   }
   try {
     // Bundlers find the worker by this exact expression.
@@ -46,6 +38,7 @@ async function spawnOwn(): Promise<Worker> {
 }
 
 export async function link(choice: WorkerOptions["worker"]): Promise<Link> {
+  if (isNode()) return (await forNode()).startThread();
   if (choice === undefined || choice === true) {
     const worker = await spawnOwn();
     worker.postMessage(ADOPT);

@@ -15,7 +15,7 @@ export type ChatRequest = EngineRequest & {
 
 /**
  * A Hugging Face id (`owner/name[@revision]`), any URL of a folder that `fetch` takes, or a folder or files that the user picked.
- * A string that starts with `/` or `.` is relative to the page.
+ * A string that starts with `/` or `.` is relative to the page. In Node.js and Bun, it may be a path or a `file:` URL.
  */
 export type ModelSource = string | URL | readonly File[] | FileList | FileSystemDirectoryHandle;
 
@@ -23,6 +23,7 @@ export interface WorkerOptions {
   /**
    * Where the engine runs, if not in a worker that the package starts. A `Worker` of yours, whose script imports
    * `ocellus/worker`, is left running. One that a function makes is ended with the engine. `false` runs in place.
+   * Node.js and Bun ignore it, and give each engine a thread.
    */
   worker?: Worker | (() => Worker | Promise<Worker>) | boolean;
 }

@@ -1,6 +1,7 @@
 /** Saying why there is no WebGPU. */
 
 import { failure } from "./error.js";
+import { isNode } from "./server-side.js";
 import type { ModelOptions } from "./types.js";
 
 /** From MDN's browser-compat-data 8.1.9. Chrome has WebGPU from 113, but `GPUAdapter.info` only from 127. */
@@ -31,6 +32,8 @@ export async function obstacle(): Promise<string | undefined> {
 }
 
 export async function requireWebGpu(): Promise<void> {
+  // There, only the engine's thread has WebGPU.
+  if (isNode()) return;
   const why = await obstacle();
   if (why) throw failure("no_adapter", `${why}. ${BROWSERS}`);
 }

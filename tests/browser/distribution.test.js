@@ -19,8 +19,8 @@ test("all the JavaScript and WASM is at most 3,500,000 bytes gzipped", (context)
 
 test("the manifest for installing from git describes the same package", () => {
   const read = (file) => readFileSync(path.join(root, file), "utf8");
-  const pick = ({ name, version, license, type, exports, dependencies }) =>
-    JSON.stringify({ name, version, license, type, exports, dependencies });
+  const pick = ({ name, version, license, type, exports, dependencies, peerDependencies }) =>
+    JSON.stringify({ name, version, license, type, exports, dependencies, peerDependencies });
   const [outer, inner] = ["package.json", "npm/package.json"].map((file) => pick(JSON.parse(read(file))));
   assert.equal(outer, inner.replaceAll("./dist/", "./npm/dist/"));
 });

@@ -9,9 +9,8 @@ const site = await startSite();
 
 test("importing the package outside a browser does no harm", async () => {
   const before = Reflect.ownKeys(globalThis);
-  const { createEngine } = await import("ocellus");
+  await import("ocellus");
   assert.deepEqual(Reflect.ownKeys(globalThis), before);
-  await assert.rejects(createEngine("owner/name"), { code: "worker_failed", message: /runs in a browser/ });
 });
 
 test("without WebGPU the error says why and which browsers have it, and inspect still plans", async () => {

@@ -2,6 +2,7 @@
 #![cfg(target_arch = "wasm32")]
 
 mod bundled;
+mod disk;
 mod driver;
 mod modules;
 mod network;
@@ -78,8 +79,11 @@ fn read_options<T: DeserializeOwned>(options: JsValue) -> Result<T, Error> {
         .map_err(|error| ErrorCode::InvalidRequest.with(format!("the options cannot be read: {error}")))
 }
 
-/// The files under a hub id or a URL of any scheme.
+/// The files under a path, a hub id or a URL of any scheme.
 fn source_of(name: &str, hub: &Hub) -> Result<Rc<dyn Source>, Error> {
+    if let Some(folder) = disk::folder(name, hub)? {
+        return Ok(folder);
+    }
     match name.split_once("://") {
         None | Some(("http" | "https", _)) => network::remote(name, hub),
         Some(_) => Ok(Rc::new(bundled::Bundled::new(name, hub.clone()))),
@@ -114,7 +118,7 @@ impl Order {
         };
         let warn =
             |error: &String| tell(&listener, "warning", &format!("the model will not be cached: {error}").into());
-        let store = IndexedStore::open().await.inspect_err(warn).ok().map(|store| Rc::new(store) as Rc<dyn Store>);
+        let store = store().await.inspect_err(warn).ok();
         let mut platform = Platform {
             source,
             store,
@@ -123,7 +127,7 @@ impl Order {
             modules: Rc::new(FetchedModules),
         };
         if let Some(file) = mmproj {
-            let elsewhere = file.contains(':').then(|| source_of(&file, &hub)).transpose()?;
+            let elsewhere = if file.contains(':') { Some(source_of(&file, &hub)?) } else { disk::folder(&file, &hub)? };
             platform = platform.with_projector(&file, elsewhere)?;
         }
         Ok(Self { platform, options, detail, listener })
@@ -272,18 +276,29 @@ pub async fn self_test(order: Order, synthetic: bool) -> Result<JsValue, Failure
     Ok(to_js(&ocellus_engine::self_test(&order.platform, &order.options, synthetic, &notify).await?))
 }
 
-async fn open_store() -> Result<IndexedStore, Error> {
-    IndexedStore::open().await.map_err(|error| ErrorCode::Io.with(format!("the model cache cannot be opened: {error}")))
+/// The cache: on the disk if there is one, and else in IndexedDB.
+async fn store() -> Result<Rc<dyn Store>, String> {
+    Ok(match disk::disk() {
+        Some(disk) => Rc::new(disk.store()),
+        None => Rc::new(IndexedStore::open().await?),
+    })
 }
 
-/// The models in IndexedDB.
+async fn open_store() -> Result<Rc<dyn Store>, Error> {
+    store().await.map_err(|error| ErrorCode::Io.with(format!("the model cache cannot be opened: {error}")))
+}
+
+/// The models in the cache.
 #[wasm_bindgen(js_name = listCache)]
 pub async fn list_cache() -> Result<JsValue, Failure> {
-    Ok(to_js(&ocellus_engine::cached_models(&open_store().await?).await?))
+    Ok(to_js(&ocellus_engine::cached_models(&*open_store().await?).await?))
 }
 
-/// Removes a model from IndexedDB, and says whether it was there.
+/// Removes a model from the cache, and says whether it was there.
 #[wasm_bindgen(js_name = removeFromCache)]
 pub async fn remove_from_cache(model: String) -> Result<bool, Failure> {
-    Ok(ocellus_engine::remove_cached_model(&open_store().await?, &Remote::cache_name(&model)).await?)
+    // A folder that is gone can still be named as the list names it.
+    let folder = disk::folder(&model, &Hub::default()).ok().flatten();
+    let name = folder.map_or_else(|| Remote::cache_name(&model), |folder| folder.name().to_owned());
+    Ok(ocellus_engine::remove_cached_model(&*open_store().await?, &name).await?)
 }
