@@ -29,8 +29,8 @@ export interface Disk {
   readonly store: Store;
   /** Takes a path or a `file:` URL. Nothing, if the name may be that of a model elsewhere. */
   openFolder(name: string): Folder | undefined;
-  /** One of the package's WebAssembly files, which `fetch` cannot read from a disk. */
-  readWasm(name: string): Promise<Uint8Array>;
+  /** One of the package's WebAssembly files, named without `.wasm`, which `fetch` cannot read from a disk. */
+  readWasm(name: string): Promise<Uint8Array<ArrayBuffer>>;
 }
 
 let current: Disk | undefined;

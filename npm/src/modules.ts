@@ -43,7 +43,7 @@ class SideModule {
   }
 
   async #start(): Promise<void> {
-    await this.exports.default({ module_or_path: disk()?.readWasm(this.#name) });
+    await this.exports.default({ module_or_path: disk()?.readWasm(`${this.#name}_bg`) });
     this.exports.prepare();
   }
 

@@ -28,7 +28,7 @@ function explain(error: unknown): Error {
 }
 
 async function load(): Promise<void> {
-  await start({ module_or_path: disk()?.readWasm("ocellus") }).catch((error: unknown) => {
+  await start({ module_or_path: disk()?.readWasm("ocellus_bg") }).catch((error: unknown) => {
     started = undefined;
     throw explain(error);
   });

@@ -14,6 +14,8 @@ export function needsGpu({ device = "auto", tuning }: ModelOptions): boolean {
 }
 
 export async function obstacle(): Promise<string | undefined> {
+  // There, only the engine's thread has WebGPU.
+  if (isNode()) return undefined;
   const { isSecureContext, navigator } = globalThis as {
     isSecureContext?: boolean;
     navigator?: { gpu?: { requestAdapter(): Promise<object | null> } };
@@ -32,8 +34,6 @@ export async function obstacle(): Promise<string | undefined> {
 }
 
 export async function requireWebGpu(): Promise<void> {
-  // There, only the engine's thread has WebGPU.
-  if (isNode()) return;
   const why = await obstacle();
   if (why) throw failure("no_adapter", `${why}. ${BROWSERS}`);
 }

@@ -18,10 +18,11 @@ async function answer(host, { model = `${host}/models/smolvlm`, ...options }) {
   for await (const chunk of stream) text += chunk.choices[0]?.delta.content ?? "";
   await engine.chat.completions.create(RARE_REQUEST);
   await engine.dispose();
-  return { text };
+  return text;
 }
 
 export async function ask(host = new URLSearchParams(location.search).get("host"), options = {}) {
-  const outcome = await answer(host, options).catch((error) => ({ error: String(error) }));
+  const outcome = {};
+  for (const device of ["gpu", "cpu"]) outcome[device] = await answer(host, { ...options, device, threads: 2 }).catch(String);
   await fetch(`${host}/outcome`, { method: "POST", body: JSON.stringify(outcome) });
 }

@@ -1,7 +1,10 @@
+import assert from "node:assert/strict";
 import { writeFileSync } from "node:fs";
 import { test } from "node:test";
 
-import { checkAnswer, install, scratchFolder, serveFolder, start } from "./support.js";
+import { isolate, sendFile } from "../../scripts/static-server.js";
+import { checkAnswers, fixtures, readCases } from "../browser/support.js";
+import { checkAnswer, install, outcomeOf, scratchFolder, serve, serveFolder, start } from "./support.js";
 
 function preferences(port) {
   return {
@@ -25,13 +28,27 @@ function preferences(port) {
   };
 }
 
-test("a plain page in Firefox", async (context) => {
-  const origin = await serveFolder(context, install(context, "plain"));
+function openInFirefox(context, address) {
   const profile = scratchFolder(context);
-  const entries = Object.entries(preferences(Number(new URL(origin).port)));
+  const entries = Object.entries(preferences(Number(new URL(address).port)));
   const lines = entries.map(([name, value]) => `user_pref("${name}", ${JSON.stringify(value)});\n`);
   writeFileSync(`${profile}/user.js`, lines.join(""));
-  await checkAnswer(context, (host) =>
-    start(context, profile, process.env.FIREFOX, "--headless", "--profile", profile, `${origin}/?host=${host}`),
-  );
+  return start(context, profile, process.env.FIREFOX, "--headless", "--profile", profile, address);
+}
+
+test("a plain page in Firefox", async (context) => {
+  const origin = await serveFolder(context, install(context, "plain"));
+  await checkAnswer(context, (host) => openInFirefox(context, `${origin}/?host=${host}`));
+});
+
+test("a suite on the CPU's threads in Firefox", async (context) => {
+  const app = install(context, "suite");
+  const origin = await serve(context, (request, response) => {
+    isolate(response);
+    sendFile({ "/app/": app, "/": fixtures }, request, response);
+  });
+  const { outcome } = await outcomeOf(context, (host) => openInFirefox(context, `${origin}/app/?host=${host}`));
+  assert.equal(outcome.threads, 2, outcome.error);
+  context.diagnostic(outcome.instructions);
+  checkAnswers(readCases("smolvlm-tiny"), outcome.answers);
 });

@@ -16,14 +16,14 @@ test("with Dawn's package", { timeout: 600_000 }, async (context) => {
   for (const [name, program] of [["Node.js", process.execPath], ["Bun", path.join(app, "node_modules/.bin/bun")]]) {
     const env = { ...process.env, OCELLUS_CACHE: scratchFolder(context) };
     /** It throws unless the program ends by itself, and well. */
-    const ask = (quant, ending) => {
-      writeFileSync(path.join(app, "task.json"), JSON.stringify({ model, quant, request, picture, ending }));
+    const ask = (device, quant, ending) => {
+      writeFileSync(path.join(app, "task.json"), JSON.stringify({ model, device, quant, request, picture, ending }));
       return JSON.parse(execFileSync(program, ["main.js"], { cwd: app, env, encoding: "utf8", timeout: 120_000 }));
     };
 
-    for (const ending of ["dispose", "at once", "idle"]) {
-      await context.test(`${name} gives the reference's answer, reads no file for a remote user, and ends: ${ending}`, () => {
-        const { text, json, refusal } = ask("none", ending);
+    for (const [device, ending] of [["gpu", "dispose"], ["gpu", "at once"], ["gpu", "idle"], ["cpu", "dispose"], ["cpu", "at once"]]) {
+      await context.test(`${name} on the ${device} gives the reference's answer, reads no file for a remote user, and ends: ${ending}`, () => {
+        const { text, json, refusal } = ask(device, "none", ending);
         assert.deepEqual([text, refusal], [expect.text, "invalid_image"]);
         assert.match(json, /^ ?\{/);
       });
@@ -32,8 +32,8 @@ test("with Dawn's package", { timeout: 600_000 }, async (context) => {
     await context.test(`${name} takes the weights that the native program has quantized`, () => {
       const options = ["--quant", "q8", "--max-tokens", "1"];
       execFileSync(path.join(root, "target/release/ocellus"), ["run", model, "Hi", ...options], { env, stdio: "ignore" });
-      assert.equal(ask("q4", "dispose").cached, 0);
-      assert.ok(ask("q8", "dispose").cached > 0);
+      assert.equal(ask("auto", "q4", "dispose").cached, 0);
+      assert.ok(ask("auto", "q8", "dispose").cached > 0);
     });
   }
 });

@@ -12,7 +12,7 @@ import { pathToFileURL } from "node:url";
 
 import { chromium } from "playwright-core";
 
-import { listen, sendFile } from "../../scripts/static-server.js";
+import { isolate, listen, sendFile } from "../../scripts/static-server.js";
 import { chromiumArguments } from "../browser/chromium.js";
 import { fixtures, readCases } from "../browser/support.js";
 
@@ -89,6 +89,16 @@ export function serveFolder(context, folder) {
   return serve(context, (request, response) => sendFile({ "/": folder }, request, response));
 }
 
+/** Runs a bundler's output in a page that is cross-origin isolated, where the CPU's threads must find their script. */
+export async function checkWithThreads(context, folder) {
+  const address = await serve(context, (request, response) => {
+    isolate(response);
+    sendFile({ "/": folder }, request, response);
+  });
+  const { scripts } = await checkInChromium(context, address);
+  assert.equal(new Set(scripts).size, 2, `the workers ran ${scripts}`);
+}
+
 /** Starts an app's own server, whose command ends in the option that takes a port. */
 export async function serveWith(context, app, tool, ...values) {
   const { server, origin } = await listen(() => undefined, 0);
@@ -100,8 +110,8 @@ export async function serveWith(context, app, tool, ...values) {
   assert.fail(`${tool} did not start`);
 }
 
-/** Has `launch(host)` run ask.js, holds its answer to the reference's, and gives what `launch` gave. */
-export async function checkAnswer(context, launch) {
+/** Has `launch(host)` start an app, and gives what that posts to its host, and what `launch` gave. */
+export async function outcomeOf(context, launch) {
   let report;
   const outcome = new Promise((resolve) => (report = resolve));
   const host = await serve(context, async (incoming, response) => {
@@ -117,7 +127,13 @@ export async function checkAnswer(context, launch) {
   });
   const launched = await launch(host);
   const silence = sleep(PATIENCE_MS, { error: "no answer" }, { ref: false });
-  assert.deepEqual(await Promise.race([outcome, silence]), { text: expect.text });
+  return { outcome: await Promise.race([outcome, silence]), launched };
+}
+
+/** Has `launch(host)` run ask.js, holds its answer on each device to the reference's, and gives what `launch` gave. */
+export async function checkAnswer(context, launch) {
+  const { outcome, launched } = await outcomeOf(context, launch);
+  assert.deepEqual(outcome, { gpu: expect.text, cpu: expect.text });
   return launched;
 }
 
@@ -127,6 +143,9 @@ export function checkInChromium(context, address) {
     atEnd(context, () => browser.close());
     const page = await browser.newPage();
     page.on("pageerror", (error) => context.diagnostic(String(error)));
+    const scripts = [];
+    page.on("worker", (worker) => scripts.push(worker.url()));
     await page.goto(`${address}/?host=${host}`);
+    return { scripts };
   });
 }

@@ -1,6 +1,6 @@
 import { test } from "node:test";
 
-import { checkInChromium, install, run, serveFolder, serveWith } from "./support.js";
+import { checkInChromium, checkWithThreads, install, run, serveWith } from "./support.js";
 
 // Their dev servers pre-bundle a dependency in different ways.
 for (const version of [5, 7, 8]) {
@@ -8,7 +8,7 @@ for (const version of [5, 7, 8]) {
     const app = install(context, "vite", [`vite@${version}`]);
     await context.test("its production build", async (context) => {
       run(app, "npx", "vite", "build");
-      await checkInChromium(context, await serveFolder(context, `${app}/dist`));
+      await checkWithThreads(context, `${app}/dist`);
     });
     for (const base of ["", "/under"]) {
       await context.test(`its dev server, at ${base}/`, async (context) => {

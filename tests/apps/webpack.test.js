@@ -1,9 +1,9 @@
 import { test } from "node:test";
 
-import { checkInChromium, install, run, serveFolder } from "./support.js";
+import { checkWithThreads, install, run } from "./support.js";
 
 test("webpack's production build", async (context) => {
   const app = install(context, "webpack", ["webpack@5", "webpack-cli@7"]);
   run(app, "npx", "webpack", "--mode=production");
-  await checkInChromium(context, await serveFolder(context, app));
+  await checkWithThreads(context, app);
 });

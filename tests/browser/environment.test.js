@@ -13,9 +13,9 @@ test("importing the package outside a browser does no harm", async () => {
   assert.deepEqual(Reflect.ownKeys(globalThis), before);
 });
 
-test("without WebGPU the error says why and which browsers have it, and inspect still plans", async () => {
+test("without WebGPU, asking for the GPU says why and which browsers have it, and the default is the CPU", async () => {
   const page = await site.open();
-  const load = () => page.evaluate(() => failure(ocellus.createEngine("/models/llama2")));
+  const load = () => page.evaluate(() => failure(ocellus.createEngine("/models/llama2", { device: "gpu" })));
   await page.evaluate(() => delete GPUAdapter.prototype.info);
   const tooOld = await load();
   await page.evaluate(() => (navigator.gpu.requestAdapter = async () => null));
@@ -40,9 +40,10 @@ test("without WebGPU the error says why and which browsers have it, and inspect 
     assert.deepEqual([code, status], ["no_adapter", 503]);
     assert.match(message, /Chrome or Edge from 127.*Safari from 26.*Firefox from 141/);
   }
-  const { family, adapter, fits, problem } = await page.evaluate(() => ocellus.inspect("/models/llama2"));
+  const { family, adapter, fits, problem } = await page.evaluate(() => ocellus.inspect("/models/llama2", { device: "gpu" }));
   assert.deepEqual({ family, adapter, fits }, { family: "Llama", adapter: null, fits: false });
   assert.match(problem, /cannot run here/);
+  assert.equal(await page.evaluate(async () => (await ocellus.createEngine("/models/llama2")).info.device), "cpu");
 });
 
 test("only a download asks for persistent storage, once, and nothing waits for the answer", async () => {

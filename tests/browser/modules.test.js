@@ -70,15 +70,16 @@ const usualPage = await site.openWith("/models/smolvlm");
 const usual = { text: await ask(usualPage, {}), tiff: await ask(usualPage, { picture: TIFF }), json: await ask(usualPage, AS_JSON) };
 await usualPage.close();
 
-for (const model of ["smolvlm", "qwen2vl", "llava15"]) {
-  test(`a page that asks ${model} about a JPEG fetches no side module, and at most 1,500,000 bytes gzipped`, async (t) => {
+for (const [model, device] of [["smolvlm", "gpu"], ["smolvlm", "cpu"], ["qwen2vl", "cpu"], ["llava15", "cpu"]]) {
+  test(`a page that asks ${model} on the ${device} about a JPEG fetches no side module, and at most 1,500,000 bytes gzipped`, async (t) => {
     fetched();
-    const page = await site.openWith(`/models/${model}`);
+    const page = await site.openWith(`/models/${model}`, { device });
     assert.equal(typeof (await ask(page, { picture: JPEG })), "string");
     // The page and its worker both ask for the scripts, which this site lets no browser keep.
     const files = [...new Set(fetched())];
     assert.ok(files.includes("worker.js") && files.includes("wasm/ocellus_bg.wasm"));
     assert.deepEqual(sideFilesIn(files), []);
+    assert.equal(files.filter((file) => file.startsWith("wasm/cpu")).length, device === "cpu" ? 1 : 0);
     const total = files.reduce((sum, file) => sum + gzipSync(readFileSync(path.join(dist, file))).length, 0);
     t.diagnostic(`${total} bytes in ${files.length} files`);
     assert.ok(total <= 1_500_000, `it is ${total} bytes`);

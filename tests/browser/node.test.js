@@ -1,4 +1,4 @@
-// The package in Node.js, as far as it needs no device. tests/apps/node.test.js has it answer.
+// The package in Node.js, on the CPU. tests/apps/node.test.js has Bun, and the GPU.
 
 import assert from "node:assert/strict";
 import { execFile } from "node:child_process";
@@ -9,10 +9,10 @@ import { after, test } from "node:test";
 import { pathToFileURL } from "node:url";
 import { promisify } from "node:util";
 
-import { cache, inspect, prompt } from "ocellus";
+import { cache, createEngine, inspect, prompt } from "ocellus";
 
 import { filesOf, startHost } from "./faulty-host.js";
-import { fixtures, readCases } from "./support.js";
+import { checkAnswers, fixtures, readCases } from "./support.js";
 
 const scratch = mkdtempSync(path.join(tmpdir(), "ocellus-node-"));
 after(() => rmSync(scratch, { recursive: true }));
@@ -24,6 +24,17 @@ const model = path.join(fixtures, "models/smolvlm");
 const sign = path.join(fixtures, "images/sign.png");
 const quiet = { onWarning() {} };
 const about = (url) => ({ messages: [{ role: "user", content: [{ type: "image_url", image_url: { url } }] }] });
+
+test("a suite gives the reference's answers, with threads, and the GPU is refused with the remedy", async () => {
+  const cases = readCases("smolvlm-tiny");
+  const parts = cases.flatMap(({ request }) => request.messages).flatMap(({ content }) => content);
+  for (const { image_url: picture } of parts.filter((part) => part.image_url)) picture.url = pathToFileURL(path.join(fixtures, picture.url));
+  const engine = await createEngine(model, { ...quiet, quant: "none", threads: 3 });
+  assert.deepEqual([engine.info.device, engine.info.adapter.threads], ["cpu", 3]);
+  checkAnswers(cases, await Promise.all(cases.map(({ request }) => engine.chat.completions.create(request))));
+  await engine.dispose();
+  await assert.rejects(createEngine(model, { device: "gpu" }), { code: "no_adapter", message: /npm install webgpu/ });
+});
 
 test("a model is a path or a file URL, and a picture is a file URL or bytes", async () => {
   const [{ request, expect }] = readCases("smolvlm-tiny");
@@ -64,8 +75,8 @@ test("a path that cannot be used is named", async () => {
 test("the native program reads what Node has cached, and Node lists and removes it", async (t) => {
   const host = await startHost(t, filesOf(model));
   const url = `${host.origin}/plain`;
-  await prompt(url, about(pathToFileURL(sign)), quiet);
-  assert.deepEqual((await cache.list()).map(({ model }) => model), [url]);
+  await (await createEngine(url, quiet)).dispose();
+  assert.deepEqual((await cache.list()).map(({ model, whole }) => [model, whole]), [[url, true]]);
   assert.ok((await run(native, ["cache", "list"])).stdout.includes(url));
   assert.equal(await cache.remove(url), true);
   assert.deepEqual(await cache.list(), []);
@@ -78,7 +89,8 @@ test("a cache of format 1 is listed whole", async () => {
 });
 
 test("a program waits for its call, and then ends by itself", async () => {
-  const program = `import { inspect } from "ocellus"; inspect(process.argv[1]).then(({ model }) => console.log(model));`;
+  const program = `import { createEngine } from "ocellus";
+    createEngine(process.argv[1], { threads: 2, onWarning() {} }).then(({ info }) => console.log(info.model));`;
   const { stdout } = await run(process.execPath, ["--input-type=module", "-e", program, model], { timeout: 60_000 });
   assert.equal(stdout, "smolvlm\n");
 });

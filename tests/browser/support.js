@@ -88,7 +88,7 @@ export function readCases(suite) {
 }
 
 /** Runs a suite of tests/fixtures/cases in the page. Its picture paths are URLs there. */
-export async function checkSuite(page, suite, { tolerance = 0.05, ...options } = {}) {
+export async function checkSuite(page, suite, { tolerance, ...options } = {}) {
   const cases = readCases(suite);
   const answers = await page.evaluate(async ([cases, { model = `/${cases[0].model}/`, tuning = "", ...more }]) => {
     const engine = await globalThis.loadWithoutFallback(model, { quant: "none", tuning, ...more });
@@ -98,7 +98,11 @@ export async function checkSuite(page, suite, { tolerance = 0.05, ...options } =
     await engine.dispose();
     return answers;
   }, [cases, options]);
+  checkAnswers(cases, answers, tolerance);
+}
 
+/** Holds the answer to each case to the reference's. */
+export function checkAnswers(cases, answers, tolerance = 0.05) {
   for (const [index, { name, expect }] of cases.entries()) {
     const { usage, choices } = answers[index];
     assert.equal(usage.prompt_tokens, expect.prompt_tokens, name);

@@ -24,7 +24,7 @@ async function open(policy) {
   await page.evaluate(async () => {
     globalThis.ocellus = await import("/package/index.js");
     globalThis.answerWith = async (options, model = "/models/smolvlm") => {
-      const engine = await ocellus.createEngine(model, { detail: "low", ...options, onWarning() {} });
+      const engine = await ocellus.createEngine(model, { device: "gpu", detail: "low", ...options, onWarning() {} });
       const { choices, usage } = await engine.chat.completions.create(about("/images/sign.png"));
       await engine.dispose();
       return [choices[0].message.content, usage.prompt_tokens];

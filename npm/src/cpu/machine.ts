@@ -1,6 +1,8 @@
 /** The memory and the threads that the CPU back end runs in. `crates/web/src/driver.rs` calls all this. */
 
+import { disk } from "../disk.js";
 import { describe } from "../error.js";
+import { type Helper, helpers } from "./helpers.js";
 import { type Assignment, endOfStacks, instantiate, type Kernels } from "./kernels.js";
 
 export { cores, hasThreads, instructionSets } from "./processor.js";
@@ -23,37 +25,34 @@ export function pause(): Promise<void> {
   });
 }
 
-async function compile(isRelaxed: boolean): Promise<WebAssembly.Module> {
+async function fetchKernels(isRelaxed: boolean): Promise<ArrayBuffer> {
   // Bundlers find the files by these exact expressions.
-  const url = isRelaxed ? new URL("../wasm/cpu-relaxed.wasm", import.meta.url) : new URL("../wasm/cpu.wasm", import.meta.url);
+  const response = await fetch(
+    isRelaxed ? new URL("../wasm/cpu-relaxed.wasm", import.meta.url) : new URL("../wasm/cpu.wasm", import.meta.url),
+  );
+  if (!response.ok) throw new Error(`status ${response.status}`);
+  return response.arrayBuffer();
+}
+
+async function compile(isRelaxed: boolean): Promise<WebAssembly.Module> {
   try {
-    const response = await fetch(url);
-    if (!response.ok) throw new Error(`status ${response.status}`);
-    return await WebAssembly.compile(await response.arrayBuffer());
+    return await WebAssembly.compile(await (disk()?.readWasm(isRelaxed ? "cpu-relaxed" : "cpu") ?? fetchKernels(isRelaxed)));
   } catch (error) {
     const remedy = "check that it is served beside the package's other WebAssembly files";
     throw new Error(`the file with the CPU's kernels cannot be loaded (${describe(error)}); ${remedy}`, { cause: error });
   }
 }
 
-/** Starts a helper, and waits until it helps or has failed to. The other threads do the work of one that has. */
-async function startHelper(assignment: Assignment, workers: Worker[]): Promise<void> {
-  await new Promise((resolve) => {
-    // Bundlers find the worker by this exact expression.
-    const worker = new Worker(new URL("./thread.js", import.meta.url), { type: "module" });
-    workers.push(worker);
-    worker.onmessage = resolve;
-    worker.onerror = (event): void => {
-      event.preventDefault();
-      resolve(false);
-    };
-    worker.postMessage(assignment);
-  }).catch(() => undefined);
+/** Adds a helper to `team`, and waits until it helps or has failed to. The other threads do the work of one that has. */
+async function recruit(assignment: Assignment, team: Helper[]): Promise<void> {
+  const helper = helpers().start(assignment);
+  team.push(helper);
+  await helper.started;
 }
 
-function stop(kernels: Kernels, workers: Worker[]): void {
+function stop(kernels: Kernels, team: Helper[]): void {
   kernels.dismiss();
-  for (const worker of workers) worker.terminate();
+  for (const helper of team) helper.end();
 }
 
 /** An engine that has panicked frees nothing, and its helpers would hold their memory for good. */
@@ -64,14 +63,14 @@ class Machine {
   readonly address: number;
   readonly #bytes: Uint8Array;
   readonly #kernels: Kernels;
-  readonly #workers: Worker[];
+  readonly #team: Helper[];
 
-  constructor(address: number, memory: WebAssembly.Memory, kernels: Kernels, workers: Worker[]) {
+  constructor(address: number, memory: WebAssembly.Memory, kernels: Kernels, team: Helper[]) {
     this.address = address;
     this.#bytes = new Uint8Array(memory.buffer);
     this.#kernels = kernels;
-    this.#workers = workers;
-    abandoned.register(this, [kernels, workers], this);
+    this.#team = team;
+    abandoned.register(this, [kernels, team], this);
   }
 
   write(address: number, bytes: Uint8Array): void {
@@ -90,7 +89,7 @@ class Machine {
 
   free(): void {
     abandoned.unregister(this);
-    stop(this.#kernels, this.#workers);
+    stop(this.#kernels, this.#team);
   }
 }
 
@@ -102,7 +101,7 @@ export async function startMachine(bytes: number, threads: number, isRelaxed: bo
   // A page that is not isolated can make shared memory too, though it cannot post it.
   const memory = new WebAssembly.Memory({ initial: pages, maximum: pages, shared: true });
   const kernels = await instantiate(module, memory);
-  const workers: Worker[] = [];
-  await Promise.all(Array.from({ length: threads - 1 }, (_, at) => startHelper({ module, memory, number: at + 1 }, workers)));
-  return new Machine(address, memory, kernels, workers);
+  const team: Helper[] = [];
+  await Promise.allSettled(Array.from({ length: threads - 1 }, (_, at) => recruit({ module, memory, number: at + 1 }, team)));
+  return new Machine(address, memory, kernels, team);
 }

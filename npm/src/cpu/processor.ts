@@ -1,5 +1,7 @@
 /** What this realm can do with the processor. */
 
+import { helpers } from "./helpers.js";
+
 /** A module whose function `f(a, b)` fills two vectors with those bytes, and gives a lane of their relaxed dot product. */
 const DOT_PRODUCT = [
   ...[0, 97, 115, 109, 1, 0, 0, 0],
@@ -28,9 +30,9 @@ export function hasThreads(): boolean {
   } catch {
     return false;
   }
-  return typeof Worker !== "undefined" && (globalThis as { crossOriginIsolated?: boolean }).crossOriginIsolated !== false;
+  return helpers().canStart();
 }
 
 export function cores(): number {
-  return navigator.hardwareConcurrency || 1;
+  return helpers().cores();
 }

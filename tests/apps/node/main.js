@@ -6,11 +6,12 @@ import { pathToFileURL } from "node:url";
 
 import { createEngine } from "ocellus";
 
-const { model, quant, request, picture, ending } = JSON.parse(readFileSync("task.json", "utf8"));
+const { model, device, quant, request, picture, ending } = JSON.parse(readFileSync("task.json", "utf8"));
 const { image_url: image } = request.messages.flatMap(({ content }) => content).find((part) => part.image_url);
 
 let cached;
-const engine = await createEngine(model, { quant, onWarning() {}, onProgress: (progress) => ({ cached } = progress) });
+const onProgress = (progress) => ({ cached } = progress);
+const engine = await createEngine(model, { device, quant, onWarning() {}, onProgress });
 
 image.url = pathToFileURL(picture);
 let text = "";

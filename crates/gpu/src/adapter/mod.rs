@@ -130,8 +130,9 @@ fn matrix_size(adapter: &wgpu::Adapter) -> Option<u32> {
 }
 
 const HOW_TO_GET_AN_ADAPTER: &str = if cfg!(target_arch = "wasm32") {
-    "Set device to \"auto\" to run on the CPU. For WebGPU, serve the page over HTTPS or from localhost, and use a current Chrome, Edge, Firefox or \
-     Safari with hardware acceleration on. On Linux, Chromium may need --enable-unsafe-webgpu"
+    "Set device to \"auto\" to run on the CPU. For WebGPU, serve the page over HTTPS or from localhost, and use a \
+     current Chrome, Edge, Firefox or Safari with hardware acceleration on. On Linux, Chromium may need \
+     --enable-unsafe-webgpu. In Node.js and Bun, run npm install webgpu"
 } else {
     "Install your GPU's Vulkan driver and the Vulkan loader (libvulkan1); macOS and Windows bring Metal and DX12. \
      Without a GPU, set the device to auto or cpu, and give no tuning. To run the GPU's kernels all the same, install \
