@@ -59,4 +59,10 @@ impl InstructionSet {
     pub(crate) fn takes_signed_levels(self, bits: usize) -> bool {
         bits == 8 && matches!(self, Self::Neon | Self::NeonDot)
     }
+
+    /// The level of so many bits that stands for 0, in the form that it takes.
+    #[inline(always)]
+    pub(crate) fn zero_level(self, bits: usize) -> i32 {
+        if self.takes_signed_levels(bits) { 0 } else { 1 << (bits - 1) }
+    }
 }

@@ -53,6 +53,7 @@ pub(crate) fn exp2<S: Simd, const N: usize>(simd: S, x: [S::Floats; N]) -> [S::F
     let rounder = simd.splat(ROUNDER + 127.0);
     let exponent = each!(simd, at => simd.add(x[at], rounder));
     let rest = each!(simd, at => simd.sub(x[at], simd.sub(exponent[at], rounder)));
+    #[expect(clippy::approx_constant, reason = "the coefficients are fitted, and ln 2 itself fits worse")]
     let fraction = polynomial(simd, rest, [1.326_472_7e-3, 9.671_513e-3, 5.550_733_6e-2, 0.240_222_42, 0.693_147, 1.0]);
     let whole = each!(simd, at => simd.with_bits(simd.shift_left(simd.bits(exponent[at]), 23)));
     let least = f32::from_bits((127 - 80) << 23);

@@ -10,13 +10,35 @@ use super::product::{Bytes, Pairs, Product, Singles};
 use crate::math::ROUNDER;
 use crate::region::Scratch;
 use crate::simd::Simd;
-use crate::weights::BLOCK;
+use crate::weights::{BLOCK, Block, Factors, Format};
 use crate::{InstructionSet, Norm, Region, Rows, Weights};
 
 /// The inputs in a group. Levels of 6 bits get half a block: Q6_K has a scale for each half, and where sums are made
 /// in 16 bits, a whole block's would not fit.
 pub(super) const fn group_size(bits: usize) -> usize {
     if bits == 6 { BLOCK / 2 } else { BLOCK }
+}
+
+/// Whether a group's integers are counted from the middle of its values, and not from 0. A group with one large value
+/// then gets steps of half the size. That matters only where the weights are as fine as the inputs.
+const fn is_centered<P: Product>(bits: usize) -> bool {
+    bits == 8 && P::PER_WORD == Bytes::PER_WORD
+}
+
+/// Whether each block's product needs a further term: its offset times [`Tail::offset_factor`].
+#[inline(always)]
+pub(super) fn has_offsets<P: Product>(bits: usize, format: &Format) -> bool {
+    is_centered::<P>(bits) || (bits < 6 && format.has_offset)
+}
+
+/// A block's factors. For a group that [`is_centered`], its offset is the sum of its weights.
+#[inline(always)]
+pub(super) fn factors<S: Simd, P: Product, const BITS: usize>(simd: S, block: Block<'_>, row: usize) -> Factors<S> {
+    let mut factors = block.factors::<S, BITS>(simd, row);
+    if is_centered::<P>(BITS) {
+        factors.offset = simd.mul(factors.scales[0], block.sum_of_levels(simd, row));
+    }
+    factors
 }
 
 /// The end of a group's record.
@@ -29,8 +51,8 @@ pub(super) struct Tail {
     pub matmul_start: u32,
     /// What its inputs are multiplied by.
     pub scale: f32,
-    /// The sum of its values, which a block's offset is multiplied by.
-    pub total: f32,
+    /// What a block's offset is multiplied by. That is the sum of its values, or if it [`is_centered`], their middle.
+    pub offset_factor: f32,
 }
 
 impl Tail {
@@ -104,17 +126,12 @@ impl Encoding {
         records: &mut [u32],
         stride: usize,
     ) {
-        let middle = if S::SET.takes_signed_levels(self.bits) { 0 } else { 1 << (self.bits - 1) };
         simd.enabled(
             #[inline(always)]
             || {
                 for (values, record) in row.as_chunks::<GROUP>().0.iter().zip(records.chunks_mut(stride)) {
-                    quantize_group::<S, P, GROUP>(
-                        simd,
-                        values,
-                        middle,
-                        &mut record[..GROUP / P::PER_WORD + Tail::WORDS],
-                    );
+                    let record = &mut record[..GROUP / P::PER_WORD + Tail::WORDS];
+                    quantize_group::<S, P, GROUP>(simd, values, self.bits, record);
                 }
             },
         );
@@ -129,31 +146,43 @@ fn own_products(inputs: &[u32]) -> u32 {
     quads.iter().fold(0_u32, |sum, &[a, c, b, d]| sum.wrapping_add_signed(product(a, b) + product(c, d)))
 }
 
-/// `middle` is the stored level that stands for 0.
+/// Writes the record of a group, for levels of so many bits.
 #[inline(always)]
 fn quantize_group<S: Simd, P: Product, const GROUP: usize>(
     simd: S,
     values: &[f32; GROUP],
-    middle: i32,
+    bits: usize,
     record: &mut [u32],
 ) {
-    let mut greatest = simd.splat(0.0);
+    // How far the values reach above 0, and below.
+    let [mut above, mut below] = [simd.splat(0.0); 2];
     // It is 0, unless a value is not finite.
     let mut poison = simd.splat(0.0);
     for values in values.chunks_exact(S::LANES) {
-        let size = simd.with_bits(simd.and(simd.bits(simd.load(values)), simd.splat_word(0x7fff_ffff)));
-        greatest = simd.at_least(greatest, size);
-        poison = simd.mul_add(size, simd.splat(0.0), poison);
+        let values = simd.load(values);
+        above = simd.at_least(above, values);
+        below = simd.at_least(below, simd.sub(simd.splat(0.0), values));
+        poison = simd.mul_add(values, simd.splat(0.0), poison);
     }
-    let greatest = simd.greatest_lane(greatest);
+    let (center, reach) = if is_centered::<P>(bits) {
+        let [above, below] = [0.5 * simd.greatest_lane(above), 0.5 * simd.greatest_lane(below)];
+        (above - below, above + below)
+    } else {
+        (0.0, simd.greatest_lane(simd.at_least(above, below)))
+    };
     // A level that is added to an input of 16 bits must not make it overflow.
     let limit = if P::PER_WORD == 4 { 127.0 } else { 32_767.0 - 255.0 };
-    let inverse = simd.splat(limit / greatest.max(1e-30));
+    let inverse = limit / reach.max(1e-30);
+    // With the center on a step, 0 stays exact. That can put a value half a step past the limit.
+    let center_steps = (center * inverse + ROUNDER) - ROUNDER;
 
     let (inputs, tail) = record.split_at_mut(GROUP / P::PER_WORD);
     let mut sums = simd.splat(0.0);
     for (values, inputs) in values.chunks_exact(S::LANES).zip(inputs.chunks_exact_mut(S::LANES / P::PER_WORD)) {
-        let rounded = simd.mul_add(simd.load(values), inverse, simd.splat(ROUNDER));
+        let mut rounded = simd.mul_add(simd.load(values), simd.splat(inverse), simd.splat(ROUNDER - center_steps));
+        if is_centered::<P>(bits) {
+            rounded = simd.at_least(simd.at_most(rounded, simd.splat(ROUNDER + limit)), simd.splat(ROUNDER - limit));
+        }
         sums = simd.add(sums, simd.sub(rounded, simd.splat(ROUNDER)));
         if P::PER_WORD == 4 {
             simd.store_bytes(inputs, simd.bits(rounded))
@@ -165,7 +194,7 @@ fn quantize_group<S: Simd, P: Product, const GROUP: usize>(
     // These sums of integers are exact.
     let [a, b, c, d] = simd.four_sums(simd.add(sums, poison));
     let total = (a + b) + (c + d);
-    let start_for = |sum: f32| (sum as i32 * -middle).cast_unsigned();
+    let start_for = |sum: f32| (sum as i32 * -S::SET.zero_level(bits)).cast_unsigned();
     let start = if P::PER_WORD == 4 && S::SET.sums_in_halves() {
         // Those sums may wrap around on their way, but each ends within 16 bits.
         start_for(a + b) & 0xffff | start_for(c + d) << 16
@@ -176,8 +205,9 @@ fn quantize_group<S: Simd, P: Product, const GROUP: usize>(
     if P::ADDS_OWN_PRODUCTS {
         matmul_start = start.wrapping_sub(own_products(inputs));
     }
-    let scale = greatest * (1.0 / limit) + 0.0 * total;
-    tail.copy_from_slice(bytemuck::cast_slice(&[Tail { start, matmul_start, scale, total: scale * total }]));
+    let scale = reach * (1.0 / limit) + 0.0 * total;
+    let offset_factor = scale * if is_centered::<P>(bits) { center_steps } else { total };
+    tail.copy_from_slice(bytemuck::cast_slice(&[Tail { start, matmul_start, scale, offset_factor }]));
 }
 
 /// The input of a linear layer.

@@ -6,7 +6,7 @@
 
 use core::ops::Range;
 
-use super::encode::{Tail, group_size};
+use super::encode::{Tail, factors, group_size, has_offsets};
 use super::product::{Product, for_weights};
 use super::{COLUMNS, Encoding, Output, TOKENS};
 use crate::region::Scratch;
@@ -97,7 +97,7 @@ impl Matmul {
                     } else {
                         multiply::<S, P, { BLOCK / 2 }>(simd, slab, records, sums, strip);
                     }
-                    if BITS < 6 && self.weights.format.has_offset {
+                    if has_offsets::<P>(BITS, &self.weights.format) {
                         add_offsets::<S, P>(simd, slab, records, sums, strip);
                     }
                 }
@@ -147,7 +147,7 @@ impl Matmul {
                             let own = simd.dot_pairs(P::weights(simd, quad, 0), P::weights(simd, quad, 1));
                             own_products[group] = simd.add_words(own_products[group], own);
                         });
-                        let factors = block.factors::<S, BITS>(simd, row);
+                        let factors = factors::<S, P, BITS>(simd, block, row);
                         for group in 0..groups {
                             if P::ADDS_OWN_PRODUCTS {
                                 let start =
@@ -256,10 +256,10 @@ fn add_offsets<S: Simd, P: Product>(
             let groups = slab.chunks_exact(unpacked_words::<S, P>(BLOCK));
             for (unpacked, records) in groups.zip(records.chunks_exact(TOKENS * record_words)) {
                 for token in 0..TOKENS {
-                    let total = simd.splat(Tail::of(&records[token * record_words..][..record_words]).total);
+                    let factor = simd.splat(Tail::of(&records[token * record_words..][..record_words]).offset_factor);
                     for vector in 0..VECTORS {
                         let offsets = simd.load_words(&unpacked[((words + 1) * VECTORS + vector) * S::LANES..]);
-                        terms[token][vector] = simd.mul_add(simd.with_bits(offsets), total, terms[token][vector]);
+                        terms[token][vector] = simd.mul_add(simd.with_bits(offsets), factor, terms[token][vector]);
                     }
                 }
             }

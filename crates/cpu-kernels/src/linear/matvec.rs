@@ -2,7 +2,7 @@
 
 use core::ops::Range;
 
-use super::encode::{Tail, group_size};
+use super::encode::{Tail, factors, group_size, has_offsets};
 use super::product::{Product, for_weights};
 use super::{COLUMNS, Input, Output};
 use crate::Weights;
@@ -117,13 +117,13 @@ fn add_block<S: Simd, P: Product, const BITS: usize>(
         }
     });
     for vector in 0..vectors {
-        let factors = block.factors::<S, BITS>(simd, row + vector * S::LANES);
+        let factors = factors::<S, P, BITS>(simd, block, row + vector * S::LANES);
         for group in 0..groups {
             let tail = Tail::of(record(group));
             let scale = simd.mul(factors.scales[group], simd.splat(tail.scale));
             sums[vector] = simd.mul_add(P::finish(simd, products[group][vector]), scale, sums[vector]);
-            if BITS < 6 && block.format.has_offset {
-                sums[vector] = simd.mul_add(factors.offset, simd.splat(tail.total), sums[vector]);
+            if has_offsets::<P>(BITS, block.format) {
+                sums[vector] = simd.mul_add(factors.offset, simd.splat(tail.offset_factor), sums[vector]);
             }
         }
     }

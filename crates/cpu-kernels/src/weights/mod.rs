@@ -17,7 +17,7 @@ mod interleave;
 mod read;
 
 pub use interleave::Interleave;
-pub(crate) use read::Block;
+pub(crate) use read::{Block, Factors};
 
 use crate::Region;
 

@@ -73,6 +73,14 @@ impl Block<'_> {
         Factors { scales: [scale; 2], offset }
     }
 
+    /// The sum of its signed levels of 8 bits, on an instruction set that multiplies those by bytes.
+    #[inline(always)]
+    pub fn sum_of_levels<S: Simd>(&self, simd: S, row: usize) -> S::Floats {
+        let mut sum = simd.splat_word((BLOCK as i32 * -S::SET.zero_level(8)).cast_unsigned());
+        each_quad!(index => sum = simd.dot_quads(sum, self.quad::<S, 8>(simd, index, row), &[0x0101_0101; 4], 0));
+        simd.convert(sum)
+    }
+
     /// The weights for one input, in a type of floats.
     #[inline(always)]
     pub fn floats<S: Simd, const BITS: usize>(&self, simd: S, input: usize, row: usize) -> S::Floats {

@@ -10,7 +10,7 @@ const ACTIVATIONS: [Activation; 5] =
     [Activation::Identity, Activation::Silu, Activation::Gelu, Activation::GeluTanh, Activation::QuickGelu];
 
 /// Values that 8 bits hold exactly, so that rounding the input hides no fault. Each block has a scale of its own, and
-/// each half of it has the greatest level.
+/// each half of it has the greatest level and the least.
 fn exact_values(case: &mut Case, rows: u32, width: u32) -> Vec<f32> {
     let mut values = Vec::new();
     let mut step = 0.0;
@@ -18,7 +18,12 @@ fn exact_values(case: &mut Case, rows: u32, width: u32) -> Vec<f32> {
         if column % 32 == 0 {
             step = (case.random.f32() - 0.5) / 64.0;
         }
-        values.push(step * if column % 16 == 1 { 127.0 } else { f32::from(case.random.i8(-127..)) });
+        let level = match column % 16 {
+            0 => 127,
+            3 => -127,
+            _ => case.random.i8(-127..),
+        };
+        values.push(step * f32::from(level));
     }
     values
 }
@@ -147,6 +152,24 @@ fn any_input_is_rounded_to_within_a_percent_also_after_a_layer_norm() {
             let (input, output) = (case.random_input(100), case.blank(40));
             case.program.norm_linear(input, norm, &linear, Epilogue::write(output));
             case.check(&Spans::plain(1), &format!("{dtype:?}"));
+        }
+    }
+}
+
+#[test]
+fn weights_of_8_bits_get_255_steps_between_the_least_input_and_the_greatest() {
+    for form in FORMS {
+        // At 100.5, the middle of the values is half way between two steps.
+        for (least, tolerance) in [(0.0, 1e-4), (-30.0, 1e-4), (-254.0, 1e-4), (-100.5, 0.01)] {
+            let mut case = Case::new(form, 0);
+            case.tolerance = tolerance;
+            let mut steps: Vec<f32> = (0..32).map(|_| f32::from(case.random.u8(..=254))).collect();
+            steps[..2].copy_from_slice(&[0.0, 254.0]);
+            let values: Vec<f32> = steps.iter().map(|steps| (least + steps) / 256.0).collect();
+            let linear = Linear { matrix: case.matrix(Dtype::Q8_0, 40, 32), bias: None };
+            let (input, output) = (case.input(&values), case.blank(40));
+            case.program.linear(input, &linear, Epilogue::write(output));
+            case.check(&Spans::plain(1), &format!("from {least}"));
         }
     }
 }
