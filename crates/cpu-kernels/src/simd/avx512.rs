@@ -1,5 +1,6 @@
 //! x86-64 with AVX-512 and its dot products (VNNI).
 
+use core::arch::asm;
 use core::arch::x86_64::*;
 
 use super::{Avx2, Simd, intrinsics};
@@ -14,6 +15,14 @@ impl Avx512 {
     pub unsafe fn new() -> Self {
         Self(())
     }
+}
+
+#[inline]
+#[target_feature(enable = "avx512f")]
+fn settle(mut vector: __m512i) -> __m512i {
+    // SAFETY: It has no instruction.
+    unsafe { asm!("/* {0} */", inout(zmm_reg) vector, options(nomem, nostack, preserves_flags)) };
+    vector
 }
 
 impl Simd for Avx512 {
@@ -80,6 +89,7 @@ impl Simd for Avx512 {
         fn store_bytes(words: &mut [u32], vector: __m512i) {
             _mm_storeu_si128(words[..4].as_mut_ptr().cast(), _mm512_cvtepi32_epi8(vector))
         }
+        fn settle(vector: __m512i) -> __m512i { settle(vector) }
         fn greatest_lane(vector: __m512) -> f32 { _mm512_reduce_max_ps(vector) }
         fn dot_pairs(a: __m512i, b: __m512i) -> __m512i { _mm512_madd_epi16(a, b) }
         fn dot_quads(sums: __m512i, levels: __m512i, inputs: &[u32; 4], index: usize) -> __m512i {
