@@ -23,6 +23,7 @@ SHAPES_2B = Path(__file__).with_name("decoder-2b.json")
 PICTURE = ROOT / "tests/fixtures/images/sign.png"
 QUESTION = "What does the sign say?"
 SHORT, LONG, STEPS = 128, 2048, 32
+TILE_TOKENS = 64
 SECONDS, MEGABYTES = "s", "MB"
 
 # By the name of the measure, which ends in its unit.
@@ -38,7 +39,10 @@ class Finished:
 
 def run(*command: object) -> Finished:
     words = [str(word) for word in command]
-    with tempfile.TemporaryFile("w+", errors="replace") as output, tempfile.TemporaryFile("w+", errors="replace") as log:
+    with (
+        tempfile.TemporaryFile("w+", errors="replace") as output,
+        tempfile.TemporaryFile("w+", errors="replace") as log,
+    ):
         process = subprocess.Popen(words, stdin=subprocess.DEVNULL, stdout=output, stderr=log)
         _, status, usage = os.wait4(process.pid, 0)
         output.seek(0)
@@ -93,15 +97,13 @@ class Bench:
         return picture_figures(timings["picture_ms"] + timings["prefill_ms"], done)
 
     def their_picture(self) -> Figures:
-        """It gets the faster of its towers of 8 and of 16 bits."""
+        """It gets the faster of its towers of 8 and of 16 bits. It makes at least two tiles, which share its time."""
         figures = []
         for kind in ["q8_0", "f16"]:
             words = ["--mmproj", self.peers / f"gguf/mmproj-one-tile-{kind}.gguf", "--image", PICTURE, "-p", QUESTION]
             done = self.llama("llama-mtmd-cli", self.peers / "gguf/smolvlm-q8_0.gguf", *words, "-n", 1, "-v")
             ((milliseconds, tokens),) = re.findall(r"prompt eval time = +([\d.]+) ms / +(\d+) tokens", done.log)
-            if int(tokens) > 2 * 64:
-                sys.exit(f"llama.cpp has read {tokens} tokens, which is more than one tile")
-            figures.append(picture_figures(float(milliseconds), done))
+            figures.append(picture_figures(float(milliseconds) / (int(tokens) // TILE_TOKENS), done))
         return min(figures, key=lambda figure: list(figure.values()))
 
     def compare(self, name: str, ours: Callable[[], Figures], theirs: Callable[[], Figures]) -> None:
