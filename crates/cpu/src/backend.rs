@@ -12,6 +12,7 @@ use ocellus_plan::{
 };
 
 use crate::arena::{Arena, Extent, resident_bytes};
+use crate::arrange::arrange;
 use crate::driver::CpuDevice;
 use crate::lower::Lowering;
 use crate::profile::{Profile, count};
@@ -51,7 +52,7 @@ pub(crate) struct CpuBackend {
 impl CpuBackend {
     pub async fn allocate(device: &CpuDevice, plan: &Plan) -> Result<Self> {
         let CpuDevice { set, threads, .. } = *device;
-        let arena = Arena::new(plan, set, threads);
+        let arena = arrange(plan, set, threads);
         let machine = device
             .host
             .start(MachineSize { bytes: arena.bytes, weight_bytes: arena.weight_bytes, threads, set })

@@ -9,7 +9,7 @@ use ocellus_plan::{
     PlannedBuffer, Result, Target, Wanted,
 };
 
-use crate::arena::Arena;
+use crate::arrange::arrange;
 use crate::backend::CpuBackend;
 use crate::{Host, Processor, ceiling, self_test};
 
@@ -73,7 +73,7 @@ impl Target for CpuDevice {
     }
 
     fn own_buffers(&self, plan: &Plan) -> Vec<PlannedBuffer> {
-        Arena::new(plan, self.set, self.threads).own_buffers(plan)
+        arrange(plan, self.set, self.threads).own_buffers(plan)
     }
 
     fn tuning(&self) -> String {

@@ -3,6 +3,7 @@
 //! This crate is internal to Ocellus, and changes freely. Programs use the `ocellus` crate.
 
 mod arena;
+mod arrange;
 mod backend;
 mod ceiling;
 mod driver;

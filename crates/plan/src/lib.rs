@@ -19,10 +19,11 @@ mod plan;
 mod program;
 mod sampling;
 mod span;
+mod wanted;
 
 pub use backend::{Backend, Command, Counters, GoesOn, KernelTime, Ticket};
 pub use buffer::{BufferId, Buffers, Lease, Place, PlannedBuffer, Role};
-pub use choice::{DeviceKind, GpuOrCpu, Wanted};
+pub use choice::GpuOrCpu;
 pub use device::{Ceiling, Check, Device, Driver, Hardware, MemoryLimit, Notes, Target};
 pub use error::{Error, Result};
 pub use interpreter::{Interpreter, reference};
@@ -36,3 +37,4 @@ pub use plan::{Capacities, Plan, ProgramId};
 pub use program::{Form, List, Program, Recorded};
 pub use sampling::{Draw, History, Sampler, Sampling};
 pub use span::{Span, Spans};
+pub use wanted::{DeviceKind, Wanted};
