@@ -10,6 +10,7 @@ import { checkSuite, fixtures, startSite } from "./support.js";
 
 const plain = await startSite({ device: "cpu" });
 const isolated = await startSite({ device: "cpu", isolated: true });
+const withoutHelpers = await startSite({ device: "cpu", isolated: true, moreFolders: { "/package/cpu/thread.js": "" } });
 const SUITES = ["llama2", "qwen2", "smolvlm-tiny", "llava15", "internvl2", "internvl2-internlm2", "mllama", "minicpmv26", "qwen2vl"];
 
 const adapterOf = (page) => page.evaluate(() => engine.info.adapter);
@@ -60,11 +61,9 @@ test("only an isolated page's worker has threads, and they change no logprob", a
 
 test("threads that cannot start leave their work to the first", async () => {
   const expected = await logprobsOf(await plain.openWith("/models/smolvlm"));
-  const page = await isolated.open();
-  let refused = 0;
-  await page.context().route("**/cpu/thread.js", (route) => (refused++, route.abort()));
-  await page.evaluate(async () => void (globalThis.engine = await ocellus.createEngine("/models/smolvlm", { threads: 3 })));
-  assert.deepEqual([await logprobsOf(page), refused], [expected, 2]);
+  const page = await withoutHelpers.openWith("/models/smolvlm", { threads: 3 });
+  assert.deepEqual(await logprobsOf(page), expected);
+  assert.equal(withoutHelpers.requests.filter((request) => request.endsWith("/cpu/thread.js")).length, 2);
 });
 
 test("one thread hears a cancellation in the middle of a prompt, and answers afterwards", async () => {

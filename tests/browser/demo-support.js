@@ -41,11 +41,15 @@ export async function setOption(page, label, value) {
   await page.getByLabel(label).fill(value);
 }
 
-/** Random weights seldom write a stop token, so a short context is what ends an answer. */
-export async function choose(page, model, context = "") {
+/**
+ * Random weights seldom write a stop token, so a short context is what ends an answer. On the CPU even a long one ends
+ * before a test can act on it.
+ */
+export async function choose(page, model, context = "", device = "gpu") {
   await page.selectOption("#model", "address");
   await page.getByLabel("Hugging Face id or URL").fill(`/models/${model}`);
   await setOption(page, "Context", context);
+  await page.selectOption("#processor", device);
 }
 
 export async function send(page, text, ...pictures) {
@@ -90,7 +94,7 @@ export async function serve(t, model, ...flags) {
   const binary = path.join(import.meta.dirname, "../../target/release/ocellus");
   const port = flags.includes("--port") ? [] : ["--port", "0"];
   const server = spawn(binary, ["serve", path.join(fixtures, "models", model), ...port, ...flags], {
-    env: { ...process.env, OCELLUS_CACHE: cache },
+    env: { ...process.env, OCELLUS_CACHE: cache, OCELLUS_DEVICE: "gpu" },
     stdio: ["ignore", "ignore", "pipe"],
   });
   const exited = once(server, "exit");

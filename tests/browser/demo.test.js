@@ -235,7 +235,7 @@ test("pictures come by drop, paste and camera, and what is no picture is named",
 test("without WebGPU, the page says so and answers on the CPU", async (t) => {
   const page = await openDemo(t, { prepare: (page) => page.addInitScript(() => delete Navigator.prototype.gpu) });
   await shows(page, "#gpu-note", "This browser has no WebGPU, so models run on the CPU");
-  await choose(page, "smolvlm", "96");
+  await choose(page, "smolvlm", "96", "auto");
   await send(page, "What is this?", "cat.png");
   assert.notEqual(await answer(page), "");
   assert.equal(await fact(page, "Adapter"), "The CPU, with 1 thread");

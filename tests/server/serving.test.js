@@ -15,7 +15,9 @@ const start = (t, ...options) => startServer(t.after.bind(t), "smolvlm", ...opti
 const endless = question("Hi", { stream: true, max_tokens: null, logit_bias: { 16: 100 } });
 
 test("a full queue answers 429, a disconnect frees it, and a signal ends the server cleanly", async (t) => {
-  const { client, child, exited, baseURL } = await startServer(t.after.bind(t), "qwen2", "--max-queue", "1", "--api-key", "key");
+  // On the CPU, the long answer could end by itself first.
+  const flags = ["--device", "gpu", "--max-queue", "1", "--api-key", "key"];
+  const { client, child, exited, baseURL } = await startServer(t.after.bind(t), "qwen2", ...flags);
   assert.deepEqual(await (await fetch(new URL("/health", baseURL))).json(), { status: "ok" });
   const running = await client.chat.completions.create(endless);
   // A prompt that repeats the running answer finds as many of its tokens cached as were generated.

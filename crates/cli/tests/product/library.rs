@@ -60,7 +60,10 @@ fn threads_share_an_engine_and_each_gets_its_own_chunks() {
 #[test]
 fn cancelling_or_dropping_a_call_stops_its_answer() {
     let cache = tempfile::tempdir().unwrap();
-    let engine = load(&platform("models/qwen2", &cache));
+    // The CPU could write a thousand tokens before this thread has seen the first.
+    let mut options = LoadOptions::default();
+    options.device = ocellus::Device::Gpu;
+    let engine = block_on(Engine::load(&platform("models/qwen2", &cache), &options, &|_| {})).unwrap();
     // Token 16 is "1", which is never merged with its neighbours. The tokens that an answer has got to are cached for a prompt that repeats them.
     let endless = parse(&question(json!("Hi"), json!({"max_tokens": null, "logit_bias": {"16": 100}})));
     let tokens_generated = || {

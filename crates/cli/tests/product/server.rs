@@ -89,7 +89,8 @@ fn refusals_have_their_status() {
 
 #[test]
 fn the_answer_of_a_client_that_leaves_stops() {
-    let server = Server::start(&["models/qwen2"]);
+    // The CPU could write thousands of tokens before the client has left.
+    let server = Server::start(&["models/qwen2", "--device", "gpu"]);
     // Token 16 is "1", which is never merged with its neighbours. So a prompt that repeats the answer finds as many of
     // its tokens cached as were generated.
     let endless = question(json!("Hi"), json!({"stream": true, "max_tokens": null, "logit_bias": {"16": 100}}));
