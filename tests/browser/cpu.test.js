@@ -49,14 +49,17 @@ test("only an isolated page's worker has threads, and they change no logprob", a
     await isolated.openWith("/models/qwen2vl", { ...options, worker: false }),
   ];
   assert.deepEqual(await Promise.all(pages.map(async (page) => (await adapterOf(page)).threads)), [4, 1, 1]);
-  assert.equal(pages[0].workers().length, 4);
+  // Playwright's own list misses the end of a worker whose parent has ended first.
+  const browser = await pages[0].context().browser().newBrowserCDPSession();
+  const helpers = async () => (await browser.send("Target.getTargets")).targetInfos.filter(({ url }) => url.endsWith("/cpu/thread.js"));
+  assert.equal((await helpers()).length, 3);
   const [threaded, ...alone] = await Promise.all(pages.map(logprobsOf));
   assert.ok(threaded.length > 1);
   assert.deepEqual(alone, [threaded, threaded]);
 
-  const ended = Promise.all(pages[0].workers().map((worker) => worker.waitForEvent("close")));
   await pages[0].evaluate(() => engine.dispose());
-  await ended;
+  for (let tries = 0; tries < 300 && (await helpers()).length > 0; tries++) await pages[0].waitForTimeout(100);
+  assert.deepEqual(await helpers(), []);
 });
 
 test("threads that cannot start leave their work to the first", async () => {

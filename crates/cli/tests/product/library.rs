@@ -61,7 +61,7 @@ fn threads_share_an_engine_and_each_gets_its_own_chunks() {
 fn cancelling_or_dropping_a_call_stops_its_answer() {
     let cache = tempfile::tempdir().unwrap();
     // The CPU could write a thousand tokens before this thread has seen the first.
-    let mut options = LoadOptions::default();
+    let mut options = options(Quant::None);
     options.device = ocellus::Device::Gpu;
     let engine = block_on(Engine::load(&platform("models/qwen2", &cache), &options, &|_| {})).unwrap();
     // Token 16 is "1", which is never merged with its neighbours. The tokens that an answer has got to are cached for a prompt that repeats them.
