@@ -14,7 +14,7 @@ use crate::{Event, Progress, Result, Stage};
 
 /// Each has one request in flight at a time. With the size of a batch, this bounds a load's memory.
 const BATCHES_IN_FLIGHT: usize = 4;
-/// The same where each chunk is read by itself: from local files, and from the parts of a pack.
+/// The same where each chunk is read by itself: from local files, the cache, and the parts of a pack.
 const CHUNKS_IN_FLIGHT: usize = 6;
 
 /// A chunk with its packed rows.
@@ -77,22 +77,40 @@ pub(crate) async fn fetch(
     let fetcher = Fetcher { files, shards, schedule, request_bytes, has_warned: Cell::new(false) };
     let mut audits = fetcher.open_audits().await;
 
-    let batches = fetcher.schedule.batches(fetcher.schedule.jobs(chunks, &audits), request_bytes);
-    let mut arrivals = stream::iter(&batches).map(async |batch| (batch, fetcher.run(batch).await)).buffered(in_flight);
     let mut origins = Vec::new();
+    let mut hand_over = async |chunk, Delivery { packed, origin, cached, .. }| -> Result<()> {
+        take(Arrival { chunk, packed, repairs: None }).await?;
+        origins.push((chunk, origin));
+        progress.loaded += chunk.source_bytes();
+        progress.cached += if cached { chunk.source_bytes() } else { 0 };
+        (files.notify)(Event::Progress(progress));
+        Ok(())
+    };
+
+    // Until a job needs the host, chunks come singly. Batches would hold several times as much in memory.
+    let mut jobs = fetcher.schedule.jobs(chunks, &audits);
+    let hashed = jobs.iter().map_while(|job| job.chunk.filter(|_| job.pieces.is_empty()));
+    let recall = async |chunk| Some((chunk, fetcher.recall(chunk).await?));
+    let mut recalled = stream::iter(hashed).map(recall).buffered(CHUNKS_IN_FLIGHT);
+    let mut done = 0;
+    while let Some((chunk, delivery)) = recalled.next().await.flatten() {
+        hand_over(chunk, delivery).await?;
+        done += 1;
+    }
+    drop(recalled);
+
+    let batches = fetcher.schedule.batches(jobs.split_off(done), request_bytes);
+    let mut arrivals = stream::iter(&batches).map(async |batch| (batch, fetcher.run(batch).await)).buffered(in_flight);
     while let Some((batch, deliveries)) = arrivals.next().await {
-        for (job, Delivery { packed, origin, cached, pieces }) in batch.iter().zip(deliveries?) {
-            for ((shard, piece), bytes) in pieces {
+        for (job, mut delivery) in batch.iter().zip(deliveries?) {
+            for ((shard, piece), bytes) in delivery.pieces.drain(..) {
                 if let Some(audit) = &mut audits[shard] {
                     audit.add(piece, bytes);
                 }
             }
-            let Some(chunk) = job.chunk else { continue };
-            take(Arrival { chunk, packed, repairs: None }).await?;
-            origins.push((chunk, origin));
-            progress.loaded += chunk.source_bytes();
-            progress.cached += if cached { chunk.source_bytes() } else { 0 };
-            (files.notify)(Event::Progress(progress));
+            if let Some(chunk) = job.chunk {
+                hand_over(chunk, delivery).await?;
+            }
         }
         for audit in audits.iter_mut().flatten() {
             audit.advance(files).await?;
