@@ -100,7 +100,7 @@ class Bench:
         """It gets the faster of its towers of 8 and of 16 bits. It makes at least two tiles, which share its time."""
         figures = []
         for kind in ["q8_0", "f16"]:
-            words = ["--mmproj", self.peers / f"gguf/mmproj-one-tile-{kind}.gguf", "--image", PICTURE, "-p", QUESTION]
+            words = ["--mmproj", self.peers / f"gguf/mmproj-{kind}.gguf", "--image", PICTURE, "-p", QUESTION]
             done = self.llama("llama-mtmd-cli", self.peers / "gguf/smolvlm-q8_0.gguf", *words, "-n", 1, "-v")
             ((milliseconds, tokens),) = re.findall(r"prompt eval time = +([\d.]+) ms / +(\d+) tokens", done.log)
             figures.append(picture_figures(float(milliseconds) / (int(tokens) // TILE_TOKENS), done))

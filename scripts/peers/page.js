@@ -74,7 +74,7 @@ const loaders = {
     const peer = new Wllama({ default: "/modules/@wllama/wllama/esm/wasm/wllama.wasm" });
     peer.setCompat(null);
     const url = `${location.origin}/gguf/${sees ? "smolvlm" : "smollm2"}-q4_0.gguf`;
-    const mmprojUrl = sees ? `${location.origin}/gguf/mmproj-one-tile-q8_0.gguf` : undefined;
+    const mmprojUrl = sees ? `${location.origin}/gguf/mmproj-q8_0.gguf` : undefined;
     await peer.loadModelFromUrl({ url, mmprojUrl }, { n_ctx: CONTEXT, ...(threads && { n_threads: threads, n_gpu_layers: 0 }) });
     return async (turns, picture, tokens, onToken) => {
       const image = { type: "image", data: await picture?.arrayBuffer() };
