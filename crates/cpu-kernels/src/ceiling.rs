@@ -4,7 +4,7 @@ use core::hint::black_box;
 use core::ops::Range;
 
 use crate::Region;
-use crate::simd::Simd;
+use crate::simd::{PREFETCH_WORDS, Simd};
 
 /// Reads words. A tile is 64 KiB of them.
 #[derive(Clone, Copy, Debug)]
@@ -25,7 +25,7 @@ impl Reading {
             || {
                 let mut all = simd.splat_word(0);
                 for line in words.chunks_exact(16) {
-                    simd.prefetch(line.as_ptr().wrapping_add(512));
+                    simd.prefetch(line.as_ptr().wrapping_add(PREFETCH_WORDS));
                     for words in line.chunks_exact(S::LANES) {
                         all = simd.xor(all, simd.load_words(words));
                     }

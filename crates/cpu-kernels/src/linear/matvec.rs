@@ -7,11 +7,8 @@ use super::product::{Product, for_weights};
 use super::{COLUMNS, Input, Output};
 use crate::Weights;
 use crate::region::Scratch;
-use crate::simd::Simd;
+use crate::simd::{PREFETCH_WORDS, Simd};
 use crate::weights::{BLOCK, Block, PANEL, each_quad};
-
-/// How many words ahead of their use weights are asked for.
-const PREFETCH_WORDS: usize = 512;
 
 /// A linear layer on one row. A tile is 32 outputs. Each thread encodes the input for itself, which is quicker than
 /// waiting for one that does.

@@ -21,6 +21,8 @@ pub(crate) use {avx2::Avx2, avx512::Avx512};
 
 /// The lanes of the widest vector.
 pub(crate) const MOST_LANES: usize = 16;
+/// How many words ahead of their use weights are asked for.
+pub(crate) const PREFETCH_WORDS: usize = 1536;
 
 /// Vectors of 32-bit lanes. A value of such a type proves that the processor has its instructions.
 ///
