@@ -31,8 +31,10 @@ test("with Dawn's package", { timeout: 600_000 }, async (context) => {
 
     await context.test(`${name} takes the weights that the native program has quantized`, () => {
       const options = ["--quant", "q8", "--max-tokens", "1"];
+      env.OCELLUS_CACHE = scratchFolder(context);
+      assert.equal(ask("auto", "q8", "dispose").cached, 0);
+      env.OCELLUS_CACHE = scratchFolder(context);
       execFileSync(path.join(root, "target/release/ocellus"), ["run", model, "Hi", ...options], { env, stdio: "ignore" });
-      assert.equal(ask("auto", "q4", "dispose").cached, 0);
       assert.ok(ask("auto", "q8", "dispose").cached > 0);
     });
   }
