@@ -5,6 +5,9 @@
 #if GAIN
 @bind var<storage> gain: array<vec4f>;
 #endif
+#if SHARES
+@bind var<storage> shares: array<f32>;
+#endif
 @bind var<storage, read_write> output: array<vec4f>;
 
 @compute @workgroup_size(THREADS)
@@ -18,6 +21,9 @@ fn main(@builtin(global_invocation_id) at: vec3u) {
     var value = row_weights(packet, block_scales(row / 4u, four / 8u), row % 4u, four % 8u);
 #if GAIN
     value *= gain[four];
+#endif
+#if SHARES
+    value *= shares[at.y];
 #endif
 #if ACCUMULATE
     value += output[at.y * (WIDTH / 4u) + four];

@@ -30,6 +30,7 @@ pub const FILES: &[(&str, &str)] = files![
     "attention/flash_unstaged",
     "attention/merge",
     "attention/octets",
+    "attention/prepare",
     "attention/rows",
     "attention/splits",
     "attention/team_memory",

@@ -25,7 +25,7 @@ pub use attention::{AttendRows, AttendStep, Attention, Cache, Merge};
 pub use board::{Board, Job, Parking};
 pub use ceiling::{Arithmetic, Reading};
 pub use instructions::InstructionSet;
-pub use linear::{Encode, Encoding, Epilogue, Input, Matmul, Matvec, Output};
+pub use linear::{Encode, Encoding, Epilogue, Input, Matmul, Matvec, Output, PrepareHeads};
 pub use math::Activation;
 pub use region::{Region, Rows};
 pub use rows::{Add, Embed, Norm, Normalize};

@@ -19,6 +19,8 @@ pub struct Embed {
     pub ids: Region<u32>,
     /// A factor for each column, or none.
     pub gain: Region<f32>,
+    /// A factor for each row, or none.
+    pub shares: Region<f32>,
     /// Whether the result is added to the output, in place of replacing it.
     pub accumulate: bool,
     /// Rows of the table's width.
@@ -31,12 +33,13 @@ impl Embed {
             let id = self.ids.all()[row].checked_sub(self.first_id).map(|id| id as usize);
             let Some(id) = id.filter(|&id| id < self.table.rows) else { continue };
             let panel = self.table.panel(id / PANEL);
+            let share = self.shares.all().get(row).copied().unwrap_or(1.0);
             // SAFETY: The tile is this row.
             let output = unsafe { self.output.write(row, 0, self.output.width) };
             for (block, output) in output.chunks_mut(BLOCK).enumerate() {
                 let weights = self.table.block(panel, block).row(id % PANEL);
                 for (at, (value, weight)) in output.iter_mut().zip(weights).enumerate() {
-                    let weight = self.gain.all().get(block * BLOCK + at).map_or(weight, |gain| weight * gain);
+                    let weight = share * self.gain.all().get(block * BLOCK + at).map_or(weight, |gain| weight * gain);
                     *value = if self.accumulate { *value + weight } else { weight };
                 }
             }

@@ -6,7 +6,7 @@ use crate::region::Scratch;
 use crate::simd::{self, Simd};
 use crate::{
     Add, Arithmetic, AttendRows, AttendStep, Embed, Encode, InstructionSet, Interleave, Matmul, Matvec, Merge,
-    Normalize, Reading, Weights,
+    Normalize, PrepareHeads, Reading, Weights,
 };
 
 /// A kernel with its operands. Its tiles may run in any order and at once, but only after all earlier tasks.
@@ -21,6 +21,7 @@ pub enum Task {
     Encode(Encode),
     Matmul(Matmul),
     Matvec(Matvec),
+    PrepareHeads(PrepareHeads),
     AttendRows(AttendRows),
     AttendStep(AttendStep),
     Merge(Merge),
@@ -38,6 +39,7 @@ impl Task {
             Self::Encode(task) => task.tiles(),
             Self::Matmul(task) => task.tiles(),
             Self::Matvec(task) => task.tiles(),
+            Self::PrepareHeads(task) => task.rows,
             Self::AttendRows(task) => task.tiles(),
             Self::AttendStep(task) => task.tiles(),
             Self::Merge(task) => task.tiles(),
@@ -54,6 +56,7 @@ impl Task {
             Self::Interleave(task) => 16 * VALUE * task.weights.width,
             Self::Embed(Embed { output: rows, .. })
             | Self::Add(Add { input: rows, .. })
+            | Self::PrepareHeads(PrepareHeads { input: rows, .. })
             | Self::Normalize(Normalize { input: rows, .. }) => VALUE * rows.width,
             Self::Encode(task) => 4 * VALUE * task.input.rows.width,
             Self::Matmul(task) => task.tile_work(),
@@ -73,6 +76,7 @@ impl Task {
             Self::Encode(task) => task.scratch_words(),
             Self::Matmul(task) => task.scratch_words(),
             Self::Matvec(task) => task.scratch_words(),
+            Self::PrepareHeads(task) => task.scratch_words(),
             Self::AttendRows(task) => task.scratch_words(),
             _ => 0,
         }
@@ -116,6 +120,7 @@ impl Task {
             Self::Encode(task) => task.run(simd, tiles, scratch),
             Self::Matmul(task) => task.run(simd, tiles, scratch),
             Self::Matvec(task) => task.run(simd, tiles, is_first, scratch),
+            Self::PrepareHeads(task) => task.run(simd, tiles, scratch),
             Self::AttendRows(task) => task.run(simd, tiles, scratch),
             Self::AttendStep(task) => task.run(simd.short(), tiles),
             Self::Merge(task) => task.run(tiles),

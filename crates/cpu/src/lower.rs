@@ -4,7 +4,7 @@ use ocellus_cpu_kernels::{self as kernels, Cache, Encoding, InstructionSet, Regi
 use ocellus_formats::Dtype;
 use ocellus_plan::{
     Activation, Attend, Attention, BufferId, Embed, Epilogue, Form, Heads, KvCache, Multiply, Norm, Normalize, Op,
-    Segment, Spans,
+    PrepareHeads, Segment, Spans,
 };
 
 use crate::arena::{Arena, Extent};
@@ -91,6 +91,7 @@ impl Lowering<'_> {
             })),
             Op::Normalize(op) => tasks.push(self.normalize(op, spans)),
             Op::Multiply(op) => self.multiply(op, form, spans, tasks),
+            Op::PrepareHeads(op) => tasks.push(self.prepare_heads(op, spans)),
             Op::Attend(op) => self.attend(op, form, spans, tasks),
             Op::Sample(_) => {}
         }
@@ -103,6 +104,7 @@ impl Lowering<'_> {
                 first_id: segment.first_row,
                 ids: self.buffer(op.ids).take(spans.rows() as usize),
                 gain: self.vector(op.gain, op.table.width),
+                shares: self.vector(op.shares, spans.rows()),
                 accumulate: op.accumulate,
                 output: self.rows(op.output, op.table.width),
             })
@@ -153,6 +155,20 @@ impl Lowering<'_> {
                 tasks.push(Task::Matmul(kernels::Matmul { encoded, rows, weights, output }));
             }
         }
+    }
+
+    fn prepare_heads(&self, op: &PrepareHeads, spans: &Spans) -> Task {
+        let PrepareHeads { input, gains, epsilon, attention, rotations } = *op;
+        assert_ne!(input, attention.queries);
+        let heads = attention.heads;
+        let epilogue = self.epilogue(Epilogue::Qkv { attention, rotations }, heads.qkv_width(), 0, spans);
+        Task::PrepareHeads(kernels::PrepareHeads {
+            rows: spans.rows() as usize,
+            input: self.rows(input, heads.qkv_width()),
+            norms: gains.map(|gain| self.norm(&Norm { gain, bias: None, epsilon }, heads.size)),
+            heads: [heads.query as usize, heads.kv as usize],
+            output: kernels::Output { first_column: 0, columns: heads.qkv_width() as usize, bias: Region::EMPTY, epilogue },
+        })
     }
 
     /// The epilogue for the rows from `first_row` on, which have so many `outputs`.

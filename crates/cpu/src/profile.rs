@@ -37,6 +37,7 @@ fn name(task: &Task) -> String {
         Task::AttendRows(task) => format!("flash attention {}", task.attention.keys.size),
         Task::AttendStep(task) => format!("decode attention {}", task.attention.keys.size),
         Task::Merge(_) => "merge".to_owned(),
+        Task::PrepareHeads(_) => "prepare heads".to_owned(),
         Task::Add(_) => "add".to_owned(),
         Task::Normalize(_) => "norm".to_owned(),
         Task::Interleave(_) | Task::Reading(_) | Task::Arithmetic(_) => "outside a program".to_owned(),

@@ -30,7 +30,7 @@ pub use interpreter::{Interpreter, reference};
 pub use matrix::{Matrix, Segment};
 pub use op::{
     Activation, Add, Attend, Attention, Embed, Epilogue, Heads, KvCache, Linear, Multiply, Norm, NormFirst, Normalize,
-    Op, Sample,
+    Op, PrepareHeads, Sample,
 };
 pub use picture::{Filter, FilterWeights, Pass, Patches, Pictures, Resize, Rgb, Size, Window};
 pub use plan::{Capacities, Plan, ProgramId};

@@ -15,13 +15,15 @@ pub enum Op {
     Normalize(Normalize),
     /// Applies a linear layer.
     Multiply(Multiply),
+    /// Normalizes, rotates and stores the heads of an attention.
+    PrepareHeads(PrepareHeads),
     /// Attends to a cache.
     Attend(Attend),
     /// Picks a token.
     Sample(Sample),
 }
 
-/// `output[row] = table[ids[row]] * gain`. A row whose id is outside the table is left as it is.
+/// `output[row] = table[ids[row]] * gain * shares[row]`. A row whose id is outside the table is left as it is.
 #[derive(Clone, Debug)]
 pub struct Embed {
     /// It has a row for each id.
@@ -30,6 +32,8 @@ pub struct Embed {
     pub ids: BufferId,
     /// An `f32` factor for each column.
     pub gain: Option<BufferId>,
+    /// An `f32` factor for each row.
+    pub shares: Option<BufferId>,
     /// Whether the result is added to the output, in place of replacing it.
     pub accumulate: bool,
     /// Rows of the table's width.
@@ -185,6 +189,11 @@ impl Heads {
     pub fn kv_width(self) -> u32 {
         self.kv * self.size
     }
+
+    /// The values in a row of queries, keys and values.
+    pub fn qkv_width(self) -> u32 {
+        self.query_width() + 2 * self.kv_width()
+    }
 }
 
 /// Keys and values as `f16`, each laid out `[kv head][slot][dimension]`.
@@ -207,6 +216,22 @@ pub struct Attention {
     pub queries: BufferId,
     /// Its keys and values.
     pub cache: KvCache,
+}
+
+/// What [`Epilogue::Qkv`] does, after an RMS norm of each head of the queries and of the keys. An epilogue cannot do
+/// that, since it sees only a part of a head.
+#[derive(Clone, Copy, Debug)]
+pub struct PrepareHeads {
+    /// Rows of queries, keys and values. It is another buffer than the attention's queries.
+    pub input: BufferId,
+    /// An `f32` factor for each dimension of a query, and the same for a key.
+    pub gains: [BufferId; 2],
+    /// It is added to the mean square.
+    pub epsilon: f32,
+    /// Where the heads go.
+    pub attention: Attention,
+    /// As in that epilogue.
+    pub rotations: Option<BufferId>,
 }
 
 /// `output = softmax(queries * keys / sqrt(head size)) * values`, over the keys that each row's span gives it.

@@ -54,12 +54,18 @@ impl Program {
 
     /// `output[row] = table[ids[row]]`. A row whose id is outside the table is left as it is.
     pub fn embed(&mut self, table: &Matrix, ids: BufferId, output: BufferId) {
-        self.record(Op::Embed(Embed { table: table.clone(), ids, gain: None, accumulate: false, output }));
+        self.record(Op::Embed(Embed { table: table.clone(), ids, gain: None, shares: None, accumulate: false, output }));
     }
 
     /// `output[row] += table[ids[row]]`, times a `gain` for each column if there is one.
     pub fn add_embedding(&mut self, table: &Matrix, ids: BufferId, gain: Option<BufferId>, output: BufferId) {
-        self.record(Op::Embed(Embed { table: table.clone(), ids, gain, accumulate: true, output }));
+        self.record(Op::Embed(Embed { table: table.clone(), ids, gain, shares: None, accumulate: true, output }));
+    }
+
+    /// `output[row] += table[ids[row]] * shares[row]`. A few of these interpolate between a table's rows.
+    pub fn add_shares(&mut self, table: &Matrix, ids: BufferId, shares: BufferId, output: BufferId) {
+        let shares = Some(shares);
+        self.record(Op::Embed(Embed { table: table.clone(), ids, gain: None, shares, accumulate: true, output }));
     }
 
     /// `output += input`, for rows of `width` values.

@@ -2,12 +2,14 @@
 
 mod encode;
 mod epilogue;
+mod heads;
 mod matmul;
 mod matvec;
 mod product;
 
 pub use encode::{Encode, Encoding, Input};
 pub use epilogue::{Epilogue, Output};
+pub use heads::PrepareHeads;
 pub use matmul::Matmul;
 pub use matvec::Matvec;
 

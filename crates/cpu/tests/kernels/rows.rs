@@ -34,6 +34,20 @@ fn heads_are_normalized_one_by_one() {
 }
 
 #[test]
+fn queries_and_keys_are_normalized_rotated_and_stored() {
+    for (form, rows, size) in [(Form::Rows, 7, 24), (Form::Rows, 3, 128), (Form::Step, 1, 72)] {
+        let mut case = Case::new(form, size.into());
+        let heads = Heads { query: 3, kv: 1, size };
+        let attention = Attention { heads, queries: case.blank(rows * heads.query_width()), cache: case.blank_cache(heads, 12) };
+        let input = case.random_input(rows * heads.qkv_width());
+        let gains = [(); 2].map(|()| case.random_input(size));
+        let rotations = (size != 128).then(|| case.random_input(rows * size));
+        case.program.record(Op::PrepareHeads(PrepareHeads { input, gains, epsilon: 0.01, attention, rotations }));
+        case.check(&Spans::causal(4, rows), &format!("heads of {size}"));
+    }
+}
+
+#[test]
 fn embedding_copies_rows_of_every_type_from_every_segment_and_skips_other_ids() {
     for (seed, dtype) in (0..).zip(Dtype::ALL) {
         let mut case = Case::new(Form::Rows, seed);
@@ -59,5 +73,7 @@ fn rows_and_scaled_embeddings_are_added() {
     case.program.add(100, other, output);
     case.program.add_embedding(&table, ids, None, output);
     case.program.add_embedding(&table, ids, Some(gain), output);
+    let shares = case.random_input(3);
+    case.program.add_shares(&table, ids, shares, output);
     case.check(&Spans::plain(3), "sums");
 }

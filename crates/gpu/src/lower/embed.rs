@@ -9,11 +9,12 @@ impl Lowering<'_> {
     pub(super) fn embed(&mut self, op: &Embed) {
         for segment in &op.table.segments {
             let variant =
-                weights::reading("embed", segment).flag("ACCUMULATE", op.accumulate).flag("GAIN", op.gain.is_some());
+                weights::reading("embed", segment).flag("ACCUMULATE", op.accumulate).flag("GAIN", op.gain.is_some()).flag("SHARES", op.shares.is_some());
             self.for_each_four(variant, op.table.width)
                 .bind("packets", segment.buffer)
                 .bind("ids", op.ids)
                 .bind_if_present("gain", op.gain)
+                .bind_if_present("shares", op.shares)
                 .bind("output", op.output);
         }
     }

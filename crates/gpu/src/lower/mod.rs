@@ -123,6 +123,7 @@ impl<'a> Lowering<'a> {
             Op::Add(op) => self.add(op),
             Op::Normalize(op) => self.normalize(op),
             Op::Multiply(op) => self.multiply(op),
+            Op::PrepareHeads(op) => self.prepare_heads(op),
             Op::Attend(op) if self.form == Form::Step => self.attend_in_splits(op),
             Op::Attend(op) => self.flash(op),
             Op::Sample(op) => self.sample(op),

@@ -1,8 +1,9 @@
-//! RMS norm and layer norm.
+//! RMS norm and layer norm, of rows and of heads.
 
-use ocellus_plan::Normalize;
+use ocellus_plan::{Normalize, PrepareHeads};
 use ocellus_shaders::KernelKey;
 
+use super::attention::with_shape;
 use super::{Count, Lowering};
 
 impl Lowering<'_> {
@@ -20,5 +21,22 @@ impl Lowering<'_> {
             .real("EPSILON", norm.epsilon);
         let dispatch = self.dispatch(variant, [Count::Fixed(parts), Count::Rows(group_rows)]);
         dispatch.bind("input", input).bind("gain", norm.gain).bind("output", output).bind_if_present("bias", norm.bias);
+    }
+
+    pub(super) fn prepare_heads(&mut self, op: &PrepareHeads) {
+        let PrepareHeads { input, gains: [query_gain, key_gain], epsilon, attention, rotations } = *op;
+        let heads = attention.heads;
+        let (lanes, group_heads) = self.tuning.row_shares(heads.size);
+        let variant = with_shape(KernelKey::of("attention/prepare"), &attention)
+            .flag("ROTARY", rotations.is_some())
+            .number("LANES", lanes)
+            .number("GROUP_HEADS", group_heads)
+            .real("EPSILON", epsilon);
+        self.dispatch(variant, [Count::Fixed(heads.qkv_width() / heads.size), Count::Rows(group_heads)])
+            .bind("input", input)
+            .bind("query_gain", query_gain)
+            .bind("key_gain", key_gain)
+            .bind_if_present("rotations", rotations)
+            .bind_attention(&attention);
     }
 }

@@ -1,11 +1,12 @@
 //! The test of mat-vec and matmul, with what is fused into them.
 
-use ocellus_plan::reference::{activate, dot, gate, normalize, rotate, widen};
+use ocellus_plan::reference::{activate, dot, gate, normalize, widen};
 use ocellus_plan::{
     Attention, Epilogue, Heads, KvCache, Linear, Multiply, Norm, NormFirst, Op, Result, Segment, Spans,
 };
 
 use super::Finding;
+use super::heads::check_storing;
 use super::probe::{CacheShape, Probe, compare};
 use crate::lower::Operands;
 
@@ -33,7 +34,10 @@ pub(super) async fn check(mut probe: Probe<'_>, op: &Multiply) -> Result<Finding
     let layer = Layer::new(&mut probe, op, rows);
     let spans = &Spans::causal((slots - rows).min(5), rows);
     match op.epilogue {
-        Epilogue::Qkv { attention, rotations } => layer.check_qkv(probe, spans, attention, rotations.is_some()).await,
+        Epilogue::Qkv { attention, rotations } => {
+            let storing = |attention, rotations| layer.ending_in(Epilogue::Qkv { attention, rotations });
+            check_storing(probe, spans, (attention, rotations), layer.outputs(), storing).await
+        }
         Epilogue::Keys(heads, cache) | Epilogue::Values(heads, cache) => {
             layer.check_cached(probe, spans, heads, cache).await
         }
@@ -121,37 +125,6 @@ impl Layer {
         ready.run(spans).await?;
         let cached = ready.read_cache(keys, shape, spans.position()..spans.position() + spans.rows()).await?;
         Ok(compare("the cache", &cached, &self.outputs().concat()))
-    }
-
-    async fn check_qkv(self, mut probe: Probe<'_>, spans: &Spans, like: Attention, rotary: bool) -> Result<Finding> {
-        let heads = like.heads;
-        let shape = CacheShape { heads: heads.kv, size: heads.size, capacity: like.cache.capacity };
-        let slots = spans.position()..spans.position() + spans.rows();
-        // The kernel takes any two numbers for a cosine and a sine.
-        let table = probe.values(spans.rows() * heads.size);
-        let rotations = rotary.then(|| probe.buffer(&table));
-        let cache = KvCache { keys: probe.zeros(shape.words()), values: probe.zeros(shape.words()), ..like.cache };
-        let attention = Attention { queries: probe.zeros(spans.rows() * heads.query_width()), cache, ..like };
-        let ready = probe.prepare(self.ending_in(Epilogue::Qkv { attention, rotations })).await?;
-        ready.run(spans).await?;
-
-        let keys_start = heads.query_width() as usize;
-        let values_start = keys_start + heads.kv_width() as usize;
-        let mut rows = self.outputs();
-        if rotary {
-            for (row, turns) in rows.iter_mut().zip(table.chunks(heads.size as usize)) {
-                rotate(&mut row[..values_start], turns);
-            }
-        }
-        let results = [
-            ("the queries", ready.read(attention.queries).await?, 0..keys_start),
-            ("the keys", ready.read_cache(cache.keys, shape, slots.clone()).await?, keys_start..values_start),
-            ("the values", ready.read_cache(cache.values, shape, slots).await?, values_start..rows[0].len()),
-        ];
-        Ok(results.into_iter().try_for_each(|(what, actual, columns)| {
-            let expected: Vec<f64> = rows.iter().flat_map(|row| &row[columns.clone()]).copied().collect();
-            compare(what, &actual, &expected)
-        }))
     }
 }
 

@@ -7,6 +7,7 @@
 //! take seconds, so the made-up values repeat a few rows, and only those are worked out.
 
 mod attention;
+mod heads;
 mod linear;
 mod picture;
 mod probe;
@@ -125,6 +126,7 @@ impl Gpu {
             Op::Add(op) => rows::check_add(probe, op).await,
             Op::Normalize(op) => rows::check_norm(probe, op).await,
             Op::Multiply(op) => linear::check(probe, op).await,
+            Op::PrepareHeads(op) => heads::check_prepare(probe, op).await,
             Op::Attend(op) => attention::check(probe, op).await,
             Op::Sample(op) => sample::check(probe, op).await,
         }

@@ -18,16 +18,18 @@ pub(super) async fn check_embed(mut probe: Probe<'_>, op: &Embed) -> Result<Find
     }
     let before = probe.values(entries.len() as u32 * width);
     let mut expected = widen(&before);
-    for (row, (_, weights)) in expected.chunks_mut(width as usize).zip(&entries) {
+    let shares = if op.shares.is_some() { probe.values(entries.len() as u32) } else { vec![1.0; entries.len()] };
+    for ((row, (_, weights)), share) in expected.chunks_mut(width as usize).zip(&entries).zip(&shares) {
         for ((value, weight), gain) in row.iter_mut().zip(weights.iter().copied().flatten()).zip(&gain) {
-            *value = f64::from(weight * gain) + if op.accumulate { *value } else { 0.0 };
+            *value = f64::from(weight * gain * share) + if op.accumulate { *value } else { 0.0 };
         }
     }
 
     let ids = probe.buffer(&entries.iter().map(|(id, _)| *id).collect::<Vec<u32>>());
     let output = probe.buffer(&before);
     let gain = op.gain.map(|_| probe.buffer(&gain));
-    let ready = probe.prepare(Op::Embed(Embed { table, ids, gain, accumulate: op.accumulate, output })).await?;
+    let shares = op.shares.map(|_| probe.buffer(&shares));
+    let ready = probe.prepare(Op::Embed(Embed { table, ids, gain, shares, accumulate: op.accumulate, output })).await?;
     ready.run(&Spans::plain(entries.len() as u32)).await?;
     Ok(compare("the output", &ready.read(output).await?, &expected))
 }

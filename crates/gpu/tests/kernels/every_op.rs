@@ -41,12 +41,16 @@ pub fn plan() -> Plan {
             if turn % 5 == 0 {
                 program.embed(&linear.matrix, buffer, buffer);
                 program.add_embedding(&linear.matrix, buffer, Some(buffer), buffer);
+                program.add_shares(&linear.matrix, buffer, buffer, buffer);
             }
         }
         program.add(WIDTH, buffer, buffer);
         program.norm(&Norm { bias: Some(buffer), ..rms }, 4096, buffer, buffer);
         program.norm_queries(&rms, HEADS, buffer, buffer);
         program.norm_keys(&rms, HEADS, buffer, cache);
+        let attention = Attention { heads: HEADS, queries: buffer, cache };
+        let (gains, rotations) = ([buffer; 2], Some(buffer));
+        program.record(Op::PrepareHeads(PrepareHeads { input: buffer, gains, epsilon: 1e-6, attention, rotations }));
         let sampler = plan.sampler(1000);
         for draw in Draw::ALL {
             program.record(Op::Sample(Sample { sampler, draw, logits: buffer, vocabulary: 1000, ids: buffer }));

@@ -70,6 +70,21 @@ gpu_test! { fn heads_are_normalized_one_by_one(gpu) {
     }
 }}
 
+gpu_test! { fn queries_and_keys_are_normalized_rotated_and_stored(gpu) {
+    for (seed, tuning) in (8..).zip(Tuning::ALL) {
+        let mut case = Case::new(tuning, Form::Rows, seed);
+        let rows = case.rows(2..46);
+        let heads = Heads { query: 4, kv: 2, size: 8 * case.random.u32(1..17) };
+        let (queries, cache) = (case.blank(rows * heads.query_width()), case.blank_cache(heads, 50));
+        let attention = Attention { heads, queries, cache };
+        let input = case.random_input(rows * heads.qkv_width());
+        let gains = [(); 2].map(|()| case.random_input(heads.size));
+        let rotations = (seed % 2 == 0).then(|| case.random_input(rows * heads.size));
+        case.program.record(Op::PrepareHeads(PrepareHeads { input, gains, epsilon: 0.01, attention, rotations }));
+        case.check(gpu, Spans::causal(4, rows), "prepared heads").await;
+    }
+}}
+
 gpu_test! { fn rows_and_scaled_embeddings_are_added(gpu) {
     for (seed, tuning) in (9..).zip(Tuning::ALL) {
         let mut case = Case::new(tuning, Form::Rows, seed);
@@ -82,6 +97,8 @@ gpu_test! { fn rows_and_scaled_embeddings_are_added(gpu) {
         case.program.add(width, other, output);
         case.program.add_embedding(&table, ids, None, output);
         case.program.add_embedding(&table, ids, Some(gain), output);
+        let shares = case.random_input(rows);
+        case.program.add_shares(&table, ids, shares, output);
         case.check(gpu, Spans::plain(rows), "sums").await;
     }
 }}

@@ -3,7 +3,7 @@
 use super::memory::{Cached, Memory};
 use super::reference::{self, dot, widen};
 use crate::{
-    Add, Attend, Attention, BufferId, Embed, Epilogue, Heads, History, KvCache, Multiply, Norm, Normalize, Op, Sample,
+    Add, Attend, Attention, BufferId, Embed, Epilogue, Heads, History, KvCache, Multiply, Norm, Normalize, Op, PrepareHeads, Sample,
     Sampling, Spans,
 };
 
@@ -14,6 +14,7 @@ impl Memory {
             Op::Add(op) => self.add(op, spans),
             Op::Normalize(op) => self.normalize(op, spans),
             Op::Multiply(op) => self.multiply(op, spans),
+            Op::PrepareHeads(op) => self.prepare_heads(op, spans),
             Op::Attend(op) => self.attend(op, spans),
             Op::Sample(op) => self.sample(op, spans),
         }
@@ -23,7 +24,9 @@ impl Memory {
         let ids: Vec<u32> = self.read(op.ids.at(0), spans.rows() as usize);
         for (row, id) in (0..).zip(ids) {
             let Some(weights) = self.weights(&op.table, id) else { continue };
-            let values = self.scaled(widen(&weights), op.gain);
+            let share = op.shares.map_or(1.0, |shares| self.row(shares, row, 1)[0]);
+            let mut values = self.scaled(widen(&weights), op.gain);
+            values.iter_mut().for_each(|value| *value *= f64::from(share));
             if op.accumulate { self.add_to_row(op.output, row, values) } else { self.set_row(op.output, row, &values) }
         }
     }
@@ -68,6 +71,16 @@ impl Memory {
         }
         for (row, output) in (0..).zip(outputs) {
             self.finish(op.epilogue, row, spans.position() + row, output);
+        }
+    }
+
+    fn prepare_heads(&self, op: &PrepareHeads, spans: &Spans) {
+        let PrepareHeads { input, gains, epsilon, attention, rotations } = *op;
+        let heads = attention.heads;
+        let gains = gains.map(|gain| self.row(gain, 0, heads.size));
+        for row in 0..spans.rows() {
+            let outputs = reference::normalize_heads(&self.row(input, row, heads.qkv_width()), heads, &gains, epsilon);
+            self.finish(Epilogue::Qkv { attention, rotations }, row, spans.position() + row, outputs);
         }
     }
 

@@ -2,7 +2,7 @@
 //!
 //! The interpreter is made of these functions. A device's self-test calls them on a few rows of a large operation.
 
-use crate::{Activation, History, Sampling};
+use crate::{Activation, Heads, History, Sampling};
 
 /// The values as `f64`.
 pub fn widen(values: &[f32]) -> Vec<f64> {
@@ -22,6 +22,16 @@ pub fn normalize(row: &[f32], gain: &[f32], bias: Option<&[f32]>, epsilon: f32) 
     let spread = (row.iter().map(|x| (x - mean).powi(2)).sum::<f64>() / count + f64::from(epsilon)).sqrt();
     let term = |at: usize| bias.map_or(0.0, |bias| f64::from(bias[at]));
     row.iter().enumerate().map(|(at, x)| (x - mean) / spread * f64::from(gain[at]) + term(at)).collect()
+}
+
+/// A row of queries, keys and values, with an RMS norm of each query and each key.
+pub fn normalize_heads(row: &[f32], heads: Heads, [query_gain, key_gain]: &[Vec<f32>; 2], epsilon: f32) -> Vec<f64> {
+    let normalized = |(head, values): (u32, &[f32])| match head.checked_sub(heads.query) {
+        None => normalize(values, query_gain, None, epsilon),
+        Some(key) if key < heads.kv => normalize(values, key_gain, None, epsilon),
+        Some(_) => widen(values),
+    };
+    (0..).zip(row.chunks(heads.size as usize)).flat_map(normalized).collect()
 }
 
 /// An activation of one value.

@@ -1,0 +1,62 @@
+//! The tests of the kernels that rotate and store an attention's heads.
+
+use ocellus_plan::reference::{normalize_heads, rotate};
+use ocellus_plan::{Attention, BufferId, KvCache, Op, PrepareHeads, Result, Spans};
+
+use super::Finding;
+use super::probe::{CacheShape, Probe, compare};
+
+pub(super) async fn check_prepare(mut probe: Probe<'_>, op: &PrepareHeads) -> Result<Finding> {
+    let Attention { heads, cache, .. } = op.attention;
+    let rows = probe.rows_for(Op::PrepareHeads(*op), cache.capacity);
+    // Each head has a size of its own, so that a sum over the wrong threads shows.
+    let mut input = probe.values(rows * heads.qkv_width());
+    for (head, values) in input.chunks_mut(heads.size as usize).enumerate() {
+        values.iter_mut().for_each(|value| *value *= (1 + head % 7) as f32);
+    }
+    let gains = [(); 2].map(|()| probe.values(heads.size));
+    let normalized = input.chunks(heads.qkv_width() as usize).map(|row| normalize_heads(row, heads, &gains, op.epsilon));
+
+    let own = PrepareHeads { input: probe.buffer(&input), gains: gains.each_ref().map(|gain| probe.buffer(gain)), ..*op };
+    let storing = |attention, rotations| Op::PrepareHeads(PrepareHeads { attention, rotations, ..own });
+    let spans = Spans::causal((cache.capacity - rows).min(5), rows);
+    check_storing(probe, &spans, (op.attention, op.rotations), normalized.collect(), storing).await
+}
+
+/// `storing` makes an operation that should rotate these `rows` of queries, keys and values, and store them. It is given
+/// operands like the model's own.
+pub(super) async fn check_storing(
+    mut probe: Probe<'_>,
+    spans: &Spans,
+    (like, like_rotations): (Attention, Option<BufferId>),
+    mut rows: Vec<Vec<f64>>,
+    storing: impl FnOnce(Attention, Option<BufferId>) -> Op,
+) -> Result<Finding> {
+    let heads = like.heads;
+    let shape = CacheShape { heads: heads.kv, size: heads.size, capacity: like.cache.capacity };
+    let slots = spans.position()..spans.position() + spans.rows();
+    // The kernel takes any two numbers for a cosine and a sine.
+    let table = probe.values(spans.rows() * heads.size);
+    let rotations = like_rotations.map(|_| probe.buffer(&table));
+    let cache = KvCache { keys: probe.zeros(shape.words()), values: probe.zeros(shape.words()), ..like.cache };
+    let attention = Attention { queries: probe.zeros(spans.rows() * heads.query_width()), cache, ..like };
+    let ready = probe.prepare(storing(attention, rotations)).await?;
+    ready.run(spans).await?;
+
+    let keys_start = heads.query_width() as usize;
+    let values_start = keys_start + heads.kv_width() as usize;
+    if rotations.is_some() {
+        for (row, turns) in rows.iter_mut().zip(table.chunks(heads.size as usize)) {
+            rotate(&mut row[..values_start], turns);
+        }
+    }
+    let results = [
+        ("the queries", ready.read(attention.queries).await?, 0..keys_start),
+        ("the keys", ready.read_cache(cache.keys, shape, slots.clone()).await?, keys_start..values_start),
+        ("the values", ready.read_cache(cache.values, shape, slots).await?, values_start..rows[0].len()),
+    ];
+    Ok(results.into_iter().try_for_each(|(what, actual, columns)| {
+        let expected: Vec<f64> = rows.iter().flat_map(|row| &row[columns.clone()]).copied().collect();
+        compare(what, &actual, &expected)
+    }))
+}
