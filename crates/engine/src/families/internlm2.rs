@@ -25,6 +25,7 @@ pub(super) const INTERNLM2: DecoderKind = DecoderKind {
     layer: LayerNames {
         attention_norm: "attention_norm",
         qkv: Qkv::Grouped("attention.wqkv"),
+        head_norms: None,
         attention_output: "attention.wo",
         mlp_norm: "ffn_norm",
         gate: Some("feed_forward.w1"),

@@ -24,6 +24,7 @@ pub(super) const LLAMA: DecoderKind = DecoderKind {
     layer: LayerNames {
         attention_norm: "input_layernorm",
         qkv: Qkv::Separate(["self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj"]),
+        head_norms: None,
         attention_output: "self_attn.o_proj",
         mlp_norm: "post_attention_layernorm",
         gate: Some("mlp.gate_proj"),

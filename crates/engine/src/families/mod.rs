@@ -1,4 +1,4 @@
-//! The supported architectures. A family is one file and one line of [`FAMILIES`].
+//! The supported architectures. A family is one file or folder, and one line of [`FAMILIES`].
 
 mod foreign;
 mod internlm2;
@@ -10,7 +10,11 @@ mod mllama;
 #[cfg(test)]
 pub(crate) mod published;
 mod qwen2;
+mod qwen25vl;
 mod qwen2vl;
+mod qwen3;
+mod qwen3vl;
+mod qwen_vision;
 mod smolvlm;
 
 use serde_json::Value;
@@ -37,12 +41,16 @@ pub(crate) struct Family {
 const FAMILIES: &[Family] = &[
     llama::FAMILY,
     qwen2::FAMILY,
+    qwen3::FAMILY,
     internlm2::FAMILY,
     llava::FAMILY,
     internvl::FAMILY,
+    internvl::transformers::FAMILY,
     mllama::FAMILY,
     minicpmv::FAMILY,
     qwen2vl::FAMILY,
+    qwen25vl::FAMILY,
+    qwen3vl::FAMILY,
     smolvlm::FAMILY,
 ];
 

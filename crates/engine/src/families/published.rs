@@ -36,6 +36,11 @@ pub(crate) fn configs() -> Vec<(&'static str, f64, Value)> {
     });
     let minicpm = json!({"version": 2.6, "drop_vision_last_layer": false});
     let mrope = |tied: bool| json!({"rope_scaling": {"type": "mrope", "mrope_section": [16, 24, 24]}, "tie_word_embeddings": tied});
+    let qwen3 = with(decoder("qwen3", [1024, 3072, 28, 16, 8, 151_936]), json!({"tie_word_embeddings": true}));
+    let qwen25vl = json!({"vision_config": {"hidden_size": 1280}});
+    let qwen3vl = json!({
+        "vision_config": {"depth": 24, "hidden_size": 1024, "intermediate_size": 4096, "deepstack_visual_indexes": [5, 11, 17]},
+    });
     vec![
         ("Llama-2-7B", 6.74, json!({"model_type": "llama", "max_position_embeddings": 4096})),
         ("LLaVA-1.5-7B", 7.06, llava),
@@ -45,6 +50,10 @@ pub(crate) fn configs() -> Vec<(&'static str, f64, Value)> {
         ("MiniCPM-V 2.6", 8.1, with(decoder("minicpmv", [3584, 18944, 28, 28, 4, 151_666]), minicpm)),
         ("Qwen2-VL-2B", 2.21, with(decoder("qwen2_vl", [1536, 8960, 28, 12, 2, 151_936]), mrope(true))),
         ("Qwen2-VL-7B", 8.29, with(decoder("qwen2_vl", [3584, 18944, 28, 28, 4, 152_064]), mrope(false))),
+        ("Qwen3-0.6B", 0.596, qwen3.clone()),
+        ("InternVL3.5-1B", 0.906, json!({"model_type": "internvl", "text_config": qwen3})),
+        ("Qwen2.5-VL-3B", 3.75, with(with(decoder("qwen2_5_vl", [2048, 11008, 36, 16, 2, 151_936]), mrope(true)), qwen25vl)),
+        ("Qwen3-VL-2B", 2.13, with(with(decoder("qwen3_vl", [2048, 6144, 28, 16, 8, 151_936]), mrope(true)), qwen3vl)),
     ]
 }
 
@@ -82,7 +91,7 @@ fn full_size_plans_fit_the_default_limits_of_webgpu() {
             assert!(tower.rows <= 65_535, "{name}");
             for (width, height) in sizes {
                 let plan = vision.plan(Size { width, height }, &options).unwrap();
-                assert!(4 * u64::from(plan.rows()) * u64::from(model.decoder.spec.width) <= BINDING_LIMIT, "{name}");
+                assert!(model.decoder.picture_bytes(plan.rows()) <= BINDING_LIMIT, "{name}");
                 assert!(decoder.seeing.as_ref().is_none_or(|seeing| plan.rows() <= seeing.slots));
                 for op in &plan.ops {
                     let lists = match op {

@@ -59,7 +59,7 @@ impl<'a> Draft<'a> {
         // This also refuses a preprocessor config that no picture would get through.
         let options = PictureOptions::usual(&builder.checkpoint.preprocessor);
         let photo = model.vision.as_ref().map(|vision| vision.plan(PHOTO, &options)).transpose()?;
-        let photo_bytes = 4 * u64::from(photo.map_or(0, |plan| plan.rows())) * u64::from(model.decoder.spec.width);
+        let photo_bytes = model.decoder.picture_bytes(photo.map_or(0, |plan| plan.rows()));
         let picture_bytes = photo_bytes.next_multiple_of(16).min(builder.limits.picture_cache_bytes);
         Ok(Self { model, decoder, builder, needs, picture_bytes })
     }

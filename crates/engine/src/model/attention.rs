@@ -1,7 +1,7 @@
 //! The body of a layer in which rows attend to each other. A run's spans say which rows those are.
 
 use ocellus_formats::Dtype;
-use ocellus_plan::{Attention, Epilogue, Heads, KvCache, Linear, NormFirst, Program};
+use ocellus_plan::{Attention, BufferId, Epilogue, Heads, KvCache, Linear, NormFirst, Op, PrepareHeads, Program};
 
 use super::{Body, Builder, LayerSpec, Qkv, Scratch};
 use crate::Result;
@@ -10,6 +10,9 @@ use crate::checkpoint::Rows;
 pub(crate) struct SelfAttention {
     heads: Heads,
     qkv: Linear,
+    /// Those of the norms of a query and of a key, if there are such norms.
+    head_gains: Option<[BufferId; 2]>,
+    epsilon: f32,
     output: Linear,
     cache: KvCache,
 }
@@ -17,10 +20,11 @@ pub(crate) struct SelfAttention {
 impl SelfAttention {
     pub fn load(builder: &mut Builder<'_>, spec: &LayerSpec, prefix: &str, cache: KvCache) -> Result<Self> {
         let qkv = load_qkv(builder, spec, prefix)?;
+        let head_gains = load_head_gains(builder, spec, prefix)?;
         let name = format!("{prefix}{}", spec.names.attention_output);
         let output =
             builder.linear(&name, spec.width, spec.heads.query_width(), spec.precision.at_least(Dtype::Q5_0))?;
-        Ok(Self { heads: spec.heads, qkv, output, cache })
+        Ok(Self { heads: spec.heads, qkv, head_gains, epsilon: spec.epsilon, output, cache })
     }
 
     fn inputs(&self, scratch: &Scratch) -> Attention {
@@ -36,9 +40,23 @@ impl Body for SelfAttention {
     }
 
     fn record_keys(&self, program: &mut Program, scratch: &Scratch, norm: NormFirst) {
-        let epilogue = Epilogue::Qkv { attention: self.inputs(scratch), rotations: scratch.rotations };
-        program.norm_linear(scratch.stream, norm, &self.qkv, epilogue);
+        let (attention, rotations) = (self.inputs(scratch), scratch.rotations);
+        let Some((gains, input)) = self.head_gains.zip(scratch.heads) else {
+            return program.norm_linear(scratch.stream, norm, &self.qkv, Epilogue::Qkv { attention, rotations });
+        };
+        program.norm_linear(scratch.stream, norm, &self.qkv, Epilogue::write(input));
+        program.record(Op::PrepareHeads(PrepareHeads { input, gains, epsilon: self.epsilon, attention, rotations }));
     }
+}
+
+/// They are reordered as the dimensions of a head are.
+fn load_head_gains(builder: &mut Builder<'_>, spec: &LayerSpec, prefix: &str) -> Result<Option<[BufferId; 2]>> {
+    let Some([query, key]) = spec.names.head_norms else { return Ok(None) };
+    let mut load = |name: &str| -> Result<BufferId> {
+        let gain = builder.rows(&format!("{prefix}{name}.weight"), spec.heads.size, 1)?;
+        Ok(builder.vector(if spec.rotary { gain.pair_rotary(spec.heads.size) } else { gain }))
+    };
+    Ok(Some([load(query)?, load(key)?]))
 }
 
 /// The queries' rows, then the keys', then the values'.

@@ -5,7 +5,7 @@ use ocellus_plan::{Heads, Linear, Matrix, Norm, Role, Sampler};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Builder, Layer, LayerNames, LayerSpec, Precision, Qkv, Rope};
+use super::{Builder, Layer, LayerNames, LayerSpec, Precision, Qkv, Rope, Tower};
 use crate::base::{overlay, read_config};
 use crate::{Error, ErrorCode, Result};
 
@@ -101,6 +101,8 @@ pub(crate) struct Decoder {
     pub context: u32,
     pub longest_context: u32,
     pub embedding: Matrix,
+    /// After each of so many first layers, a picture's rows get the features of one of the tower's [taps](super::Tower::taps).
+    pub(super) taps: usize,
     pub(super) layers: Vec<Layer>,
     pub(super) norm: Norm,
     pub(super) head: Linear,
@@ -177,7 +179,21 @@ impl Decoder {
             );
             return Err(ErrorCode::UnsupportedModel.with(message));
         }
-        Ok(Self { spec, rope, context, longest_context, embedding, layers, norm, head })
+        Ok(Self { spec, rope, context, longest_context, embedding, taps: 0, layers, norm, head })
+    }
+
+    /// Has it take the features of all the tower's taps.
+    pub fn take_taps(&mut self, tower: &Tower) -> Result<()> {
+        self.taps = tower.taps.len();
+        if self.taps > self.layers.len() {
+            return Err(Error::in_file("config.json", "taps more layers of the tower than the decoder has"));
+        }
+        Ok(())
+    }
+
+    /// The size of a picture's embeddings: its `rows`, and then as many for each tap.
+    pub fn picture_bytes(&self, rows: u32) -> u64 {
+        4 * u64::from(rows) * u64::from(self.spec.width) * (1 + self.taps as u64)
     }
 
     /// If pictures reach it through layers of their own, rather than as rows of the prompt: how many rows those hold.

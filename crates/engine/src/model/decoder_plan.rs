@@ -13,6 +13,8 @@ pub(crate) struct DecoderPlan {
     /// The tokens of a run. Picking a token leaves it in the first place, where the next step reads it.
     pub ids: BufferId,
     pub scratch: Scratch,
+    /// Rows that a prefill adds to the stream after each of the first layers. They are zeros for text.
+    pub taps: Vec<BufferId>,
     /// A copy of the stream's row for the prompt's last token, which each of its answers starts from.
     pub last_row: BufferId,
     pub logits: BufferId,
@@ -27,7 +29,7 @@ pub(crate) struct DecoderPlan {
     pub pickers: [ProgramId; 4],
 }
 
-/// The same operations, from tokens to the end of the last layer, in both forms.
+/// The operations from tokens to the end of the last layer, in both forms.
 #[derive(Clone, Copy)]
 pub(crate) struct TextPrograms {
     pub prefill: ProgramId,
@@ -54,23 +56,23 @@ impl Decoder {
     pub fn plan(&self, plan: &mut Plan) -> DecoderPlan {
         let spec = &self.spec;
         let vocabulary = self.head.matrix.rows;
-        let widest = spec.mlp_width.max(spec.width).max(spec.heads.query_width());
         let prefill_rows =
-            plan.capacities.prefill_rows.min(self.context).min(plan.rows_in_a_buffer(4 * u64::from(widest)));
+            plan.capacities.prefill_rows.min(self.context).min(plan.rows_in_a_buffer(4 * u64::from(spec.widest())));
         let scratch = Scratch::new(plan, spec, prefill_rows);
+        let taps: Vec<_> = (0..self.taps).map(|_| plan.rows("a picture's further features", prefill_rows, spec.width)).collect();
         let ids = plan.rows("token ids", prefill_rows, 1);
         let logits = plan.rows("logits", 1, vocabulary);
         let sampler = plan.sampler(vocabulary);
         // A step gives a token, and its logits if they are asked for.
         plan.step_result_bytes = 4 + 4 * u64::from(vocabulary);
 
-        let text = self.text_programs(plan, &scratch, ids, false);
+        let text = self.text_programs(plan, &scratch, ids, &taps, false);
         let seeing = self.picture_slots().map(|slots| {
             let mut store_pictures = Program::new(Form::Rows);
             for layer in self.layers.iter().filter(|layer| layer.picture_slots().is_some()) {
                 layer.record_keys(&mut store_pictures, &scratch);
             }
-            let text = self.text_programs(plan, &scratch, ids, true);
+            let text = self.text_programs(plan, &scratch, ids, &taps, true);
             Seeing { slots, store_pictures: plan.program(store_pictures), text }
         });
 
@@ -92,6 +94,7 @@ impl Decoder {
             steps_in_flight: plan.capacities.steps_in_flight,
             ids,
             scratch,
+            taps,
             last_row,
             logits,
             sampler,
@@ -102,13 +105,26 @@ impl Decoder {
         }
     }
 
-    fn text_programs(&self, plan: &mut Plan, scratch: &Scratch, ids: BufferId, sees_pictures: bool) -> TextPrograms {
-        let mut program = Program::new(Form::Rows);
-        program.embed(&self.embedding, ids, scratch.stream);
-        for layer in self.layers.iter().filter(|layer| sees_pictures || layer.picture_slots().is_none()) {
-            layer.record(&mut program, scratch);
-        }
-        let step = plan.program(Program { form: Form::Step, ..program.clone() });
-        TextPrograms { prefill: plan.program(program), step }
+    fn text_programs(
+        &self,
+        plan: &mut Plan,
+        scratch: &Scratch,
+        ids: BufferId,
+        taps: &[BufferId],
+        sees_pictures: bool,
+    ) -> TextPrograms {
+        let mut record = |form, taps: &[BufferId]| {
+            let mut program = Program::new(form);
+            program.embed(&self.embedding, ids, scratch.stream);
+            let layers = self.layers.iter().filter(|layer| sees_pictures || layer.picture_slots().is_none());
+            for (index, layer) in layers.enumerate() {
+                layer.record(&mut program, scratch);
+                if let Some(&tap) = taps.get(index) {
+                    program.add(self.spec.width, tap, scratch.stream);
+                }
+            }
+            plan.program(program)
+        };
+        TextPrograms { step: record(Form::Step, &[]), prefill: record(Form::Rows, taps) }
     }
 }

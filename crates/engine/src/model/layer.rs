@@ -14,6 +14,8 @@ pub(crate) struct Scratch {
     pub narrow: BufferId,
     /// It has room for queries, or for the inside of the MLP.
     pub wide: BufferId,
+    /// It is present if heads have norms, and has room for queries, keys and values.
+    pub heads: Option<BufferId>,
     /// It is present if queries and keys are rotated. See [`Epilogue::Qkv`].
     pub rotations: Option<BufferId>,
 }
@@ -24,6 +26,7 @@ impl Scratch {
             stream: plan.rows("the residual stream", rows, spec.width),
             narrow: plan.rows("normalized activations", rows, spec.width.max(spec.heads.query_width())),
             wide: plan.rows("MLP activations", rows, spec.mlp_width.max(spec.heads.query_width())),
+            heads: spec.names.head_norms.map(|_| plan.rows("heads before their norms", rows, spec.heads.qkv_width())),
             rotations: spec.rotary.then(|| plan.rows("rotary angles", rows, spec.heads.size)),
         }
     }

@@ -107,6 +107,10 @@ impl Weights {
         let (names, size) = (spec.names, spec.heads.size as usize);
         let normalized = self.norm(spec, names.attention_norm, &stream);
         let [mut queries, mut keys, values] = self.qkv(spec, &normalized);
+        for (name, rows) in names.head_norms.into_iter().flatten().zip([&mut queries, &mut keys]) {
+            let heads = rows.iter().flat_map(|row| row.chunks(size)).map(<[f64]>::to_vec).collect();
+            *rows = self.norm(spec, name, &heads).concat().chunks(rows[0].len()).map(<[f64]>::to_vec).collect();
+        }
         for (row, turns) in
             queries.iter_mut().chain(&mut keys).zip(table.chunks(size / 2).cycle()).filter(|_| spec.rotary)
         {
@@ -247,10 +251,10 @@ fn check_each(spec_of: impl Fn(&super::Model) -> Option<LayerSpec>, is_decoder: 
 
 #[test]
 fn a_layer_of_each_published_decoder_matches() {
-    check_each(|model| Some(model.decoder.spec), true, 6);
+    check_each(|model| Some(model.decoder.spec), true, 9);
 }
 
 #[test]
 fn a_layer_of_each_published_tower_matches() {
-    check_each(|model| Some(model.vision.as_ref()?.tower().spec), false, 5);
+    check_each(|model| Some(model.vision.as_ref()?.tower().spec), false, 7);
 }

@@ -26,7 +26,7 @@ pub(crate) use decoder_plan::{DecoderPlan, TextPrograms};
 pub(crate) use item::{Item, PictureRow, PlacedPicture};
 pub(crate) use layer::{Body, Layer, Scratch};
 use mlp::Mlp;
-pub(crate) use pieces::{Pieces, Stages};
+pub(crate) use pieces::{Pieces, Stage, Stages, cut_up};
 pub(crate) use rope::{Rope, rotation};
 pub(crate) use spec::{LayerNames, LayerSpec, OutputGains, Qkv};
 pub(crate) use style::{Content, Style};

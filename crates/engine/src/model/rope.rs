@@ -16,6 +16,8 @@ pub(crate) struct Rope {
     trained: u32,
     /// How many pairs turn with time, rows and columns, if positions have those three axes.
     sections: Option<[u16; 3]>,
+    /// Whether those axes take turns from pair to pair. Otherwise each has its pairs side by side.
+    pub interleaves: bool,
 }
 
 /// The cosine and sine of an angle. The host computes them because WGSL's `cos` is only accurate
@@ -28,8 +30,8 @@ pub(crate) fn rotation(position: u32, frequency: f32) -> [f32; 2] {
 impl Rope {
     /// `trained` is `max_position_embeddings`.
     pub fn new(config: &Value, head_size: u32, trained: u32) -> Result<Self> {
-        let Settings { theta, scaling, factor, divisors, sections } = Settings::read(config)?;
-        let rope = Self { head_size, theta, scaling, factor, divisors, trained, sections };
+        let Settings { theta, scaling, factor, divisors, sections, interleaves } = Settings::read(config)?;
+        let rope = Self { head_size, theta, scaling, factor, divisors, trained, sections, interleaves };
         let covers_head = sections.is_none_or(|pairs| 2 * pairs.map(u32::from).iter().sum::<u32>() == head_size);
         if !covers_head || factor < 1.0 || !rope.frequencies(0).iter().all(|frequency| frequency.is_finite()) {
             return Err(Error::in_file("config.json", "has RoPE settings that cannot be right"));
@@ -79,12 +81,23 @@ impl Rope {
             .collect()
     }
 
+    /// For each pair, the axis that it turns with.
+    fn axes(&self) -> Vec<usize> {
+        let all = self.head_size as usize / 2;
+        let pairs = self.sections.map_or([all, 0, 0], |sections| sections.map(usize::from));
+        if self.interleaves {
+            // Time takes the turns of an axis that has had its share.
+            (0..all).map(|pair| if pair < 3 * pairs[pair % 3] { pair % 3 } else { 0 }).collect()
+        } else {
+            (0..3).flat_map(|axis| std::iter::repeat_n(axis, pairs[axis])).collect()
+        }
+    }
+
     /// The rotation of each pair for tokens with these times, rows and columns. `length` is that of the sequence as the
     /// reference sees it: it reads a prompt at once, and each later token in a sequence that ends with that token.
     pub fn rotations(&self, positions: impl Iterator<Item = [u32; 3]>, length: u32) -> Vec<[f32; 2]> {
         let frequencies = self.frequencies(length);
-        let pairs = self.sections.map_or([frequencies.len(), 0, 0], |sections| sections.map(usize::from));
-        let axes: Vec<usize> = (0..3).flat_map(|axis| std::iter::repeat_n(axis, pairs[axis])).collect();
+        let axes = self.axes();
         let mut rotations = Vec::new();
         for position in positions {
             rotations

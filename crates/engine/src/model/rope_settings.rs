@@ -16,6 +16,8 @@ struct Parameters {
     high_freq_factor: Option<f32>,
     original_max_position_embeddings: Option<f32>,
     mrope_section: Option<[u16; 3]>,
+    #[serde(default)]
+    mrope_interleaved: bool,
     /// GGUF's form of `llama3`: what each pair's frequency is divided by.
     #[serde(default)]
     factors: Vec<f32>,
@@ -42,6 +44,7 @@ pub(super) struct Settings {
     pub factor: f32,
     pub divisors: Vec<f32>,
     pub sections: Option<[u16; 3]>,
+    pub interleaves: bool,
 }
 
 impl Settings {
@@ -73,12 +76,11 @@ impl Settings {
         };
         let changes_nothing = |key: &str, value: &Value| match key {
             "factor" | "partial_rotary_factor" | "attention_factor" => value.as_f64() == Some(1.0),
-            "mrope_interleaved" => value == false,
             "original_max_position_embeddings" => *value == config["max_position_embeddings"],
             _ => false,
         };
         let is_used =
-            |key: &str| ["rope_type", "rope_theta", "mrope_section"].contains(&key) || own_keys.contains(&key);
+            |key: &str| ["rope_type", "rope_theta", "mrope_section", "mrope_interleaved"].contains(&key) || own_keys.contains(&key);
         if let Some((key, _)) = given.iter().find(|(key, value)| !is_used(key) && !changes_nothing(key, value)) {
             return Err(unsupported(&format!("the setting {key:.100} for RoPE of the type {kind:?}")));
         }
@@ -88,6 +90,7 @@ impl Settings {
             factor: if scaling == Scaling::None { 1.0 } else { needed(parameters.factor, "factor")? },
             divisors: parameters.factors,
             sections: parameters.mrope_section,
+            interleaves: parameters.mrope_interleaved,
         })
     }
 }

@@ -10,6 +10,8 @@ use crate::{ErrorCode, Result};
 pub(crate) struct LayerNames {
     pub attention_norm: &'static str,
     pub qkv: Qkv,
+    /// Present if each head of the queries, and each of the keys, has an RMS norm.
+    pub head_norms: Option<[&'static str; 2]>,
     pub attention_output: &'static str,
     pub mlp_norm: &'static str,
     /// Present if the MLP is gated.
@@ -97,6 +99,12 @@ impl LayerSpec {
             return Err(ErrorCode::UnsupportedModel.with(message));
         }
         Ok(self)
+    }
+
+    /// The values in the widest row of activations.
+    pub fn widest(&self) -> u32 {
+        let heads = if self.names.head_norms.is_some() { self.heads.qkv_width() } else { self.heads.query_width() };
+        self.width.max(self.mlp_width).max(heads)
     }
 
     /// Declares the gains of the layer whose names start with `prefix`.

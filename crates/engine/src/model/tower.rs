@@ -28,6 +28,7 @@ impl TowerConfig {
     pub const CLIP_NAMES: LayerNames = LayerNames {
         attention_norm: "layer_norm1",
         qkv: Qkv::Separate(["self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj"]),
+        head_norms: None,
         attention_output: "self_attn.out_proj",
         mlp_norm: "layer_norm2",
         gate: None,
@@ -99,6 +100,8 @@ pub(crate) struct Tower {
     /// A row of pixels for each patch.
     pub patches: BufferId,
     pub program: ProgramId,
+    /// Further outputs, from its inner layers. Each has a row for each token.
+    pub taps: Vec<BufferId>,
     /// It is present if all tiles have the same size.
     pub(super) tile_shape: Option<TileShape>,
     pub(super) most_tiles: u32,
@@ -122,6 +125,7 @@ impl Tower {
             patches: plan.rows("patches", rows, patch_width),
             program: plan.program(Program::new(Form::Rows)),
             cache: plan.kv_cache(Role::Scratch, spec.heads, slots),
+            taps: Vec::new(),
             tile_shape: None,
             most_tiles: plan.capacities.tile_batch,
         }

@@ -143,6 +143,8 @@ pub(crate) enum PictureOp {
     Submit(Vec<Command>),
     /// Appends rows of the decoder's width to the picture's embeddings.
     Emit { buffer: BufferId, rows: u32 },
+    /// Stores the rows in one of the tower's [taps](Tower::taps), as those of the picture's tokens from `first_row` on.
+    EmitTap { tap: usize, first_row: u32, rows: u32 },
     /// Makes room in the tower's batch for the next tile, by running the batch if its tiles have another size.
     Reserve(TileShape),
     /// That tile joins the batch, which appends its tokens once it runs.

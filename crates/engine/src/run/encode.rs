@@ -1,6 +1,6 @@
 //! From pictures to their embeddings.
 
-use ocellus_plan::{Command, Lease};
+use ocellus_plan::{BufferId, Command, Lease};
 
 use super::Runner;
 use crate::model::{PictureOp, TileShape, Tower};
@@ -20,6 +20,8 @@ struct Encoder<'a> {
 struct WaitingTile {
     embeddings: Lease,
     first_row: u32,
+    /// Those of its whole picture.
+    all_tokens: u32,
 }
 
 impl Runner {
@@ -58,7 +60,8 @@ impl Encoder<'_> {
         let runner = self.runner;
         self.cancel.check()?;
         let mut pictures = runner.backend.pictures(picture.file.decode()?)?;
-        let embeddings = runner.backend.lease("a picture's embeddings", runner.bytes(picture.plan.rows()))?;
+        let all_tokens = picture.plan.rows();
+        let embeddings = runner.backend.lease("a picture's embeddings", runner.model.decoder.picture_bytes(all_tokens))?;
         let mut next_row = 0;
         for op in &picture.plan.ops {
             match *op {
@@ -80,6 +83,11 @@ impl Encoder<'_> {
                         .await?;
                     next_row += rows;
                 }
+                PictureOp::EmitTap { tap, first_row, rows } => {
+                    let to = embeddings.id.at(runner.tap_offset(tap, first_row, all_tokens));
+                    let copy = Command::Copy { from: self.tower.taps[tap].at(0), to, bytes: runner.bytes(rows) };
+                    runner.queue(&[copy], self.cancel).await?;
+                }
                 PictureOp::Reserve(tile_shape) => {
                     if self.tile_shape != Some(tile_shape) {
                         self.run_batch().await?;
@@ -87,7 +95,7 @@ impl Encoder<'_> {
                     }
                 }
                 PictureOp::Join(tile_shape) => {
-                    self.waiting.push(WaitingTile { embeddings: embeddings.clone(), first_row: next_row });
+                    self.waiting.push(WaitingTile { embeddings: embeddings.clone(), first_row: next_row, all_tokens });
                     next_row += tile_shape.tokens;
                     if self.waiting.len() as u32 >= self.tower.room(tile_shape) {
                         self.run_batch().await?;
@@ -103,11 +111,16 @@ impl Encoder<'_> {
         let tiles = std::mem::take(&mut self.waiting);
         let Some(tile_shape) = self.tile_shape.filter(|_| !tiles.is_empty()) else { return Ok(()) };
         let mut commands = vec![Command::Run(self.tower.program, tile_shape.lists(tiles.len() as u32))];
-        commands.extend((0..).zip(&tiles).map(|(index, tile)| Command::Copy {
-            from: tile_shape.output.at(runner.bytes(index * tile_shape.token_stride)),
-            to: tile.embeddings.id.at(runner.bytes(tile.first_row)),
-            bytes: runner.bytes(tile_shape.tokens),
-        }));
+        for (index, WaitingTile { embeddings, first_row, all_tokens }) in (0..).zip(&tiles) {
+            let mut copy = |output: BufferId, offset| {
+                let from = output.at(runner.bytes(index * tile_shape.token_stride));
+                commands.push(Command::Copy { from, to: embeddings.id.at(offset), bytes: runner.bytes(tile_shape.tokens) });
+            };
+            copy(tile_shape.output, runner.bytes(*first_row));
+            for (tap, &output) in self.tower.taps.iter().enumerate() {
+                copy(output, runner.tap_offset(tap, *first_row, *all_tokens));
+            }
+        }
         runner.queue(&commands, self.cancel).await
     }
 }

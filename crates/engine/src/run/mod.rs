@@ -68,6 +68,11 @@ impl Runner {
         }
     }
 
+    /// Where a row of a tap lies in the embeddings of a picture with so many tokens.
+    fn tap_offset(&self, tap: usize, row: u32, tokens: u32) -> u64 {
+        (1 + tap as u64) * self.bytes(tokens) + self.bytes(row)
+    }
+
     /// The size of so many rows of the decoder.
     fn bytes(&self, rows: u32) -> u64 {
         4 * u64::from(rows) * u64::from(self.model.decoder.spec.width)

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use ocellus_plan::{Command, Lease, Spans};
+use ocellus_plan::{BufferId, Command, Lease, Spans};
 
 use super::sequence::Bookmark;
 use super::{Runner, text_lists};
@@ -77,7 +77,7 @@ impl Runner {
             picture_rows = rows_of(&pictures[part[0].sees.clone()]);
             for run in part.chunks(self.plan.prefill_rows as usize) {
                 self.write_rotations(run, items.len() as u32);
-                self.read(run, embeddings, picture_rows, cancel).await?;
+                self.read(run, pictures, embeddings, picture_rows, cancel).await?;
                 last_row = run.len() as u32 - 1;
             }
         }
@@ -122,6 +122,7 @@ impl Runner {
     async fn read(
         &self,
         items: &[Item],
+        pictures: &[PromptPicture<'_>],
         embeddings: &[Option<Lease>],
         picture_rows: u32,
         cancel: &Cancel,
@@ -132,15 +133,20 @@ impl Runner {
 
         let follows =
             |a: &Item, b: &Item| a.picture_row.map(|at| PictureRow { row: at.row + 1, ..at }) == b.picture_row;
-        let mut commands = Vec::new();
+        let mut commands: Vec<Command> =
+            self.plan.taps.iter().map(|tap| Command::Clear(tap.at(0), self.bytes(items.len() as u32))).collect();
         let mut first_row = 0;
         for adjacent in items.chunk_by(follows) {
             if let Some(PictureRow { picture, row }) = adjacent[0].picture_row {
-                commands.push(Command::Copy {
-                    from: embeddings_of(embeddings, picture).id.at(self.bytes(row)),
-                    to: self.plan.scratch.stream.at(self.bytes(first_row)),
-                    bytes: self.bytes(adjacent.len() as u32),
-                });
+                let mut copy = |offset, to: BufferId| {
+                    let from = embeddings_of(embeddings, picture).id.at(offset);
+                    let bytes = self.bytes(adjacent.len() as u32);
+                    commands.push(Command::Copy { from, to: to.at(self.bytes(first_row)), bytes });
+                };
+                copy(self.bytes(row), self.plan.scratch.stream);
+                for (tap, &to) in self.plan.taps.iter().enumerate() {
+                    copy(self.tap_offset(tap, row, pictures[picture].plan.rows()), to);
+                }
             }
             first_row += adjacent.len() as u32;
         }
