@@ -177,9 +177,10 @@ def main() -> None:
     OUTPUT.mkdir(exist_ok=True)
     types()
     convert(FIXTURES / "models/llama2", "llama2", "--split-max-tensors", 20)
-    for model in ["qwen2vl", "internvl2"]:
+    for model in ["qwen2vl", "qwen25vl", "qwen3vl", "internvl2", "internvl3"]:
         convert(FIXTURES / "models" / model, model)
         convert(FIXTURES / "models" / model, f"mmproj-{model}", "--mmproj")
+    convert(FIXTURES / "models/qwen3", "qwen3")
     internlm2()
     llava()
     minicpmv()

@@ -10,6 +10,13 @@ const LEAST_MS_TO_ESTIMATE = 1000;
 
 export class AnswerView {
   #text = new Text();
+  #thought = new Text();
+  #thoughts = make(
+    "details",
+    { className: "thoughts", hidden: true, open: true },
+    make("summary", {}, "Thoughts"),
+    make("p", { dir: "auto" }, this.#thought),
+  );
   #statistics = make("p", { className: "note statistics" });
   #model = make("p", { className: "note model" });
   #footer = make("footer", {}, this.#model, this.#statistics);
@@ -17,6 +24,7 @@ export class AnswerView {
     "li",
     { className: "assistant", ariaBusy: "true" },
     make("h2", { className: "unseen" }, "Answer"),
+    this.#thoughts,
     make("p", { className: "text", dir: "auto" }, this.#text),
     this.#footer,
   );
@@ -58,8 +66,15 @@ export class AnswerView {
   add({ choices: [choice], usage, timings, warnings = [] }) {
     this.#footer.before(...warnings.map((text) => make("p", { className: "note" }, `Note: ${text}.`)));
     const piece = choice?.delta.content;
+    const thought = choice?.delta.reasoning_content;
+    if (piece ?? thought) this.#arrivals.push(performance.now());
+    if (thought) {
+      this.#thoughts.hidden = false;
+      this.#thought.appendData(thought);
+    }
     if (piece) {
-      this.#arrivals.push(performance.now());
+      // The thoughts fold away once the answer starts.
+      if (!this.text) this.#thoughts.open = false;
       this.#text.appendData(this.text ? piece : piece.trimStart());
     }
     if (choice?.finish_reason === "length") this.#ending = "The context is full";

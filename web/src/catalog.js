@@ -19,8 +19,12 @@ export const catalog = [
   { id: "OpenGVLab/InternVL2-1B", bytes: 1.9e9, note: BOXES },
   { id: "OpenGVLab/InternVL2-2B", bytes: 4.4e9, note: BOXES },
   { id: "Qwen/Qwen2-VL-2B-Instruct", bytes: 4.4e9, note: BOXES },
+  { id: "OpenGVLab/InternVL3_5-1B-HF", bytes: 2.1e9, note: BOXES },
+  { id: "Qwen/Qwen3-VL-2B-Instruct", bytes: 4.3e9, note: "Sees a picture at about its own size." },
+  { id: "Qwen/Qwen2.5-VL-3B-Instruct", bytes: 7.5e9, note: "Sees a picture at about its own size." },
   { id: "llava-hf/llava-1.5-7b-hf", bytes: 14e9, note: "Sees the middle square of a picture." },
   { id: "openbmb/MiniCPM-V-2_6", bytes: 16e9, note: GATED },
   { id: "meta-llama/Llama-3.2-11B-Vision-Instruct", bytes: 21e9, note: GATED },
+  { id: "Qwen/Qwen3-0.6B", bytes: 1.5e9, note: "Text only. It thinks before it answers." },
   { id: "Qwen/Qwen2-0.5B-Instruct", bytes: 1e9, note: "Text only." },
 ];

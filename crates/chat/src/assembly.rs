@@ -3,7 +3,7 @@
 //! These functions are hidden from the documentation, since programs only read answers.
 
 use crate::{
-    ChatChunk, ChatCompletion, Choice, ChunkChoice, Delta, FinishReason, Logprob, Logprobs, PromptTokensDetails, Reply,
+    ChatChunk, ChatCompletion, Choice, ChunkChoice, CompletionTokensDetails, Delta, FinishReason, Logprob, Logprobs, PromptTokensDetails, Reply,
     Timings, TokenLogprob, Usage,
 };
 
@@ -44,7 +44,7 @@ impl ChunkChoice {
 impl Delta {
     /// The start of an answer.
     pub fn first(content: Option<String>) -> Self {
-        Self { role: Some("assistant"), content, tool_calls: None }
+        Self { role: Some("assistant"), content, ..Self::default() }
     }
 }
 
@@ -65,10 +65,11 @@ impl Logprob {
 
 #[doc(hidden)]
 impl Usage {
-    pub fn new(prompt_tokens: u32, cached_tokens: u32, completion_tokens: u32) -> Self {
+    pub fn new(prompt_tokens: u32, cached_tokens: u32, completion_tokens: u32, reasoning_tokens: u32) -> Self {
         let total_tokens = prompt_tokens + completion_tokens;
         let prompt_tokens_details = PromptTokensDetails { cached_tokens };
-        Self { prompt_tokens, completion_tokens, total_tokens, prompt_tokens_details }
+        let completion_tokens_details = (reasoning_tokens > 0).then_some(CompletionTokensDetails { reasoning_tokens });
+        Self { prompt_tokens, completion_tokens, total_tokens, prompt_tokens_details, completion_tokens_details }
     }
 }
 

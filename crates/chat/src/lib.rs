@@ -18,6 +18,7 @@ mod shield;
 mod spellings;
 mod splitter;
 mod template;
+mod thoughts;
 mod tokenizer;
 mod tool;
 #[cfg(test)]
@@ -31,13 +32,14 @@ pub use message::{Detail, Image, ImageSource, Message, Part, Role};
 pub use reply::ReplyBuilder;
 pub use request::{ChatRequest, JsonSchema, ResponseFormat, StreamOptions};
 pub use response::{
-    ChatChunk, ChatCompletion, Choice, ChunkChoice, Delta, FinishReason, Logprob, Logprobs, PromptTokensDetails, Reply,
+    ChatChunk, ChatCompletion, Choice, ChunkChoice, CompletionTokensDetails, Delta, FinishReason, Logprob, Logprobs, PromptTokensDetails, Reply,
     Timings, TokenLogprob, Usage,
 };
 pub use responses::{Responder, Responses};
 pub use shield::{Shield, Strength};
 pub use splitter::{Piece, Recipe, Splitter};
 pub use template::Template;
+pub use thoughts::{Meaning, Thinking, ThoughtFormat};
 pub use tokenizer::{Tokenizer, TokenizerDraft};
 pub use tool::{FunctionCall, FunctionDefinition, FunctionDelta, Tool, ToolCall, ToolCallDelta, ToolChoice, ToolKind};
 

@@ -1,11 +1,17 @@
 //! The model's message, as its tokens arrive.
 
 use crate::calls::CallParser;
-use crate::{AnswerText, ChatRequest, Delta, FinishReason, FunctionCall, Reply, Tokenizer, ToolCall, ToolFormat};
+use crate::{AnswerText, ChatRequest, Delta, FinishReason, FunctionCall, Meaning, Reply, Tokenizer, ToolCall, ToolFormat};
 
 /// Turns tokens into deltas, and keeps their sum. So a streamed answer is exactly the whole one.
 pub struct ReplyBuilder<'a> {
     text: AnswerText<'a>,
+    /// No stop string ends a thought.
+    thought: AnswerText<'a>,
+    /// Line breaks that are dropped if the thought ends with them.
+    held_breaks: String,
+    /// Line breaks are dropped until other text comes, as they are after a marker.
+    follows_marker: bool,
     calls: Option<CallParser<'a>>,
     /// A space before JSON is still to be dropped.
     trims: bool,
@@ -32,6 +38,9 @@ impl<'a> ReplyBuilder<'a> {
         }
         Self {
             text,
+            thought: AnswerText::new(tokenizer, &[], request.skip_special_tokens != Some(false)),
+            held_breaks: String::new(),
+            follows_marker: false,
             tokens_owed: request.min_tokens.unwrap_or(0),
             calls: (!tools.is_empty()).then(|| CallParser::new(format, tools, call_id)),
             trims: request.wants_json(),
@@ -40,6 +49,38 @@ impl<'a> ReplyBuilder<'a> {
     }
 
     /// Takes a token that is no stop token, and gives what has become final.
+    pub fn push_as(&mut self, meaning: Meaning, token: u32) -> Delta {
+        let thought = match meaning {
+            Meaning::Answer => return self.push(token),
+            Meaning::Thought => self.thought.push(token),
+            Meaning::Marker => self.thought.finish(),
+        };
+        self.tokens_owed = self.tokens_owed.saturating_sub(1);
+        let reasoning_content = self.take_thought(&thought);
+        if meaning == Meaning::Marker {
+            self.held_breaks.clear();
+            self.follows_marker = true;
+        }
+        Delta { reasoning_content, ..Delta::default() }
+    }
+
+    fn without_first_breaks<'t>(&mut self, text: &'t str) -> &'t str {
+        let text = if self.follows_marker { text.trim_start_matches('\n') } else { text };
+        self.follows_marker &= text.is_empty();
+        text
+    }
+
+    fn take_thought(&mut self, text: &str) -> Option<String> {
+        let text = self.without_first_breaks(text);
+        let (words, breaks) = text.split_at(text.trim_end_matches('\n').len());
+        let ready = (!words.is_empty()).then(|| std::mem::take(&mut self.held_breaks) + words);
+        self.held_breaks.push_str(breaks);
+        let ready = ready?;
+        self.reply.reasoning_content.get_or_insert_default().push_str(&ready);
+        Some(ready)
+    }
+
+    /// The same for a token that is known to be part of the answer itself.
     pub fn push(&mut self, token: u32) -> Delta {
         self.text.may_stop = self.tokens_owed == 0;
         self.tokens_owed = self.tokens_owed.saturating_sub(1);
@@ -54,8 +95,8 @@ impl<'a> ReplyBuilder<'a> {
 
     /// The last delta, the whole message, and why it ended. `by_stop_token` says whether the model ended it.
     pub fn finish(mut self, by_stop_token: bool) -> (Delta, Reply, FinishReason) {
-        let rest = self.text.finish();
-        let delta = self.take(&rest, true);
+        let (last_thought, rest) = (self.thought.finish(), self.text.finish());
+        let delta = Delta { reasoning_content: self.take_thought(&last_thought), ..self.take(&rest, true) };
         let reason = match (by_stop_token, self.reply.tool_calls.is_some()) {
             (true, true) => FinishReason::ToolCalls,
             _ if by_stop_token || self.stopped() => FinishReason::Stop,
@@ -68,6 +109,7 @@ impl<'a> ReplyBuilder<'a> {
     }
 
     fn take(&mut self, text: &str, is_last: bool) -> Delta {
+        let text = self.without_first_breaks(text);
         let text = if self.trims { text.trim_start() } else { text };
         self.trims &= text.is_empty();
         let mut delta = Delta::default();

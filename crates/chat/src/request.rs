@@ -74,6 +74,8 @@ pub struct ChatRequest {
     /// Variables for the chat template.
     #[cfg_attr(test, ts(type = "Record<string, unknown> | null", optional))]
     pub chat_template_kwargs: Option<Map<String, Value>>,
+    /// `none` switches thinking off, and any other value on, unless `chat_template_kwargs` has `enable_thinking`.
+    pub reasoning_effort: Option<String>,
     /// Whether to report each generated token's log probability.
     pub logprobs: Option<bool>,
     /// How many of the most likely tokens to report at each step.
@@ -141,6 +143,22 @@ impl ChatRequest {
     /// A request with these messages and default settings.
     pub fn new(messages: Vec<Message>) -> Self {
         Self { messages, ..Self::default() }
+    }
+
+    /// Whether `reasoning_effort` asks for thoughts, if it is given.
+    #[doc(hidden)]
+    pub fn wants_thoughts(&self) -> Option<bool> {
+        self.reasoning_effort.as_ref().map(|effort| effort != "none")
+    }
+
+    /// The variables that it gives the chat template.
+    #[doc(hidden)]
+    pub fn template_variables(&self) -> Map<String, Value> {
+        let mut variables = self.chat_template_kwargs.clone().unwrap_or_default();
+        if let Some(wanted) = self.wants_thoughts() {
+            variables.entry("enable_thinking").or_insert(wanted.into());
+        }
+        variables
     }
 
     /// Reads a request, in OpenAI's spelling or another client's. Unknown fields are ignored, except those that would

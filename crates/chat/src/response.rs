@@ -52,6 +52,10 @@ pub struct Choice {
 pub struct Reply {
     /// Its text. A message of calls alone has none.
     pub content: Option<String>,
+    /// What the model thought before it spoke, if it did.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[cfg_attr(test, ts(optional))]
+    pub reasoning_content: Option<String>,
     /// The tools that it calls.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[cfg_attr(test, ts(optional))]
@@ -118,6 +122,9 @@ pub struct Delta {
     /// Text to append. It never ends inside a character.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub content: Option<String>,
+    /// Text to append to the model's thoughts.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reasoning_content: Option<String>,
     /// New parts of calls.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tool_calls: Option<Vec<ToolCallDelta>>,
@@ -184,6 +191,19 @@ pub struct Usage {
     pub total_tokens: u32,
     /// What the prompt's tokens cost.
     pub prompt_tokens_details: PromptTokensDetails,
+    /// Present if the model has thought.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[cfg_attr(test, ts(optional))]
+    pub completion_tokens_details: Option<CompletionTokensDetails>,
+}
+
+/// A part of [`Usage`].
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
+#[non_exhaustive]
+pub struct CompletionTokensDetails {
+    /// The generated tokens that were thoughts, or their markers.
+    pub reasoning_tokens: u32,
 }
 
 /// A part of [`Usage`].

@@ -80,6 +80,11 @@ impl Template {
         self.needs_parts
     }
 
+    /// Whether its source has this text.
+    pub fn mentions(&self, text: &str) -> bool {
+        self.environment.get_template(NAME).is_ok_and(|template| template.source().contains(text))
+    }
+
     /// The text of a chat. With `asks`, it ends by asking for the assistant's next turn.
     pub fn render(
         &self,

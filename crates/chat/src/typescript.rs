@@ -27,6 +27,7 @@ fn the_package_has_these_types() {
         declare::<Timings>(),
         declare::<BoundingBox>(),
         declare::<PromptTokensDetails>(),
+        declare::<CompletionTokensDetails>(),
         declare::<ResponseFormat>(),
         declare::<JsonSchema>(),
         declare::<Tool>(),

@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::Turn;
+use crate::thoughts::MARKERS;
 use crate::tool::is_name_character;
 use crate::{FunctionCall, FunctionDefinition, Result, Role, Tool, ToolCall, ToolKind};
 
@@ -66,6 +67,8 @@ impl ToolFormat {
 
         let one = answer(&calls[..1])?;
         let (open, rest) = one.split_once(NAMES[0])?;
+        // A template may put an empty thought before the calls.
+        let open = open.rsplit(MARKERS[1]).next()?;
         let (middle, rest) = rest.split_once(ARGUMENTS)?;
         let close = &rest[..stops.iter().filter_map(|stop| rest.find(stop)).min()?];
         let joint =

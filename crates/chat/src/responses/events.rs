@@ -14,6 +14,9 @@ const ECHOED: &str = r#"{
     "text": {"format": {"type": "text"}}, "tool_choice": "auto", "tools": [], "top_p": null
 }"#;
 
+/// What the id of a thought starts with.
+pub(super) const THOUGHT_ID: &str = "rs_";
+
 /// Follows one answer.
 pub struct Responder {
     /// With the items that are done.
@@ -28,29 +31,40 @@ pub struct Responder {
     sequence_number: u64,
 }
 
-/// A message or a call that is being written.
+#[derive(PartialEq)]
+enum Kind {
+    Thought,
+    Message,
+    /// With its own id and its function's name.
+    Call([String; 2]),
+}
+
+/// A part of the output that is being written.
 struct Item {
     id: String,
     index: usize,
-    /// For a call, its own id and its function's name.
-    call: Option<[String; 2]>,
-    /// The message's text, or the call's arguments.
+    kind: Kind,
+    /// Its text, or a call's arguments.
     text: String,
     logprobs: Vec<Value>,
 }
 
 impl Item {
     fn part(&self) -> Value {
-        json!({"type": "output_text", "text": self.text, "annotations": [], "logprobs": self.logprobs})
+        match self.kind {
+            Kind::Thought => json!({"type": "reasoning_text", "text": self.text}),
+            _ => json!({"type": "output_text", "text": self.text, "annotations": [], "logprobs": self.logprobs}),
+        }
     }
 
     fn json(&self, status: &str) -> Value {
-        let mut item = match &self.call {
-            Some([call_id, name]) => {
+        let content = if status == "in_progress" { json!([]) } else { json!([self.part()]) };
+        let mut item = match &self.kind {
+            Kind::Call([call_id, name]) => {
                 json!({"type": "function_call", "call_id": call_id, "name": name, "arguments": self.text})
             }
-            None if status == "in_progress" => json!({"type": "message", "role": "assistant", "content": []}),
-            None => json!({"type": "message", "role": "assistant", "content": [self.part()]}),
+            Kind::Thought => json!({"type": "reasoning", "summary": [], "content": content}),
+            Kind::Message => json!({"type": "message", "role": "assistant", "content": content}),
         };
         (item["id"], item["status"]) = (json!(self.id), json!(status));
         item
@@ -59,7 +73,7 @@ impl Item {
     /// `fields` with those that say which item an event is about.
     fn about(&self, mut fields: Value) -> Value {
         (fields["item_id"], fields["output_index"]) = (json!(self.id), json!(self.index));
-        if self.call.is_none() {
+        if !matches!(self.kind, Kind::Call(_)) {
             fields["content_index"] = json!(0);
         }
         fields
@@ -124,12 +138,17 @@ impl Responder {
     }
 
     fn add(&mut self, choice: &ChunkChoice) {
-        let text = choice.delta.content.as_deref().unwrap_or_default();
-        let is_in_message = self.open.as_ref().is_some_and(|item| item.call.is_none());
-        if !text.is_empty() && !is_in_message {
-            self.open_item(None);
+        if let Some(thought) = &choice.delta.reasoning_content {
+            let item = self.item_of(Kind::Thought);
+            item.text.push_str(thought);
+            let event = item.about(json!({"delta": thought}));
+            self.emit("reasoning_text.delta", event);
         }
-        if let Some(item) = self.open.as_mut().filter(|item| item.call.is_none()) {
+        let text = choice.delta.content.as_deref().unwrap_or_default();
+        if !text.is_empty() {
+            self.item_of(Kind::Message);
+        }
+        if let Some(item) = self.open.as_mut().filter(|item| item.kind == Kind::Message) {
             let logprobs: Vec<Value> =
                 choice.logprobs.iter().flat_map(|all| &all.content).map(|entry| json!(entry)).collect();
             let event = item.about(json!({"delta": text, "logprobs": logprobs}));
@@ -142,7 +161,7 @@ impl Responder {
         }
         for part in choice.delta.tool_calls.iter().flatten() {
             if let Some((id, name)) = part.id.clone().zip(part.function.name.clone()) {
-                self.open_item(Some([id, name]));
+                self.item_of(Kind::Call([id, name]));
             }
             if let Some(item) = self.open.as_mut().filter(|_| !part.function.arguments.is_empty()) {
                 item.text.push_str(&part.function.arguments);
@@ -153,25 +172,38 @@ impl Responder {
         self.is_cut |= choice.finish_reason == Some(FinishReason::Length);
     }
 
-    fn open_item(&mut self, call: Option<[String; 2]>) {
+    /// The open item, which is a new one unless the last is of this kind.
+    fn item_of(&mut self, kind: Kind) -> &mut Item {
+        if let Some(item) = self.open.take_if(|item| item.kind == kind) {
+            return self.open.insert(item);
+        }
         self.close_item("completed");
         let index = self.response["output"].as_array().map_or(0, Vec::len);
-        let id = format!("{}_{}{index:02x}", if call.is_some() { "fc" } else { "msg" }, self.unique);
-        let item = Item { id, index, call, text: String::new(), logprobs: Vec::new() };
+        let start = match kind {
+            Kind::Thought => THOUGHT_ID,
+            Kind::Message => "msg_",
+            Kind::Call(_) => "fc_",
+        };
+        let id = format!("{start}{}{index:02x}", self.unique);
+        let item = Item { id, index, kind, text: String::new(), logprobs: Vec::new() };
         self.emit("output_item.added", json!({"output_index": index, "item": item.json("in_progress")}));
-        if item.call.is_none() {
+        if !matches!(item.kind, Kind::Call(_)) {
             self.emit("content_part.added", item.about(json!({"part": item.part()})));
         }
-        self.open = Some(item);
+        self.open.insert(item)
     }
 
     fn close_item(&mut self, status: &str) {
         let Some(item) = self.open.take() else { return };
-        match &item.call {
-            Some([_, name]) => {
+        match &item.kind {
+            Kind::Call([_, name]) => {
                 self.emit("function_call_arguments.done", item.about(json!({"name": name, "arguments": item.text})))
             }
-            None => {
+            Kind::Thought => {
+                self.emit("reasoning_text.done", item.about(json!({"text": item.text})));
+                self.emit("content_part.done", item.about(json!({"part": item.part()})));
+            }
+            Kind::Message => {
                 self.emit("output_text.done", item.about(json!({"text": item.text, "logprobs": item.logprobs})));
                 self.emit("content_part.done", item.about(json!({"part": item.part()})));
                 self.recent.iter().for_each(|recent| recent.keep(&item.id, &item.text));
@@ -184,7 +216,7 @@ impl Responder {
     fn finish(&mut self, usage: Usage) {
         // An answer without any text is still a message.
         if self.open.is_none() {
-            self.open_item(None);
+            self.item_of(Kind::Message);
         }
         let status = if self.is_cut { "incomplete" } else { "completed" };
         self.close_item(status);
@@ -192,7 +224,8 @@ impl Responder {
         self.response["incomplete_details"] = json!(self.is_cut.then(|| json!({"reason": "max_output_tokens"})));
         self.response["usage"] = json!({
             "input_tokens": usage.prompt_tokens, "output_tokens": usage.completion_tokens, "total_tokens": usage.total_tokens,
-            "input_tokens_details": usage.prompt_tokens_details, "output_tokens_details": {"reasoning_tokens": 0},
+            "input_tokens_details": usage.prompt_tokens_details, 
+            "output_tokens_details": usage.completion_tokens_details.unwrap_or_default(),
         });
         self.emit(status, json!({"response": self.response}));
     }

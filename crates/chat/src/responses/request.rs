@@ -5,6 +5,7 @@ use std::collections::HashSet;
 use serde_json::{Value, json};
 
 use super::Recent;
+use super::events::THOUGHT_ID;
 use crate::spellings::{Fields, is_empty, take, unsupported};
 use crate::{Error, Result};
 
@@ -25,11 +26,6 @@ pub(super) fn as_chat(mut fields: Fields, recent: &Recent) -> Result<Fields> {
     {
         return Err(unsupported(name));
     }
-    // Only the effort would change the answer.
-    let effort = take(&mut fields, "reasoning").map(|mut reasoning| reasoning.get_mut("effort").map(Value::take));
-    if effort.flatten().is_some_and(|effort| !effort.is_null() && effort != "none") {
-        return Err(unsupported("reasoning.effort"));
-    }
     let includes_logprobs = take(&mut fields, "include")
         .is_some_and(|names| names.as_array().is_some_and(|names| names.contains(&json!(LOGPROBS))));
     if includes_logprobs || fields.get("top_logprobs").and_then(Value::as_u64).is_some_and(|count| count > 0) {
@@ -47,6 +43,8 @@ pub(super) fn as_chat(mut fields: Fields, recent: &Recent) -> Result<Fields> {
 
 fn messages(items: Vec<Value>, recent: &Recent) -> Result<Vec<Value>> {
     let (mut messages, mut referred_to) = (Vec::<Value>::new(), HashSet::new());
+    // It goes with the assistant's next message or call.
+    let mut thought = None;
     for (index, item) in items.into_iter().enumerate() {
         let Value::Object(mut item) = item else {
             return Err(Error::Request(format!("input[{index}] must be an object")));
@@ -71,8 +69,18 @@ fn messages(items: Vec<Value>, recent: &Recent) -> Result<Vec<Value>> {
                 result["content"] = field("output");
                 messages.push(result);
             }
+            Some("reasoning") => {
+                let parts = field("content");
+                let texts = parts.as_array().into_iter().flatten().filter_map(|part| part["text"].as_str());
+                thought = Some(texts.collect::<String>()).filter(|text| !text.is_empty());
+                continue;
+            }
             Some("item_reference") => {
                 let id = field("id").as_str().unwrap_or_default().to_owned();
+                // Thoughts are not kept, and templates leave most earlier ones out.
+                if id.starts_with(THOUGHT_ID) {
+                    continue;
+                }
                 let remedy = "send the item itself, as the AI SDK does with the provider option `store: false`";
                 let unknown = || {
                     Error::Request(format!("input[{index}] refers to {id:.100?}, which is no recent answer; {remedy}"))
@@ -87,6 +95,9 @@ fn messages(items: Vec<Value>, recent: &Recent) -> Result<Vec<Value>> {
                     kind.to_string()
                 )));
             }
+        }
+        if let Some((text, last)) = thought.take().zip(messages.last_mut().filter(|last| last["role"] == "assistant")) {
+            last["reasoning_content"] = text.into();
         }
     }
     Ok(messages)

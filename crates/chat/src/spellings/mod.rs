@@ -4,6 +4,7 @@
 
 mod format;
 mod messages;
+mod thinking;
 mod tools;
 
 use serde_json::{Map, Value, json};
@@ -30,8 +31,7 @@ const LIMITS: [&str; 6] =
 /// which it changes nothing. Null, an empty list, an empty object and an empty text change nothing in any.
 const UNSUPPORTED: &str = r#"{
     "functions": [], "function_call": ["none"], "modalities": [["text"]], "audio": [], "web_search_options": [],
-    "reasoning_effort": ["none"], "verbosity": ["medium"], "reasoning": [], "thinking": [false, {"type": "disabled"}],
-    "think": [false], "enable_thinking": [false], "previous_response_id": [],
+    "verbosity": ["medium"], "previous_response_id": [],
     "prompt": [], "input": [], "images": [], "image_data": [], "documents": [], "suffix": [], "raw": [false],
     "template": [], "chat_template": [], "add_special_tokens": [false], "truncate_prompt_tokens": [], "max_length": [],
     "best_of": [1], "use_beam_search": [false], "num_beams": [1], "length_penalty": [1], "do_sample": [true],
@@ -90,6 +90,7 @@ pub(crate) fn rewrite(fields: &mut Fields, usual_detail: Detail) -> Result<()> {
     limit_tokens(fields)?;
     format::rewrite(fields)?;
     tools::rewrite(fields)?;
+    thinking::rewrite(fields)?;
     messages::rewrite(fields, usual_detail)?;
     refuse_unsupported(fields)
 }

@@ -1,11 +1,12 @@
 //! Generating one of a request's answers.
 
-use ocellus_chat::{AnswerForm, ChatRequest, Choice, ChunkChoice, Delta, Logprobs, ReplyBuilder};
+use ocellus_chat::{AnswerForm, ChatRequest, Choice, ChunkChoice, Delta, Logprobs, Meaning, ReplyBuilder, Thinking};
 use ocellus_plan::{History, Sampling};
 
 use super::bans::Bans;
 use super::{Answerer, Order, logprobs};
 use crate::base::panics::contain;
+use crate::prompt::Prompter;
 use crate::run::{Choosing, Masking, Picked, Prefilled};
 use crate::{Cancel, Constraint, ErrorCode, Result};
 
@@ -21,6 +22,7 @@ pub(super) struct Chooser<'a> {
     history: Vec<History>,
     constraint: Option<Box<dyn Constraint>>,
     bans: Bans<'a>,
+    thinking: Thinking,
     /// The request's stop strings and the checkpoint's.
     stops: Vec<String>,
     /// The most tokens in an answer.
@@ -28,6 +30,8 @@ pub(super) struct Chooser<'a> {
     unique: u64,
     /// How many log probabilities the completion holds so far, if it gets them.
     kept_logprobs: Option<usize>,
+    /// The tokens of thoughts and their markers, in all answers so far.
+    pub reasoning_tokens: u32,
 }
 
 /// Runs the grammar engine.
@@ -57,7 +61,10 @@ impl<'a> Chooser<'a> {
             let grammars = answerer.prompter.grammars(vocabulary, defaults).await?;
             constraint = Some(with_grammar(|| grammars.constraint(AnswerForm::of(request)))?);
         }
+        let Prompter { thought_format, tokenizer, .. } = &answerer.prompter;
         Ok(Self {
+            thinking: Thinking::after(*thought_format, tokenizer, prompt, constraint.is_some()),
+            reasoning_tokens: 0,
             answerer,
             request,
             sampling,
@@ -81,6 +88,23 @@ impl<'a> Chooser<'a> {
         self.constraint.as_ref().map_or(&[], |constraint| constraint.warnings())
     }
 
+    /// A bit for each token that may come next in an answer with a grammar. A thought is free, but cannot end the answer.
+    fn allowed(&self, constraint: &mut dyn Constraint, thinking: &Thinking) -> Result<Vec<u32>> {
+        let vocabulary = self.answerer.runner.plan.vocabulary;
+        if thinking.is_inside() {
+            let mut allowed = vec![u32::MAX; vocabulary.div_ceil(32) as usize];
+            for &token in self.bans.stop_tokens.iter().filter(|&&token| token < vocabulary) {
+                allowed[token as usize / 32] &= !(1 << (token % 32));
+            }
+            return Ok(allowed);
+        }
+        let mut allowed = with_grammar(|| constraint.allowed())?;
+        if let Some(token) = thinking.further_token().filter(|&token| token < vocabulary) {
+            allowed[token as usize / 32] |= 1 << (token % 32);
+        }
+        Ok(allowed)
+    }
+
     /// The answer `index` to a prompt, and its number of tokens.
     pub async fn generate(
         &mut self,
@@ -92,6 +116,7 @@ impl<'a> Chooser<'a> {
         let (Answerer { runner, prompter, .. }, request) = (self.answerer, self.request);
         let mut constraint = self.constraint.as_deref().map(Constraint::fork).transpose()?;
         let mut bans = self.bans.clone();
+        let mut thinking = self.thinking;
         let mut all_logprobs = self.kept_logprobs.map(|_| Logprobs::default());
         let masking = if constraint.is_some() { Masking::EachStep } else { bans.masking() };
         let choosing = Choosing {
@@ -110,7 +135,7 @@ impl<'a> Chooser<'a> {
         while !ended && !reply.stopped() {
             cancel.check()?;
             if let Some(constraint) = &mut constraint {
-                generation.allow(&bans.among(with_grammar(|| constraint.allowed())?));
+                generation.allow(&bans.among(self.allowed(constraint.as_mut(), &thinking)?));
             } else if masking == Masking::EachStep || (masking == Masking::Once && tokens == 0) {
                 generation.allow(&bans.allowed());
             }
@@ -122,11 +147,13 @@ impl<'a> Chooser<'a> {
             }
             tokens += 1;
             ended = bans.stop_tokens.contains(&token);
-            if let Some(constraint) = constraint.as_mut().filter(|_| !ended) {
+            let meaning = (!ended).then(|| thinking.push(token));
+            self.reasoning_tokens += u32::from(meaning.is_some_and(|meaning| meaning != Meaning::Answer));
+            if let Some(constraint) = constraint.as_mut().filter(|_| meaning == Some(Meaning::Answer)) {
                 with_grammar(|| constraint.push(token))?;
             }
             bans.push(token);
-            let delta = if ended { Delta::default() } else { reply.push(token) };
+            let delta = meaning.map(|meaning| reply.push_as(meaning, token)).unwrap_or_default();
             let top_count = request.top_logprobs.unwrap_or(0) as usize;
             let logprobs = (request.logprobs == Some(true))
                 .then(|| logprobs::entry(&prompter.tokenizer, &logits, token, top_count));
@@ -138,7 +165,8 @@ impl<'a> Chooser<'a> {
                     return Err(ErrorCode::TooLarge.with(format!("{message}; stream it, or set max_tokens")));
                 }
             }
-            if delta.content.is_some() || delta.tool_calls.is_some() || logprobs.is_some() {
+            let has_text = delta.content.is_some() || delta.reasoning_content.is_some();
+            if has_text || delta.tool_calls.is_some() || logprobs.is_some() {
                 send(delta, logprobs, None);
             }
         }

@@ -83,7 +83,7 @@ impl Answerer {
             completion_tokens += tokens;
         }
 
-        let usage = Usage::new(prompt.ids.len() as u32, resume.start, completion_tokens);
+        let usage = Usage::new(prompt.ids.len() as u32, resume.start, completion_tokens, chooser.reasoning_tokens);
         let timings = Timings::between(start, encoded, first_token.unwrap_or(encoded), clock.now());
         if request.stream_options.is_some_and(|options| options.include_usage == Some(true)) {
             let mut last = blank.clone();

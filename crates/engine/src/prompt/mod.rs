@@ -9,7 +9,7 @@ mod text;
 use std::cell::OnceCell;
 use std::rc::Rc;
 
-use ocellus_chat::{ChatRequest, Lexicon, Shield, Template, Tokenizer, ToolFormat, Turn};
+use ocellus_chat::{ChatRequest, Lexicon, Shield, Template, ThoughtFormat, Tokenizer, ToolFormat, Turn};
 use serde_json::{Value, json};
 
 use crate::checkpoint::Checkpoint;
@@ -39,6 +39,7 @@ pub(crate) struct Prompt<'a> {
 pub(crate) struct Prompter {
     pub tokenizer: Tokenizer,
     pub tool_format: ToolFormat,
+    pub thought_format: Option<ThoughtFormat>,
     /// Made for the first request that needs it, since that takes a tenth of a second.
     grammars: OnceCell<Box<dyn Grammars>>,
     modules: Rc<dyn Modules>,
@@ -74,6 +75,7 @@ impl Prompter {
         );
         let (tool_format, preprocessor) = (tool_format.unwrap_or_default(), checkpoint.preprocessor.clone());
         Ok(Self {
+            thought_format: ThoughtFormat::of(&tokenizer, &template),
             tokenizer,
             tool_format,
             grammars: OnceCell::new(),
@@ -109,9 +111,9 @@ impl Prompter {
         limit: u32,
     ) -> Result<Prompt<'a>> {
         let (turns, tools) = self.tool_format.turns(request);
-        let variables = request.chat_template_kwargs.as_ref();
+        let variables = request.template_variables();
         let tool_text = json!(tools).to_string();
-        let variable_text = variables.map(|variables| json!(variables).to_string()).unwrap_or_default();
+        let variable_text = json!(variables).to_string();
         let texts = || turns.iter().flat_map(Turn::texts).chain([tool_text.as_str(), &variable_text]);
         let text_bytes: usize = texts().map(str::len).sum();
         let most_bytes = COUNTED_BYTES.0 + COUNTED_BYTES.1 * limit as usize;
@@ -137,14 +139,14 @@ impl Prompter {
                 .iter()
                 .any(|message| message.tool_calls.as_ref().is_some_and(|calls| !calls.is_empty()));
         let template = self.tool_template.as_ref().filter(|_| has_tools).unwrap_or(&self.template);
-        let chat = Chat { template, style, turns: &turns, tools, variables, ending };
+        let chat = Chat { template, style, turns: &turns, tools, variables: Some(&variables), ending };
         let Rendered { mut text, warning } = chat.render_safely(&shield, &self.tokenizer, most_bytes)?;
         let mut pictures = self.pictures(model, request, (&text, &shield), context).await?;
         if model.vision.is_some() {
             text = expand(&text, style.placeholder, &pictures)?;
         }
         let scaled = pictures.iter().filter_map(|picture| picture.plan.warning.clone());
-        let warnings = warning.into_iter().chain(scaled).collect();
+        let warnings = warning.into_iter().chain(self.unheeded_effort(request, template)).chain(scaled).collect();
 
         let mut ids = self.tokenizer.encode(&text, &shield)?;
         let leading = self.tokenizer.leading_tokens();
@@ -169,6 +171,13 @@ impl Prompter {
             }
             Some(_) => Ok(Prompt { text: shield.reveal(&text), ids, items, pictures, warnings }),
         }
+    }
+
+    /// A warning, if the request switches thinking and the model has no such switch.
+    fn unheeded_effort(&self, request: &ChatRequest, template: &Template) -> Option<String> {
+        let thinks = self.thought_format.is_some_and(|format| format.is_expected());
+        let is_unheeded = request.wants_thoughts() == Some(!thinks) && !template.mentions("enable_thinking");
+        is_unheeded.then(|| "reasoning_effort has no effect, since this model has no switch for thinking".to_owned())
     }
 
     /// The request's pictures, scaled to fit the context beside the rendered `text` if the model can do that.

@@ -14,7 +14,7 @@ pub(super) struct Chat<'a> {
     pub style: &'a Style,
     pub turns: &'a [Turn<'a>],
     pub tools: &'a [Tool],
-    /// The request's `chat_template_kwargs`.
+    /// The request's further variables.
     pub variables: Option<&'a Map<String, Value>>,
     pub ending: Ending,
 }

@@ -7,9 +7,10 @@ use serde_json::json;
 use crate::terminal;
 
 /// Streams an answer to stdout and to `said`, without the space that many models start with.
-/// Further answers, and tool calls as JSON, each start a line.
+/// Further answers, and tool calls as JSON, each start a line. Thoughts go to stderr.
 pub async fn answer(engine: &mut Engine, request: &ChatRequest, cancel: &Cancel, said: &mut String) -> Result<()> {
     let (mut printed, mut index) = (Ok(()), 0);
+    let mut is_thinking = false;
     let completion = engine.chat(request, cancel, |chunk| {
         chunk.warnings.iter().for_each(|text| terminal::warn(text));
         for choice in chunk.choices {
@@ -18,6 +19,13 @@ pub async fn answer(engine: &mut Engine, request: &ChatRequest, cancel: &Cancel,
                 said.clear();
             }
             let text = choice.delta.content.as_deref().unwrap_or_default();
+            if let Some(thought) = &choice.delta.reasoning_content {
+                terminal::think(thought);
+                is_thinking = true;
+            }
+            if (!text.is_empty() || choice.finish_reason.is_some()) && std::mem::take(&mut is_thinking) {
+                terminal::note("\n");
+            }
             let text = if said.is_empty() && !request.continues() { text.trim_start_matches(' ') } else { text };
             said.push_str(text);
             if let Err(error) = terminal::print(&format!("{line_break}{text}")) {

@@ -28,6 +28,9 @@ pub struct Arguments {
     /// Makes sampling repeatable
     #[arg(long, value_name = "N", allow_negative_numbers = true)]
     seed: Option<i64>,
+    /// none switches a model's thinking off, and any other value on [default: the checkpoint's]
+    #[arg(long, value_name = "EFFORT")]
+    reasoning_effort: Option<String>,
     /// Print the whole completion as JSON, as the server sends it
     #[arg(long)]
     pub json: bool,
@@ -38,6 +41,7 @@ impl Arguments {
         request.max_completion_tokens = self.max_tokens.or(request.token_limit());
         request.temperature = self.temperature.or(request.temperature);
         request.seed = self.seed.or(request.seed);
+        request.reasoning_effort = self.reasoning_effort.clone().or(request.reasoning_effort);
         request
     }
 }

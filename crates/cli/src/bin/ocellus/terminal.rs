@@ -42,6 +42,12 @@ pub fn note(text: &str) {
     _ = writeln!(io::stderr(), "{}", harmless(text));
 }
 
+/// Writes a piece of the model's thoughts to stderr, dimmed in a terminal.
+pub fn think(text: &str) {
+    let (start, end) = if io::stderr().is_terminal() { ("\x1b[2m", "\x1b[0m") } else { ("", "") };
+    _ = write!(io::stderr(), "{start}{}{end}", harmless(text));
+}
+
 pub fn warn(text: &str) {
     note(&format!("warning: {text}"));
 }
