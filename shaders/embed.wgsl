@@ -18,7 +18,7 @@ fn main(@builtin(global_invocation_id) at: vec3u) {
         return;
     }
     let packet = load_packet(row / 4u, row % 4u, four / FOURS);
-    var value = row_weights(packet, block_scales(row / 4u, four / 8u), row % 4u, four % 8u);
+    var value = row_weights(packet, block_scales(row / 4u, four / 8u), row % 4u, four % 8u) * FACTOR;
 #if GAIN
     value *= gain[four];
 #endif

@@ -23,7 +23,6 @@ macro_rules! files {
 
 /// Every WGSL file, by its path without the extension.
 pub const FILES: &[(&str, &str)] = files![
-    "add",
     "attention/cache",
     "attention/decode",
     "attention/flash",
@@ -35,6 +34,7 @@ pub const FILES: &[(&str, &str)] = files![
     "attention/splits",
     "attention/team_memory",
     "attention/team_subgroups",
+    "attention/window",
     "ceiling",
     "common/activations",
     "common/halves",
@@ -69,10 +69,13 @@ pub const FILES: &[(&str, &str)] = files![
     "linear/tiles_float",
     "linear/tiles_int8",
     "linear/tiles_none",
+    "map",
     "noise",
     "norm",
     "picture/patches",
     "picture/resize",
+    "recurrent/convolve",
+    "recurrent/delta",
     "sampling/common",
     "sampling/count",
     "sampling/draw",

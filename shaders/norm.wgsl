@@ -55,6 +55,9 @@ fn row_mean(thread: u32, subgroup_size: u32, partial: vec4f) -> f32 {
 #if TO_CACHE
         output[(row % PARTS * CAPACITY + spans.position + row / PARTS) * WIDTH4 + four] = to_halves(y);
 #else
+#if ACCUMULATE
+        y += output[start + four];
+#endif
         output[start + four] = y;
 #endif
     }

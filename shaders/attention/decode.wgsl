@@ -89,8 +89,8 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
     // The last group of a kv head may reach back into the one before. It leaves the heads there unwritten.
     let first_own_head = kv_head * SHARING + group.x % SHARING_GROUPS * GROUP_HEADS;
     let first_head = min(first_own_head, (kv_head + 1u) * SHARING - GROUP_HEADS);
-    let cache = kv_head * CAPACITY + spans.list[0].first_key;
-    let length = spans.list[0].first_row_keys;
+    let length = step_keys();
+    let first_slot = spans.list[0].first_key + spans.list[0].first_row_keys - length;
     let splits = split_count(length);
     let share = (length + splits - 1u) / splits;
     let end = min((group.y + 1u) * share, length);
@@ -106,7 +106,7 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
     for (var first = group.y * share; first < end; first += TILE) {
         let count = min(TILE, end - first);
         for (var key = thread; key < count; key += THREADS) {
-            score_key(first_head, cache + first + key, key);
+            score_key(first_head, place_of(kv_head, first_slot + first + key), key);
         }
         workgroupBarrier();
 
@@ -122,7 +122,7 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
 #endfor
         top = new_top;
         for (var key = stripe; key < count; key += STRIPES) {
-            let value = unpack_octet(values[(cache + first + key) * OCTETS + thread % OCTETS]);
+            let value = unpack_octet(values[place_of(kv_head, first_slot + first + key) * OCTETS + thread % OCTETS]);
 #for h in GROUP_HEADS
             {
                 let weight = exp2(scores[$h][key] - top[$h]);

@@ -1,5 +1,5 @@
 // Attention for many rows, on a GPU. TILE keys and their values at a time pass through workgroup
-// memory, still as halves.
+// memory, still as halves. Heads that are too large for that are read where they lie.
 //
 // A team of LANES adjacent threads takes THREAD_ROWS rows. Each lane holds every LANES-th pair of
 // dimensions of all those rows, LANE_PAIRS in all, so a key that it reads serves every row.
@@ -17,15 +17,29 @@
 const THREADS = LANES * ROW_THREADS;
 const PAIRS = HEAD_SIZE / 2u;
 
-// An entry has the same pair of dimensions of four adjacent keys. Indexed [eight keys][four of them][pair of the lane][lane].
-alias Tile = array<array<array<array<vec4u, LANES>, LANE_PAIRS>, 2>, TILE / 8u>;
-var<workgroup> key_tile: Tile;
-var<workgroup> value_tile: Tile;
-
 alias RowScores = array<mat2x4f, THREAD_ROWS>;
 alias RowWeights = array<Weights, THREAD_ROWS>;
 
 #include attention/team_$TEAM
+
+// Where the same pair of dimensions lies for four adjacent keys. Those four words are an entry.
+fn entry_places(share: Share, key: u32, pair: u32) -> vec4u {
+    return vec4u(key_place(share, key), key_place(share, key + 1u), key_place(share, key + 2u), key_place(share, key + 3u)) * PAIRS + pair;
+}
+
+fn key_entry(at: vec4u) -> vec4u {
+    return vec4u(keys[at.x], keys[at.y], keys[at.z], keys[at.w]);
+}
+
+fn value_entry(at: vec4u) -> vec4u {
+    return vec4u(values[at.x], values[at.y], values[at.z], values[at.w]);
+}
+
+#if STAGED
+// Entries, indexed [eight keys][four of them][pair of the lane][lane].
+alias Tile = array<array<array<array<vec4u, LANES>, LANE_PAIRS>, 2>, TILE / 8u>;
+var<workgroup> key_tile: Tile;
+var<workgroup> value_tile: Tile;
 
 fn stage(share: Share, thread: u32, first_key: u32) {
     // A bound that is not a constant keeps the loop from being unrolled, which would take more registers.
@@ -33,15 +47,12 @@ fn stage(share: Share, thread: u32, first_key: u32) {
     for (var at = thread; at < count; at += THREADS) {
         let four = at / PAIRS;
         let pair = at % PAIRS;
-        // A slot past the end may hold anything, even NaN, so the last one is read in its place.
-        let slots = share.first_slot + min(first_key + 4u * four + vec4u(0u, 1u, 2u, 3u), vec4u(share.keys - 1u));
-        let source = slots * PAIRS + pair;
-        key_tile[four / 2u][four % 2u][pair / LANES][pair % LANES] =
-            vec4u(keys[source.x], keys[source.y], keys[source.z], keys[source.w]);
-        value_tile[four / 2u][four % 2u][pair / LANES][pair % LANES] =
-            vec4u(values[source.x], values[source.y], values[source.z], values[source.w]);
+        let places = entry_places(share, first_key + 4u * four, pair);
+        key_tile[four / 2u][four % 2u][pair / LANES][pair % LANES] = key_entry(places);
+        value_tile[four / 2u][four % 2u][pair / LANES][pair % LANES] = value_entry(places);
     }
 }
+#endif
 
 // Column d holds dimension d of the pair, for each of the four keys.
 fn unpack_pairs(entry: vec4u) -> mat2x4f {
@@ -76,14 +87,20 @@ fn main(@builtin(workgroup_id) piece: vec3u, @builtin(local_invocation_index) th
 #endfor
 
     for (var first_key = 0u; first_key < share.keys; first_key += TILE) {
+#if STAGED
         stage(share, thread, first_key);
         workgroupBarrier();
+#endif
         for (var key = 0u; key < min(TILE, share.keys - first_key); key += 8u) {
             var scores = RowScores();
 #for four in 2
 #for p in LANE_PAIRS
             {
+#if STAGED
                 let pair = unpack_pairs(key_tile[key / 8u][$four][$p][lane]);
+#else
+                let pair = unpack_pairs(key_entry(entry_places(share, first_key + key + 4u * $four, lane) + $p * LANES));
+#endif
 #for m in THREAD_ROWS
                 scores[$m][$four] = fma(pair[1], query[$m][$p].yyyy, fma(pair[0], query[$m][$p].xxxx, scores[$m][$four]));
 #endfor
@@ -100,7 +117,11 @@ fn main(@builtin(workgroup_id) piece: vec3u, @builtin(local_invocation_index) th
 #endfor
 #for four in 2
             {
+#if STAGED
                 let pair = unpack_pairs(value_tile[key / 8u][$four][$p][lane]);
+#else
+                let pair = unpack_pairs(value_entry(entry_places(share, first_key + key + 4u * $four, lane) + $p * LANES));
+#endif
 #for m in THREAD_ROWS
                 sum[$m][$p].x = add_dot(pair[0], weights[$m].keys[$four], sum[$m][$p].x);
                 sum[$m][$p].y = add_dot(pair[1], weights[$m].keys[$four], sum[$m][$p].y);
@@ -109,7 +130,9 @@ fn main(@builtin(workgroup_id) piece: vec3u, @builtin(local_invocation_index) th
 #endfor
 #endfor
         }
+#if STAGED
         workgroupBarrier();
+#endif
     }
 
     // Dividing by a row's total is one more fade.

@@ -9,11 +9,6 @@ fn fence(share: Share, index: u32) -> bool {
     return share.keys * 16u > index;
 }
 
-// A slot past the end may hold anything, even NaN, so the last one is read in its place.
-fn first_octet(share: Share, key: u32) -> u32 {
-    return (share.first_slot + min(key, share.keys - 1u)) * OCTETS;
-}
-
 @compute @workgroup_size(ROW_THREADS)
 fn main(@builtin(workgroup_id) piece: vec3u, @builtin(local_invocation_index) thread: u32) {
     let share = share_of(piece);
@@ -38,7 +33,7 @@ fn main(@builtin(workgroup_id) piece: vec3u, @builtin(local_invocation_index) th
             var product: array<vec4f, THREAD_ROWS>;
 #for o in OCTETS
             {
-                let key = unpack_octet(keys[first_octet(share, first + $k) + $o]);
+                let key = unpack_octet(keys[key_place(share, first + $k) * OCTETS + $o]);
 #for m in THREAD_ROWS
                 product[$m] = fma(query[$m][$o][1], key[1], fma(query[$m][$o][0], key[0], select(product[$m], vec4f(), $o == 0u)));
 #endfor
@@ -60,7 +55,7 @@ fn main(@builtin(workgroup_id) piece: vec3u, @builtin(local_invocation_index) th
 #for o in OCTETS
         if fence(share, $o) {
 #for k in 8
-            let value$k = unpack_octet(values[first_octet(share, first + $k) + $o]);
+            let value$k = unpack_octet(values[key_place(share, first + $k) * OCTETS + $o]);
 #for m in THREAD_ROWS
             sum[$m][$o][0] = fma(value$k[0], vec4f(weights$m.keys[$k / 4u][$k % 4u]), sum[$m][$o][0]);
             sum[$m][$o][1] = fma(value$k[1], vec4f(weights$m.keys[$k / 4u][$k % 4u]), sum[$m][$o][1]);

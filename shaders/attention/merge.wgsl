@@ -1,5 +1,4 @@
 // Joins the splits that decode.wgsl left. A workgroup takes a head, a thread four dimensions.
-#include common/spans
 #include attention/splits
 
 @bind var<storage> partials: array<vec4f>;
@@ -10,7 +9,7 @@ const HEAD_FOURS = HEAD_SIZE / 4u;
 @compute @workgroup_size(HEAD_FOURS)
 fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) four: u32) {
     let head = group.x;
-    let splits = split_count(spans.list[0].first_row_keys);
+    let splits = split_count(step_keys());
     var top = partials[partial_start(head, 0u) + HEAD_FOURS].x;
     for (var split = 1u; split < splits; split++) {
         top = max(top, partials[partial_start(head, split) + HEAD_FOURS].x);

@@ -1,5 +1,5 @@
 // Gives each head of the queries and of the keys an RMS norm, and then rotates and stores all heads.
-// LANES threads share a head.
+// LANES threads share a head. A row has ROW_HEADS heads, which may be the queries alone.
 #include common/spans
 #include common/sums
 #include linear/store_qkv
@@ -8,13 +8,13 @@
 @bind var<storage> query_gain: array<vec4f>;
 @bind var<storage> key_gain: array<vec4f>;
 
-const ROW_HEADS = HEADS + 2u * KV_HEADS;
 const THREADS = LANES * GROUP_HEADS;
 
 #include common/main
     // Heads are counted through all rows.
     let index = (group.y * ROW_HEADS + group.x) * GROUP_HEADS + thread / LANES;
-    let start = min(index, spans.rows * ROW_HEADS - 1u) * HEAD_QUADS;
+    let head = index % ROW_HEADS;
+    let start = min(index / ROW_HEADS, spans.rows - 1u) * (INPUT_WIDTH / 4u) + head * HEAD_QUADS;
     let lane = thread % LANES;
 
     var squares = vec4f();
@@ -27,12 +27,16 @@ const THREADS = LANES * GROUP_HEADS;
     if index >= spans.rows * ROW_HEADS {
         return;
     }
-    let head = index % ROW_HEADS;
     for (var quad = lane; quad < HEAD_QUADS; quad += LANES) {
         var value = input[start + quad];
         if head < HEADS + KV_HEADS {
-            value *= factor * select(key_gain[quad], query_gain[quad], head < HEADS);
+            value *= factor * select(key_gain[quad], query_gain[quad] * QUERY_FACTOR, head < HEADS);
         }
+#if NORMALIZES_VALUES
+        if head >= HEADS + KV_HEADS {
+            value *= factor;
+        }
+#endif
         store(index / ROW_HEADS, head * HEAD_QUADS + quad, value);
     }
 }

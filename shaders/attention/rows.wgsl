@@ -12,7 +12,7 @@ struct Share {
     first_row: u32,
     // Rows from here on do not exist, or belong to the next span.
     end_row: u32,
-    // Its first key's slot, counted through all kv heads.
+    // The first slot that any of its rows sees. Its keys are counted from there.
     first_slot: u32,
     // The most keys that any of its rows sees.
     keys: u32,
@@ -32,13 +32,19 @@ fn share_of(piece: vec3u) -> Share {
         skipped -= (rows + GROUP_ROWS - 1u) / GROUP_ROWS * GROUP_ROWS;
     }
     let span = spans.list[index];
-    let first_slot = group.x / SHARING * CAPACITY + span.first_key;
+    let unseen = keys_before_window(span.first_key, start + skipped);
     let most_keys = min(span.keys, span.first_row_keys + skipped + GROUP_ROWS - 1u);
-    return Share(group.x, start + skipped, start + span.rows, first_slot, most_keys, span.first_row_keys - start);
+    return Share(group.x, start + skipped, start + span.rows, span.first_key + unseen, most_keys - unseen, span.first_row_keys - start - unseen);
 }
 
-fn keys_of(share: Share, row: u32) -> u32 {
-    return min(share.keys, share.lead + row);
+// The first key that a row sees, and the one after its last.
+fn keys_of(share: Share, row: u32) -> vec2u {
+    return vec2u(keys_before_window(share.first_slot, row), min(share.keys, share.lead + row));
+}
+
+// Where a key lies. A slot past the end may hold anything, even NaN, so the last one is read in its place.
+fn key_place(share: Share, key: u32) -> u32 {
+    return place_of(share.head / SHARING, share.first_slot + min(key, share.keys - 1u));
 }
 
 // A row's running softmax.
@@ -55,11 +61,13 @@ struct Weights {
     fade: f32,
 }
 
-// Takes in a row's scores for the 8 keys from `first_key` on. The row sees `row_keys` keys.
-fn weigh(softmax: ptr<function, Softmax>, row_keys: u32, first_key: u32, scores: mat2x4f) -> Weights {
-    let visible = vec4u(row_keys);
-    let low = select(vec4f(MASKED), scores[0], first_key + vec4u(0u, 1u, 2u, 3u) < visible);
-    let high = select(vec4f(MASKED), scores[1], first_key + vec4u(4u, 5u, 6u, 7u) < visible);
+// Takes in a row's scores for the 8 keys from `first_key` on. `seen` is from `keys_of`.
+fn weigh(softmax: ptr<function, Softmax>, seen: vec2u, first_key: u32, scores: mat2x4f) -> Weights {
+    // The difference wraps round for a key before the first that is seen.
+    let first = first_key - seen.x;
+    let visible = vec4u(seen.y - seen.x);
+    let low = select(vec4f(MASKED), scores[0], first + vec4u(0u, 1u, 2u, 3u) < visible);
+    let high = select(vec4f(MASKED), scores[1], first + vec4u(4u, 5u, 6u, 7u) < visible);
     let pairs = max(low, high);
     let top = max((*softmax).top, max(max(pairs.x, pairs.y), max(pairs.z, pairs.w)));
     let weights = Weights(mat2x4f(exp2(low - top), exp2(high - top)), exp2((*softmax).top - top));

@@ -1,3 +1,10 @@
+#include attention/window
+
+// How many keys a step sees. They are the last of its span's.
+fn step_keys() -> u32 {
+    return spans.list[0].first_row_keys - keys_before_window(spans.list[0].first_key, 0u);
+}
+
 // Decode attention divides the keys among up to MAX_SPLITS workgroups. `Count::Splits` in the gpu
 // crate applies the same rule to size the dispatch.
 fn split_count(length: u32) -> u32 {

@@ -15,7 +15,7 @@ const QUERY_QUADS = HEADS * HEAD_QUADS;
 const KEY_QUADS = KV_HEADS * HEAD_QUADS;
 
 fn store(row: u32, quad: u32, value: vec4f) {
-    let slot = spans.position + row;
+    let slot = (spans.position + row) % CAPACITY;
     var turned = value;
 #if ROTARY
     if quad < QUERY_QUADS + KEY_QUADS {

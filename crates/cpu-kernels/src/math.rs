@@ -21,6 +21,8 @@ pub enum Activation {
     GeluTanh,
     /// `x * sigmoid(1.702 x)`
     QuickGelu,
+    /// `1 / (1 + exp(-x))`
+    Sigmoid,
 }
 
 /// Evaluates an expression for each of `N` vectors. A long formula is taken a step at a time for several vectors, so
@@ -60,13 +62,13 @@ pub(crate) fn exp2<S: Simd, const N: usize>(simd: S, x: [S::Floats; N]) -> [S::F
     each!(simd, at => simd.at_least(simd.mul_add(fraction[at], whole[at], simd.splat(-least)), simd.splat(0.0)))
 }
 
-/// `x * sigmoid(linear * x + cubic * x^3)`.
+/// `tops * sigmoid(linear * x + cubic * x^3)`.
 #[inline(always)]
-fn damped<S: Simd, const N: usize>(simd: S, x: [S::Floats; N], linear: f32, cubic: f32) -> [S::Floats; N] {
+fn damped<S: Simd, const N: usize>(simd: S, tops: [S::Floats; N], x: [S::Floats; N], linear: f32, cubic: f32) -> [S::Floats; N] {
     let [linear, cubic] = [simd.splat(-LOG2_E * linear), simd.splat(-LOG2_E * cubic)];
     let slope = each!(simd, at => simd.mul_add(simd.mul(x[at], cubic), x[at], linear));
     let power = exp2(simd, each!(simd, at => simd.at_most(simd.mul(x[at], slope[at]), simd.splat(80.0))));
-    each!(simd, at => simd.div(x[at], simd.add(simd.splat(1.0), power[at])))
+    each!(simd, at => simd.div(tops[at], simd.add(simd.splat(1.0), power[at])))
 }
 
 /// It uses formula 7.1.26 of Abramowitz and Stegun for the error function.
@@ -89,7 +91,7 @@ impl Activation {
         const TANH_SLOPE: f32 = 2.0 * FRAC_2_SQRT_PI * FRAC_1_SQRT_2;
         let (linear, cubic) = match self {
             Self::Identity => return,
-            Self::Silu | Self::Gelu => (1.0, 0.0),
+            Self::Silu | Self::Gelu | Self::Sigmoid => (1.0, 0.0),
             Self::QuickGelu => (1.702, 0.0),
             Self::GeluTanh => (TANH_SLOPE, 0.044_715 * TANH_SLOPE),
         };
@@ -98,7 +100,8 @@ impl Activation {
             move || {
                 for values in values.chunks_exact_mut(N * S::LANES) {
                     let x = each!(simd, at => simd.load(&values[at * S::LANES..]));
-                    let results = if self == Self::Gelu { gelu(simd, x) } else { damped(simd, x, linear, cubic) };
+                    let tops = if self == Self::Sigmoid { [simd.splat(1.0); N] } else { x };
+                    let results = if self == Self::Gelu { gelu(simd, x) } else { damped(simd, tops, x, linear, cubic) };
                     for at in 0..N {
                         simd.store(&mut values[at * S::LANES..], results[at]);
                     }

@@ -112,6 +112,35 @@ impl Rows {
     }
 }
 
+/// The same part of each row.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct Columns {
+    /// The whole rows.
+    pub rows: Rows,
+    /// The values before the part.
+    pub first: usize,
+}
+
+impl Columns {
+    /// It stands for an operand that is absent.
+    pub const EMPTY: Self = Self { rows: Rows::EMPTY, first: 0 };
+
+    #[inline(always)]
+    pub(crate) fn read(&self, row: usize, column: usize, count: usize) -> &[f32] {
+        self.rows.values.read(row * self.rows.width + self.first + column, count)
+    }
+
+    /// # Safety
+    /// As for [`Region::write`].
+    #[inline(always)]
+    #[allow(clippy::mut_from_ref)]
+    pub(crate) unsafe fn write(&self, row: usize, column: usize, count: usize) -> &mut [f32] {
+        // SAFETY: The caller promises the same.
+        unsafe { self.rows.write(row, self.first + column, count) }
+    }
+}
+
 /// A thread's own memory, which a kernel cuts its working arrays from.
 pub(crate) struct Scratch<'a>(pub &'a mut [u32]);
 

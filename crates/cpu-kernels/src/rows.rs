@@ -1,4 +1,4 @@
-//! The kernels that treat each row by itself: embedding, addition and norms. In each, a tile is a row.
+//! The kernels that treat each row by itself: embedding and norms. In each, a tile is a row.
 
 use core::ops::Range;
 
@@ -17,6 +17,8 @@ pub struct Embed {
     pub first_id: u32,
     /// One for each row.
     pub ids: Region<u32>,
+    /// A factor for all values.
+    pub factor: f32,
     /// A factor for each column, or none.
     pub gain: Region<f32>,
     /// A factor for each row, or none.
@@ -33,7 +35,7 @@ impl Embed {
             let id = self.ids.all()[row].checked_sub(self.first_id).map(|id| id as usize);
             let Some(id) = id.filter(|&id| id < self.table.rows) else { continue };
             let panel = self.table.panel(id / PANEL);
-            let share = self.shares.all().get(row).copied().unwrap_or(1.0);
+            let share = self.factor * self.shares.all().get(row).copied().unwrap_or(1.0);
             // SAFETY: The tile is this row.
             let output = unsafe { self.output.write(row, 0, self.output.width) };
             for (block, output) in output.chunks_mut(BLOCK).enumerate() {
@@ -43,28 +45,6 @@ impl Embed {
                     *value = if self.accumulate { *value + weight } else { weight };
                 }
             }
-        }
-    }
-}
-
-/// `output += input`.
-#[derive(Clone, Copy, Debug)]
-#[repr(C)]
-pub struct Add {
-    /// The number of rows.
-    pub rows: usize,
-    /// The terms.
-    pub input: Rows,
-    /// The sums.
-    pub output: Rows,
-}
-
-impl Add {
-    pub(crate) fn run(&self, rows: Range<usize>) {
-        for row in rows {
-            // SAFETY: The tile is this row.
-            let sums = unsafe { self.output.write(row, 0, self.output.width) };
-            sums.iter_mut().zip(self.input.row(row)).for_each(|(sum, term)| *sum += term);
         }
     }
 }
@@ -83,7 +63,7 @@ pub struct Norm {
 
 /// The mean of `term(value)`. Its sum is kept in lanes, so that it vectorizes.
 #[inline(always)]
-fn mean(values: &[f32], term: impl Fn(f32) -> f32) -> f32 {
+pub(crate) fn mean(values: &[f32], term: impl Fn(f32) -> f32) -> f32 {
     let (vectors, rest) = values.as_chunks::<MOST_LANES>();
     let mut sums = [0.0; MOST_LANES];
     for vector in vectors {
@@ -136,6 +116,8 @@ pub struct Normalize {
     pub input: Rows,
     /// Where they go, unless this is empty.
     pub output: Rows,
+    /// Whether they are added to that, in place of replacing it.
+    pub accumulate: bool,
     /// Otherwise their parts are heads, and go here.
     pub keys: Cache,
     /// The slot of row 0 there.
@@ -144,23 +126,28 @@ pub struct Normalize {
 
 impl Normalize {
     pub(crate) fn scratch_words(&self) -> usize {
-        Scratch::words([self.keys.size])
+        Scratch::words([self.norm.gain.len()])
     }
 
     pub(crate) fn run<S: Simd>(&self, simd: S, rows: Range<usize>, mut scratch: Scratch<'_>) {
         let width = self.norm.gain.len();
-        let head = scratch.take(self.keys.size);
+        let normalized: &mut [f32] = scratch.take(width);
         for row in rows {
             for (part, input) in self.input.row(row).chunks(width).enumerate() {
-                if self.output.width > 0 {
+                if self.accumulate {
+                    self.norm.apply(simd, input, normalized);
+                    // SAFETY: The tile is this row.
+                    let sums = unsafe { self.output.write(row, part * width, width) };
+                    sums.iter_mut().zip(&*normalized).for_each(|(sum, term)| *sum += term);
+                } else if self.output.width > 0 {
                     // SAFETY: The tile is this row.
                     self.norm.apply(simd, input, unsafe { self.output.write(row, part * width, width) });
                 } else {
-                    self.norm.apply(simd, input, head);
+                    self.norm.apply(simd, input, normalized);
                     simd.enabled(
                         #[inline(always)]
                         // SAFETY: Each row has a slot of its own.
-                        || unsafe { self.keys.store(simd, part, self.position + row, 0, head) },
+                        || unsafe { self.keys.store(simd, part, self.position + row, 0, normalized) },
                     );
                 }
             }

@@ -5,7 +5,7 @@ use core::ops::Range;
 use crate::region::Scratch;
 use crate::simd::{self, Simd};
 use crate::{
-    Add, Arithmetic, AttendRows, AttendStep, Embed, Encode, InstructionSet, Interleave, Matmul, Matvec, Merge,
+    Convolve, DeltaRule, Map, Arithmetic, AttendRows, AttendStep, Embed, Encode, InstructionSet, Interleave, Matmul, Matvec, Merge,
     Normalize, PrepareHeads, Reading, Weights,
 };
 
@@ -16,7 +16,7 @@ use crate::{
 pub enum Task {
     Interleave(Interleave),
     Embed(Embed),
-    Add(Add),
+    Map(Map),
     Normalize(Normalize),
     Encode(Encode),
     Matmul(Matmul),
@@ -25,6 +25,8 @@ pub enum Task {
     AttendRows(AttendRows),
     AttendStep(AttendStep),
     Merge(Merge),
+    Convolve(Convolve),
+    DeltaRule(DeltaRule),
     Reading(Reading),
     Arithmetic(Arithmetic),
 }
@@ -35,7 +37,8 @@ impl Task {
         match self {
             Self::Interleave(task) => task.tiles(),
             Self::Embed(task) => task.ids.len(),
-            Self::Add(Add { rows, .. }) | Self::Normalize(Normalize { rows, .. }) => *rows,
+            Self::Map(task) => task.tiles(),
+            Self::Normalize(task) => task.rows,
             Self::Encode(task) => task.tiles(),
             Self::Matmul(task) => task.tiles(),
             Self::Matvec(task) => task.tiles(),
@@ -43,6 +46,8 @@ impl Task {
             Self::AttendRows(task) => task.tiles(),
             Self::AttendStep(task) => task.tiles(),
             Self::Merge(task) => task.tiles(),
+            Self::Convolve(task) => task.tiles(),
+            Self::DeltaRule(task) => task.tiles(),
             Self::Reading(task) => task.tiles(),
             Self::Arithmetic(task) => task.tiles,
         }
@@ -55,7 +60,6 @@ impl Task {
         match self {
             Self::Interleave(task) => 16 * VALUE * task.weights.width,
             Self::Embed(Embed { output: rows, .. })
-            | Self::Add(Add { input: rows, .. })
             | Self::PrepareHeads(PrepareHeads { input: rows, .. })
             | Self::Normalize(Normalize { input: rows, .. }) => VALUE * rows.width,
             Self::Encode(task) => 4 * VALUE * task.input.rows.width,
@@ -64,6 +68,9 @@ impl Task {
             Self::AttendRows(task) => task.tile_work(),
             Self::AttendStep(task) => task.tile_work(),
             Self::Merge(task) => VALUE * task.0.attention.keys.size,
+            Self::Map(_) => VALUE * Map::TILE_VALUES,
+            Self::Convolve(task) => 2 * VALUE * task.tile_values(),
+            Self::DeltaRule(task) => task.tile_work(),
             Self::Reading(_) => Reading::TILE_WORDS,
             Self::Arithmetic(_) => Arithmetic::TILE_WORK,
         }
@@ -78,6 +85,8 @@ impl Task {
             Self::Matvec(task) => task.scratch_words(),
             Self::PrepareHeads(task) => task.scratch_words(),
             Self::AttendRows(task) => task.scratch_words(),
+            Self::Convolve(task) => task.scratch_words(),
+            Self::DeltaRule(task) => task.scratch_words(),
             _ => 0,
         }
     }
@@ -115,7 +124,7 @@ impl Task {
         match self {
             Self::Interleave(task) => task.run(tiles),
             Self::Embed(task) => task.run(tiles),
-            Self::Add(task) => task.run(tiles),
+            Self::Map(task) => task.run(simd, tiles),
             Self::Normalize(task) => task.run(simd, tiles, scratch),
             Self::Encode(task) => task.run(simd, tiles, scratch),
             Self::Matmul(task) => task.run(simd, tiles, scratch),
@@ -124,6 +133,8 @@ impl Task {
             Self::AttendRows(task) => task.run(simd, tiles, scratch),
             Self::AttendStep(task) => task.run(simd.short(), tiles),
             Self::Merge(task) => task.run(tiles),
+            Self::Convolve(task) => task.run(simd, tiles, scratch),
+            Self::DeltaRule(task) => task.run(simd, tiles, scratch),
             Self::Reading(task) => task.run(simd, tiles),
             Self::Arithmetic(task) => task.run(simd, tiles),
         }

@@ -3,7 +3,7 @@
 use ocellus_cpu_kernels::{self as kernels, Cache, Encoding, InstructionSet, Region, Rows, Task, Weights};
 use ocellus_formats::Dtype;
 use ocellus_plan::{
-    Activation, Attend, Attention, BufferId, Embed, Epilogue, Form, Heads, KvCache, Multiply, Norm, Normalize, Op,
+    Activation, Attend, Attention, BufferId, Columns, Combine, Convolve, DeltaRule, Function, Map, Embed, Epilogue, Form, Heads, KvCache, Multiply, Norm, Normalize, Op,
     PrepareHeads, Segment, Spans,
 };
 
@@ -22,6 +22,7 @@ pub(crate) struct Lowering<'a> {
 fn activation(activation: Activation) -> kernels::Activation {
     match activation {
         Activation::Identity => kernels::Activation::Identity,
+        Activation::Sigmoid => kernels::Activation::Sigmoid,
         Activation::Silu => kernels::Activation::Silu,
         Activation::Gelu => kernels::Activation::Gelu,
         Activation::GeluTanh => kernels::Activation::GeluTanh,
@@ -44,6 +45,10 @@ impl Lowering<'_> {
 
     fn rows(&self, id: BufferId, width: u32) -> Rows {
         Rows { values: self.buffer(id), width: width as usize }
+    }
+
+    fn columns(&self, Columns { buffer, row_width, first }: Columns) -> kernels::Columns {
+        kernels::Columns { rows: self.rows(buffer, row_width), first: first as usize }
     }
 
     fn norm(&self, norm: &Norm, width: u32) -> kernels::Norm {
@@ -84,15 +89,13 @@ impl Lowering<'_> {
     pub fn lower(&self, op: &Op, form: Form, spans: &Spans, tasks: &mut Vec<Task>) {
         match op {
             Op::Embed(op) => self.embed(op, spans, tasks),
-            Op::Add(op) => tasks.push(Task::Add(kernels::Add {
-                rows: spans.rows() as usize,
-                input: self.rows(op.input, op.width),
-                output: self.rows(op.output, op.width),
-            })),
+            Op::Map(op) => tasks.push(self.map(op, spans)),
             Op::Normalize(op) => tasks.push(self.normalize(op, spans)),
             Op::Multiply(op) => self.multiply(op, form, spans, tasks),
             Op::PrepareHeads(op) => tasks.push(self.prepare_heads(op, spans)),
             Op::Attend(op) => self.attend(op, form, spans, tasks),
+            Op::Convolve(op) => tasks.push(self.convolve(op, spans)),
+            Op::DeltaRule(op) => tasks.push(self.delta_rule(op, spans)),
             Op::Sample(_) => {}
         }
     }
@@ -103,12 +106,64 @@ impl Lowering<'_> {
                 table: self.weights(segment),
                 first_id: segment.first_row,
                 ids: self.buffer(op.ids).take(spans.rows() as usize),
+                factor: op.factor,
                 gain: self.vector(op.gain, op.table.width),
                 shares: self.vector(op.shares, spans.rows()),
                 accumulate: op.accumulate,
                 output: self.rows(op.output, op.table.width),
             })
         }));
+    }
+
+    fn map(&self, &Map { width, input, function, combine, output }: &Map, spans: &Spans) -> Task {
+        assert!(input == output || input.buffer != output.buffer);
+        let function = match function {
+            Function::Activate(function) => kernels::Function::Activate(activation(function)),
+            Function::Times(factor) => kernels::Function::Times(factor),
+            Function::Gain(gain) => kernels::Function::Gain(self.buffer(gain)),
+            Function::Clamp(bounds) => kernels::Function::Clamp(bounds.map(|bound| self.buffer(bound))),
+            Function::Cap(cap) => kernels::Function::Cap(cap),
+            Function::Mean(terms) => kernels::Function::Mean(terms as usize),
+        };
+        let combine = match combine {
+            Combine::Replace => kernels::Combine::Replace,
+            Combine::Add => kernels::Combine::Add,
+            Combine::Multiply => kernels::Combine::Multiply,
+        };
+        let (input, output) = (self.columns(input), self.columns(output));
+        Task::Map(kernels::Map { rows: spans.rows() as usize, width: width as usize, input, function, combine, output })
+    }
+
+    fn convolve(&self, op: &Convolve, spans: &Spans) -> Task {
+        assert_ne!(op.input.buffer, op.output);
+        let gate = |first| self.columns(Columns { first, ..op.input });
+        Task::Convolve(kernels::Convolve {
+            rows: spans.rows() as usize,
+            taps: op.taps as usize,
+            input: self.columns(op.input),
+            gates: op.gates.map_or([kernels::Columns::EMPTY; 2], |firsts| firsts.map(gate)),
+            weights: self.rows(op.weights, op.width),
+            activation: activation(op.activation),
+            history: self.rows(op.history, op.width),
+            output: self.rows(op.output, op.width),
+        })
+    }
+
+    fn delta_rule(&self, op: &DeltaRule, spans: &Spans) -> Task {
+        assert!(op.input != op.output && op.gates != op.output);
+        let heads = op.heads;
+        Task::DeltaRule(kernels::DeltaRule {
+            rows: spans.rows() as usize,
+            key_heads: heads.keys as usize,
+            key_size: heads.key_size as usize,
+            take_turns: heads.take_turns,
+            input: self.rows(op.input, heads.qkv_width()),
+            gates: self.rows(op.gates, heads.gate_width()),
+            fade_bias: self.vector(Some(op.fade_bias), heads.values),
+            fade_rates: self.vector(Some(op.fade_rates), heads.values),
+            state: self.buffer(op.state),
+            output: self.rows(op.output, heads.value_width()),
+        })
     }
 
     fn normalize(&self, op: &Normalize, spans: &Spans) -> Task {
@@ -122,6 +177,7 @@ impl Lowering<'_> {
             rows: spans.rows() as usize,
             input: self.rows(op.input, op.parts * op.width),
             output,
+            accumulate: op.accumulate,
             keys,
             position: spans.position() as usize,
         })
@@ -158,16 +214,18 @@ impl Lowering<'_> {
     }
 
     fn prepare_heads(&self, op: &PrepareHeads, spans: &Spans) -> Task {
-        let PrepareHeads { input, gains, epsilon, attention, rotations } = *op;
+        let PrepareHeads { input, query_gain, key_gain, epsilon, attention, rotations, .. } = *op;
         assert_ne!(input, attention.queries);
         let heads = attention.heads;
         let epilogue = self.epilogue(Epilogue::Qkv { attention, rotations }, heads.qkv_width(), 0, spans);
         Task::PrepareHeads(kernels::PrepareHeads {
             rows: spans.rows() as usize,
-            input: self.rows(input, heads.qkv_width()),
-            norms: gains.map(|gain| self.norm(&Norm { gain, bias: None, epsilon }, heads.size)),
+            input: self.rows(input, op.input_width),
+            query_factor: op.query_factor,
+            normalizes_values: op.normalizes_values,
+            norms: [query_gain, key_gain.unwrap_or(query_gain)].map(|gain| self.norm(&Norm { gain, bias: None, epsilon }, heads.size)),
             heads: [heads.query as usize, heads.kv as usize],
-            output: kernels::Output { first_column: 0, columns: heads.qkv_width() as usize, bias: Region::EMPTY, epilogue },
+            output: kernels::Output { first_column: 0, columns: (op.row_heads() * heads.size) as usize, bias: Region::EMPTY, epilogue },
         })
     }
 
@@ -202,7 +260,8 @@ impl Lowering<'_> {
         assert_ne!(queries, op.output);
         let [keys, values] = self.keys_and_values(heads, cache);
         for span in spans.all() {
-            let seen = span.keys_of(span.rows.end - 1);
+            // Flash attention applies the window itself, since its rows differ in that.
+            let seen = span.keys_within(span.rows.end - 1, op.window.filter(|_| form == Form::Step));
             let attention = kernels::Attention {
                 queries: self.rows(queries, heads.query_width()).skip(span.rows.start as usize),
                 keys,
@@ -221,6 +280,7 @@ impl Lowering<'_> {
                     rows: span.rows.len(),
                     position,
                     causal: span.causal,
+                    window: op.window.unwrap_or(0) as usize,
                 }));
             }
         }

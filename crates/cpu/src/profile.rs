@@ -38,7 +38,9 @@ fn name(task: &Task) -> String {
         Task::AttendStep(task) => format!("decode attention {}", task.attention.keys.size),
         Task::Merge(_) => "merge".to_owned(),
         Task::PrepareHeads(_) => "prepare heads".to_owned(),
-        Task::Add(_) => "add".to_owned(),
+        Task::Map(_) => "map".to_owned(),
+        Task::Convolve(_) => "convolve".to_owned(),
+        Task::DeltaRule(_) => "delta rule".to_owned(),
         Task::Normalize(_) => "norm".to_owned(),
         Task::Interleave(_) | Task::Reading(_) | Task::Arithmetic(_) => "outside a program".to_owned(),
     }
@@ -57,6 +59,10 @@ pub(crate) fn count(counters: &mut Counters, task: &Task) {
     let (multiply_adds, bytes) = match task {
         Task::Matmul(task) => matrix(&task.weights, task.rows),
         Task::Matvec(task) => matrix(&task.weights, 1),
+        Task::AttendRows(task) if (1..task.attention.end_key).contains(&task.window) => {
+            let first_key = task.attention.end_key - task.window;
+            attention(&ocellus_cpu_kernels::Attention { first_key, ..task.attention }, task.rows, 0)
+        }
         Task::AttendRows(task) => {
             let triangle = task.rows as u64 * (task.rows as u64 - 1) / 2;
             attention(&task.attention, task.rows, if task.causal { triangle } else { 0 })

@@ -12,11 +12,13 @@ mod choice;
 mod device;
 mod error;
 mod interpreter;
+mod map;
 mod matrix;
 mod op;
 mod picture;
 mod plan;
 mod program;
+mod recurrent;
 mod sampling;
 mod span;
 mod wanted;
@@ -27,14 +29,16 @@ pub use choice::GpuOrCpu;
 pub use device::{Ceiling, Check, Device, Driver, Hardware, MemoryLimit, Notes, Target};
 pub use error::{Error, Result};
 pub use interpreter::{Interpreter, reference};
+pub use map::{Columns, Combine, Function, Map};
 pub use matrix::{Matrix, Segment};
 pub use op::{
-    Activation, Add, Attend, Attention, Embed, Epilogue, Heads, KvCache, Linear, Multiply, Norm, NormFirst, Normalize,
+    Activation, Attend, Attention, Embed, Epilogue, Heads, KvCache, Linear, Multiply, Norm, NormFirst, Normalize,
     Op, PrepareHeads, Sample,
 };
 pub use picture::{Filter, FilterWeights, Pass, Patches, Pictures, Resize, Rgb, Size, Window};
 pub use plan::{Capacities, Plan, ProgramId};
 pub use program::{Form, List, Program, Recorded};
+pub use recurrent::{Convolve, DeltaHeads, DeltaRule};
 pub use sampling::{Draw, History, Sampler, Sampling};
 pub use span::{Span, Spans};
 pub use wanted::{DeviceKind, Wanted};

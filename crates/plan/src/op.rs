@@ -2,15 +2,15 @@
 //!
 //! The comments say what each one is for. `interpreter/ops.rs` says exactly what it computes.
 
-use crate::{BufferId, Draw, Matrix, Sampler};
+use crate::{BufferId, Convolve, DeltaRule, Draw, Map, Matrix, Sampler};
 
 /// One fused operation.
 #[derive(Clone, Debug)]
 pub enum Op {
     /// Looks up rows of a table.
     Embed(Embed),
-    /// Adds rows.
-    Add(Add),
+    /// Applies a function to each value.
+    Map(Map),
     /// Normalizes rows or heads.
     Normalize(Normalize),
     /// Applies a linear layer.
@@ -19,17 +19,23 @@ pub enum Op {
     PrepareHeads(PrepareHeads),
     /// Attends to a cache.
     Attend(Attend),
+    /// Convolves each column with its last few rows.
+    Convolve(Convolve),
+    /// Applies the gated delta rule.
+    DeltaRule(DeltaRule),
     /// Picks a token.
     Sample(Sample),
 }
 
-/// `output[row] = table[ids[row]] * gain * shares[row]`. A row whose id is outside the table is left as it is.
+/// `output[row] = table[ids[row]] * factor * gain * shares[row]`. A row whose id is outside the table is left as it is.
 #[derive(Clone, Debug)]
 pub struct Embed {
     /// It has a row for each id.
     pub table: Matrix,
     /// A `u32` for each row.
     pub ids: BufferId,
+    /// A factor for all values.
+    pub factor: f32,
     /// An `f32` factor for each column.
     pub gain: Option<BufferId>,
     /// An `f32` factor for each row.
@@ -40,15 +46,11 @@ pub struct Embed {
     pub output: BufferId,
 }
 
-/// `output += input`.
-#[derive(Clone, Copy, Debug)]
-pub struct Add {
-    /// The values in a row, a multiple of 4.
-    pub width: u32,
-    /// The terms.
-    pub input: BufferId,
-    /// The sums.
-    pub output: BufferId,
+impl Embed {
+    /// One that only copies the table's rows.
+    pub fn plain(table: &Matrix, ids: BufferId, output: BufferId) -> Self {
+        Self { table: table.clone(), ids, factor: 1.0, gain: None, shares: None, accumulate: false, output }
+    }
 }
 
 /// The parameters of a norm.
@@ -75,8 +77,17 @@ pub struct Normalize {
     pub input: BufferId,
     /// Another buffer than the input.
     pub output: BufferId,
+    /// Whether the result is added to the output, which is then no cache.
+    pub accumulate: bool,
     /// It is present if the output is the keys of a [`KvCache`] with so many slots. The parts are then its heads.
     pub capacity: Option<u32>,
+}
+
+impl Normalize {
+    /// One that writes whole rows of `width` values.
+    pub fn rows(norm: Norm, width: u32, input: BufferId, output: BufferId) -> Self {
+        Self { norm, parts: 1, width, input, output, accumulate: false, capacity: None }
+    }
 }
 
 /// A weight matrix and its bias.
@@ -123,6 +134,8 @@ pub enum Activation {
     GeluTanh,
     /// `x * sigmoid(1.702 x)`
     QuickGelu,
+    /// `1 / (1 + exp(-x))`
+    Sigmoid,
 }
 
 /// What becomes of a linear layer's outputs. The rows of a buffer are padded to a multiple of 4 outputs.
@@ -178,7 +191,7 @@ pub struct Heads {
 
 impl Heads {
     /// The largest head that every back end takes.
-    pub const MAX_SIZE: u32 = 128;
+    pub const MAX_SIZE: u32 = 512;
 
     /// The values in a row of queries, or of attention's output.
     pub fn query_width(self) -> u32 {
@@ -197,6 +210,8 @@ impl Heads {
 }
 
 /// Keys and values as `f16`, each laid out `[kv head][slot][dimension]`.
+///
+/// Slots count round, so that the cache of an attention with a window can be a ring.
 #[derive(Clone, Copy, Debug)]
 pub struct KvCache {
     /// The keys.
@@ -205,6 +220,11 @@ pub struct KvCache {
     pub values: BufferId,
     /// The number of slots.
     pub capacity: u32,
+}
+
+impl KvCache {
+    /// The capacity of a cache whose slots do count round is a multiple of this.
+    pub const RING_UNIT: u32 = 128;
 }
 
 /// The inputs of one attention layer.
@@ -224,8 +244,16 @@ pub struct Attention {
 pub struct PrepareHeads {
     /// Rows of queries, keys and values. It is another buffer than the attention's queries.
     pub input: BufferId,
-    /// An `f32` factor for each dimension of a query, and the same for a key.
-    pub gains: [BufferId; 2],
+    /// The values in such a row, a multiple of 4. Others may follow the heads.
+    pub input_width: u32,
+    /// An `f32` factor for each dimension of a query.
+    pub query_gain: BufferId,
+    /// The same for a key. Without it, the rows have queries alone, and the cache stays as it is.
+    pub key_gain: Option<BufferId>,
+    /// A further factor for the queries.
+    pub query_factor: f32,
+    /// Whether each value gets such a norm too, which has no gain.
+    pub normalizes_values: bool,
     /// It is added to the mean square.
     pub epsilon: f32,
     /// Where the heads go.
@@ -234,11 +262,21 @@ pub struct PrepareHeads {
     pub rotations: Option<BufferId>,
 }
 
+impl PrepareHeads {
+    /// The heads in a row.
+    pub fn row_heads(&self) -> u32 {
+        let heads = self.attention.heads;
+        heads.query + if self.key_gain.is_some() { 2 * heads.kv } else { 0 }
+    }
+}
+
 /// `output = softmax(queries * keys / sqrt(head size)) * values`, over the keys that each row's span gives it.
 #[derive(Clone, Copy, Debug)]
 pub struct Attend {
     /// Its inputs.
     pub attention: Attention,
+    /// If it is present, a row sees no slot that lies so many before its own, or more.
+    pub window: Option<u32>,
     /// It is laid out as the queries are.
     pub output: BufferId,
 }

@@ -1,7 +1,7 @@
 //! Recording operations.
 
 use crate::{
-    Add, Attend, Attention, BufferId, Embed, Epilogue, Heads, KvCache, Linear, Matrix, Multiply, Norm, NormFirst,
+    Attend, Attention, BufferId, Columns, Combine, Function, Map, Embed, Epilogue, Heads, KvCache, Linear, Matrix, Multiply, Norm, NormFirst,
     Normalize, Op,
 };
 
@@ -54,41 +54,54 @@ impl Program {
 
     /// `output[row] = table[ids[row]]`. A row whose id is outside the table is left as it is.
     pub fn embed(&mut self, table: &Matrix, ids: BufferId, output: BufferId) {
-        self.record(Op::Embed(Embed { table: table.clone(), ids, gain: None, shares: None, accumulate: false, output }));
+        self.record(Op::Embed(Embed::plain(table, ids, output)));
     }
 
     /// `output[row] += table[ids[row]]`, times a `gain` for each column if there is one.
     pub fn add_embedding(&mut self, table: &Matrix, ids: BufferId, gain: Option<BufferId>, output: BufferId) {
-        self.record(Op::Embed(Embed { table: table.clone(), ids, gain, shares: None, accumulate: true, output }));
+        self.record(Op::Embed(Embed { gain, accumulate: true, ..Embed::plain(table, ids, output) }));
     }
 
     /// `output[row] += table[ids[row]] * shares[row]`. A few of these interpolate between a table's rows.
     pub fn add_shares(&mut self, table: &Matrix, ids: BufferId, shares: BufferId, output: BufferId) {
-        let shares = Some(shares);
-        self.record(Op::Embed(Embed { table: table.clone(), ids, gain: None, shares, accumulate: true, output }));
+        self.record(Op::Embed(Embed { shares: Some(shares), accumulate: true, ..Embed::plain(table, ids, output) }));
     }
 
     /// `output += input`, for rows of `width` values.
     pub fn add(&mut self, width: u32, input: BufferId, output: BufferId) {
-        self.record(Op::Add(Add { width, input, output }));
+        self.map(width, Columns::of(input, width), Function::COPY, Combine::Add, Columns::of(output, width));
+    }
+
+    /// Combines a function of `input` with `width` columns of `output`.
+    pub fn map(&mut self, width: u32, input: Columns, function: Function, combine: Combine, output: Columns) {
+        self.record(Op::Map(Map { width, input, function, combine, output }));
+    }
+
+    /// Replaces each value in rows of `width` by a function of it.
+    pub fn map_in_place(&mut self, width: u32, rows: BufferId, function: Function) {
+        self.map(width, Columns::of(rows, width), function, Combine::Replace, Columns::of(rows, width));
     }
 
     /// Normalizes rows of `width` values.
     pub fn norm(&mut self, norm: &Norm, width: u32, input: BufferId, output: BufferId) {
-        self.record(Op::Normalize(Normalize { norm: *norm, parts: 1, width, input, output, capacity: None }));
+        self.record(Op::Normalize(Normalize::rows(*norm, width, input, output)));
     }
 
     /// Normalizes each head of rows of queries.
     pub fn norm_queries(&mut self, norm: &Norm, heads: Heads, input: BufferId, output: BufferId) {
-        let Heads { query: parts, size: width, .. } = heads;
-        self.record(Op::Normalize(Normalize { norm: *norm, parts, width, input, output, capacity: None }));
+        self.norm_parts(norm, [heads.query, heads.size], input, output);
+    }
+
+    /// Normalizes each of a row's `parts`, which have `width` values.
+    pub fn norm_parts(&mut self, norm: &Norm, [parts, width]: [u32; 2], input: BufferId, output: BufferId) {
+        self.record(Op::Normalize(Normalize { parts, ..Normalize::rows(*norm, width, input, output) }));
     }
 
     /// Normalizes each head of rows of keys, and writes them to their slots of the cache.
     pub fn norm_keys(&mut self, norm: &Norm, heads: Heads, input: BufferId, cache: KvCache) {
         let Heads { kv: parts, size: width, .. } = heads;
         let capacity = Some(cache.capacity);
-        self.record(Op::Normalize(Normalize { norm: *norm, parts, width, input, output: cache.keys, capacity }));
+        self.record(Op::Normalize(Normalize { parts, capacity, ..Normalize::rows(*norm, width, input, cache.keys) }));
     }
 
     /// `epilogue(input * linear)`.
@@ -103,6 +116,6 @@ impl Program {
 
     /// Each row attends to the keys that its span gives it.
     pub fn attend(&mut self, attention: Attention, output: BufferId) {
-        self.record(Op::Attend(Attend { attention, output }));
+        self.record(Op::Attend(Attend { attention, window: None, output }));
     }
 }

@@ -18,8 +18,14 @@ pub struct Span {
 impl Span {
     /// The slots that one of its rows sees.
     pub fn keys_of(&self, row: u32) -> Range<u32> {
+        self.keys_within(row, None)
+    }
+
+    /// The same, in an attention with this [window](crate::Attend::window).
+    pub fn keys_within(&self, row: u32, window: Option<u32>) -> Range<u32> {
         let own_slot = self.position + (row - self.rows.start);
-        self.keys.start..if self.causal { self.keys.end.min(own_slot + 1) } else { self.keys.end }
+        let start = self.keys.start.max(window.map_or(0, |window| (own_slot + 1).saturating_sub(window)));
+        start..if self.causal { self.keys.end.min(own_slot + 1) } else { self.keys.end }
     }
 }
 
@@ -62,6 +68,20 @@ impl Spans {
         self
     }
 
+    /// A list of the rows from slot `position` on, in `parts`: each one's number of rows, and whether it is causal. A row
+    /// sees all earlier parts, and one that is not causal sees all of its own.
+    pub fn of_parts(position: u32, parts: impl IntoIterator<Item = (u32, bool)>) -> Self {
+        let mut spans = Vec::new();
+        let mut first_row = 0;
+        for (rows, causal) in parts {
+            let position = position + first_row;
+            spans.push(Span { rows: first_row..first_row + rows, position, keys: 0..position + rows, causal });
+            first_row += rows;
+        }
+        assert!((1..=Self::MOST).contains(&spans.len()), "a list has 1 to {} spans", Self::MOST);
+        Self(spans)
+    }
+
     /// Its spans, of which there is at least one.
     pub fn all(&self) -> &[Span] {
         &self.0
@@ -91,5 +111,12 @@ mod tests {
         assert_eq!(keys_by_row(&Spans::causal(5, 3)), [0..6, 0..7, 0..8]);
         assert_eq!(keys_by_row(&Spans::tiles(2, 2, 7, 10)), [0..7, 0..7, 10..17, 10..17]);
         assert_eq!(keys_by_row(&Spans::causal(1, 2).then(1, 2..9)), [0..2, 0..3, 2..9]);
+    }
+
+    #[test]
+    fn a_part_may_see_all_of_itself_and_a_window_cuts_off_the_past() {
+        let spans = Spans::of_parts(3, [(1, true), (2, false), (2, true)]);
+        assert_eq!(keys_by_row(&spans), [0..4, 0..6, 0..6, 0..7, 0..8]);
+        assert_eq!([1, 2].map(|row| spans.all()[1].keys_within(row, Some(5))), [0..6, 1..6]);
     }
 }

@@ -30,6 +30,8 @@ pub struct AttendRows {
     pub position: usize,
     /// Whether a row sees no slot after its own.
     pub causal: bool,
+    /// The slots in a row's window, or 0 if there is none.
+    pub window: usize,
 }
 
 /// The state of a strip's queries. Each array has a value for each query, or is laid out `[dimension][query]`.
@@ -43,6 +45,8 @@ struct Strip<'a> {
     totals: &'a mut [f32],
     /// What the sums are multiplied by, where the latest block has a better score.
     shrinks: &'a mut [f32],
+    /// The first slot that each sees.
+    starts: &'a mut [f32],
     /// The slot after the last that each sees.
     ends: &'a mut [f32],
 }
@@ -53,7 +57,7 @@ impl<'a> Strip<'a> {
     }
 
     const fn words_per_query(size: usize) -> usize {
-        2 * size + 4
+        2 * size + 5
     }
 
     #[inline(always)]
@@ -63,8 +67,9 @@ impl<'a> Strip<'a> {
         let (sums, rest) = rest.split_at_mut(size * width);
         let (tops, rest) = rest.split_at_mut(width);
         let (totals, rest) = rest.split_at_mut(width);
-        let (shrinks, ends) = rest.split_at_mut(width);
-        Self { queries, sums, tops, totals, shrinks, ends: &mut ends[..width] }
+        let (shrinks, rest) = rest.split_at_mut(width);
+        let (starts, ends) = rest.split_at_mut(width);
+        Self { queries, sums, tops, totals, shrinks, starts, ends: &mut ends[..width] }
     }
 }
 
@@ -90,7 +95,13 @@ impl AttendRows {
         Scratch::words(self.arrays())
     }
 
-    /// The slot after the last that a query sees. Queries are counted through the heads of a group, and then the rows.
+    /// The first slot that a query sees. Queries are counted through the heads of a group, and then the rows.
+    fn start_of(&self, query: usize) -> usize {
+        let after = self.position + query / self.attention.group() + 1;
+        self.attention.first_key.max(if self.window > 0 { after.saturating_sub(self.window) } else { 0 })
+    }
+
+    /// The slot after the last that it sees.
     fn end_of(&self, query: usize) -> usize {
         let end = self.attention.end_key;
         if self.causal { end.min(self.position + query / self.attention.group() + 1) } else { end }
@@ -112,10 +123,16 @@ impl AttendRows {
             for (queries, state) in strips.clone().zip(state.chunks_mut(strip_words)) {
                 self.start::<S>(head, queries, Strip::of::<S>(state, size));
             }
-            for first_key in (attention.first_key..self.end_of(end - 1)).step_by(BLOCK_KEYS) {
+            let unseen = self.start_of(first) - attention.first_key;
+            let first_block = attention.first_key + unseen / BLOCK_KEYS * BLOCK_KEYS;
+            for first_key in (first_block..self.end_of(end - 1)).step_by(BLOCK_KEYS) {
                 let count = BLOCK_KEYS.min(self.end_of(end - 1) - first_key);
                 widen(simd.short(), attention.keys.slots(head, first_key, count), keys);
                 widen(simd.short(), attention.values.slots(head, first_key, count), values);
+                // A slot before every window may hold anything.
+                let stale = self.start_of(first).saturating_sub(first_key).min(count);
+                keys[..stale * size].fill(0.0);
+                values[..stale * size].fill(0.0);
                 keys[count * size..count.next_multiple_of(4) * size].fill(0.0);
                 for (queries, state) in strips.clone().zip(state.chunks_mut(strip_words)) {
                     let count = count.min(self.end_of(queries.end - 1).saturating_sub(first_key));
@@ -127,7 +144,10 @@ impl AttendRows {
                     let scores = &mut scores[..padded * width];
                     score(simd, strip.queries, &keys[..padded * size], scores);
                     if first_key + padded > self.end_of(queries.start) {
-                        hide(simd, strip.ends, first_key, scores);
+                        hide(simd, strip.ends, 1.0, first_key, scores);
+                    }
+                    if first_key < self.start_of(queries.end - 1) {
+                        hide(simd, strip.starts, -1.0, first_key, scores);
                     }
                     soften(simd, &mut strip, scores);
                     weigh(simd, &mut strip, &scores[..count * width], values);
@@ -150,6 +170,7 @@ impl AttendRows {
         strip.sums.fill(0.0);
         strip.tops.fill(NO_SCORE);
         strip.totals.fill(0.0);
+        strip.starts.fill(0.0);
         strip.ends.fill(0.0);
         let scale = self.attention.scale();
         for (lane, query) in queries.enumerate() {
@@ -158,6 +179,7 @@ impl AttendRows {
             dimensions
                 .zip(&self.attention.queries.row(row)[column..])
                 .for_each(|(all, value)| all[lane] = value * scale);
+            strip.starts[lane] = self.start_of(query) as f32;
             strip.ends[lane] = self.end_of(query) as f32;
         }
     }
@@ -231,16 +253,17 @@ fn score<S: Simd>(simd: S, queries: &[f32], keys: &[f32], scores: &mut [f32]) {
     );
 }
 
-/// Puts the scores of keys that a query does not see far below [`NO_SCORE`].
-fn hide<S: Simd>(simd: S, ends: &[f32], first_key: usize, scores: &mut [f32]) {
+/// Puts the scores of keys that a query does not see far below [`NO_SCORE`]. With a `side` of 1, those are the
+/// keys from its bound on, and with -1 those before it.
+fn hide<S: Simd>(simd: S, bounds: &[f32], side: f32, first_key: usize, scores: &mut [f32]) {
     simd.enabled(
         #[inline(always)]
         || {
             for (key, scores) in (first_key..).zip(scores.chunks_exact_mut(Strip::width::<S>())) {
-                for (scores, ends) in scores.chunks_exact_mut(S::LANES).zip(ends.chunks_exact(S::LANES)) {
-                    // The distance is positive for a key that is seen, and else negative.
-                    let distance = simd.sub(simd.load(ends), simd.splat(key as f32 + 0.5));
-                    simd.store(scores, simd.at_most(simd.load(scores), simd.mul(distance, simd.splat(1e30))));
+                for (scores, bounds) in scores.chunks_exact_mut(S::LANES).zip(bounds.chunks_exact(S::LANES)) {
+                    // The distance has the sign of `side` for a key that is seen.
+                    let distance = simd.sub(simd.load(bounds), simd.splat(key as f32 + 0.5));
+                    simd.store(scores, simd.at_most(simd.load(scores), simd.mul(distance, simd.splat(side * 1e30))));
                 }
             }
         },

@@ -30,9 +30,10 @@ impl Cache {
     /// It stands for an operand that is absent.
     pub const EMPTY: Self = Self { halves: Region::EMPTY, heads: 0, capacity: 0, size: 0 };
 
-    /// One head's entries in `count` slots.
+    /// One head's entries in `count` slots, which do not lie across the end of a ring.
     #[inline(always)]
     fn slots(&self, head: usize, first_slot: usize, count: usize) -> &[u16] {
+        let first_slot = first_slot % self.capacity;
         assert!(first_slot + count <= self.capacity);
         self.halves.read((head * self.capacity + first_slot) * self.size, count * self.size)
     }
@@ -43,7 +44,7 @@ impl Cache {
     /// No other tile of the task has them.
     #[inline(always)]
     pub(crate) unsafe fn store<S: Simd>(&self, simd: S, head: usize, slot: usize, dimension: usize, values: &[f32]) {
-        assert!(slot < self.capacity);
+        let slot = if slot < self.capacity { slot } else { slot % self.capacity };
         // SAFETY: The caller promises the same.
         let halves = unsafe { self.halves.write((head * self.capacity + slot) * self.size + dimension, values.len()) };
         for (halves, values) in halves.chunks_mut(S::LANES).zip(values.chunks(S::LANES)) {

@@ -9,7 +9,8 @@ use crate::Region;
 use crate::math::exp2;
 use crate::simd::{Portable, Simd};
 
-/// The keys in a split. It does not depend on the threads, so neither does an answer.
+/// The keys in a split. It does not depend on the threads, so neither does an answer. Splits start at its multiples,
+/// so none lies across the end of a ring.
 const SPLIT_KEYS: usize = 128;
 
 /// Attends to each split by itself. A tile is one split of one head of keys.
@@ -30,11 +31,12 @@ pub struct Merge(pub AttendStep);
 impl AttendStep {
     /// The room for the results, for a cache of so many slots.
     pub fn result_words(query_heads: usize, size: usize, slots: usize) -> usize {
-        slots.div_ceil(SPLIT_KEYS) * query_heads * (size + 2)
+        (slots.div_ceil(SPLIT_KEYS) + 1) * query_heads * (size + 2)
     }
 
     fn splits(&self) -> usize {
-        (self.attention.end_key - self.attention.first_key).div_ceil(SPLIT_KEYS)
+        let Attention { first_key, end_key, .. } = self.attention;
+        if first_key < end_key { end_key.div_ceil(SPLIT_KEYS) - first_key / SPLIT_KEYS } else { 0 }
     }
 
     fn query_heads(&self) -> usize {
@@ -68,8 +70,9 @@ impl AttendStep {
     fn attend<S: Simd, const HEADS: usize>(&self, simd: S, head: usize, first_query: usize, split: usize) {
         let attention = &self.attention;
         let size = attention.size();
-        let first_key = attention.first_key + split * SPLIT_KEYS;
-        let count = SPLIT_KEYS.min(attention.end_key - first_key);
+        let first_slot = (attention.first_key / SPLIT_KEYS + split) * SPLIT_KEYS;
+        let first_key = attention.first_key.max(first_slot);
+        let count = attention.end_key.min(first_slot + SPLIT_KEYS) - first_key;
         let keys = attention.keys.slots(head, first_key, count);
         let values = attention.values.slots(head, first_key, count);
         let queries = &attention.queries.row(0)[first_query * size..][..HEADS * size];

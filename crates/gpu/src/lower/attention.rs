@@ -18,6 +18,11 @@ pub(super) fn with_shape(variant: KernelKey, attention: &Attention) -> KernelKey
         .number("CAPACITY", attention.cache.capacity)
 }
 
+/// Adds those, and the constants of `shaders/attention/window.wgsl`.
+pub(super) fn attending(variant: KernelKey, op: &Attend) -> KernelKey {
+    with_shape(variant, &op.attention).flag("WINDOWED", op.window.is_some()).number("WINDOW", op.window.unwrap_or(0))
+}
+
 impl Dispatch {
     pub(super) fn bind_attention(&mut self, attention: &Attention) -> &mut Self {
         self.bind("queries", attention.queries)
@@ -31,12 +36,13 @@ fn largest_divisor(number: u32, at_most: u32) -> u32 {
 }
 
 impl Lowering<'_> {
-    pub(super) fn attend_in_splits(&mut self, &Attend { attention, output }: &Attend) {
+    pub(super) fn attend_in_splits(&mut self, op: &Attend) {
+        let Attend { attention, window, output } = *op;
         let Tuning { split_keys: keys, max_splits: most, decode_threads, decode_heads, decode_tile, .. } = self.tuning;
         let heads = attention.heads;
         let partials = self.reserve(Own::Partials, u64::from(heads.query * most) * u64::from(heads.size + 4));
         let splitting = |kernel| {
-            with_shape(KernelKey::of(kernel), &attention).number("SPLIT_KEYS", keys).number("MAX_SPLITS", most)
+            attending(KernelKey::of(kernel), op).number("SPLIT_KEYS", keys).number("MAX_SPLITS", most)
         };
         let sharing = heads.query / heads.kv;
         let group_heads = sharing.div_ceil(sharing.div_ceil(decode_heads));
@@ -48,11 +54,11 @@ impl Lowering<'_> {
             .number("OCTET_STEP", largest_divisor(octets, (8 / group_heads).min(4)))
             .number("STRIPES", (decode_threads / octets).clamp(1, MOST_STRIPES))
             .number("TILE", decode_tile);
-        let dispatch = self.dispatch(variant, [Count::Fixed(groups), Count::Splits { keys, most }]);
+        let dispatch = self.dispatch(variant, [Count::Fixed(groups), Count::Splits { keys, most, window }]);
         dispatch.bind("partials", partials).bind("output", output).bind_attention(&attention);
-        dispatch.work = Work::Attention(heads);
+        dispatch.work = Work::Attention(heads, window);
 
-        let grid = [Count::Fixed(heads.query), Count::IfSplit { keys }];
+        let grid = [Count::Fixed(heads.query), Count::IfSplit { keys, window }];
         self.dispatch(splitting("attention/merge"), grid).bind("partials", partials).bind("output", output);
     }
 }

@@ -70,22 +70,24 @@ pub(crate) enum Count {
     Splits {
         keys: u32,
         most: u32,
+        window: Option<u32>,
     },
     /// There is one if a decode step sees more keys than this, and else none.
     IfSplit {
         keys: u32,
+        window: Option<u32>,
     },
 }
 
 impl Count {
     fn of(self, spans: &Spans) -> u32 {
-        let step_keys = || spans.all()[0].keys_of(0).len() as u32;
+        let step_keys = |window| spans.all()[0].keys_within(0, window).len() as u32;
         match self {
             Self::Fixed(count) => count,
             Self::Rows(each) => spans.rows().div_ceil(each),
             Self::SpanRows(each) => spans.all().iter().map(|span| (span.rows.len() as u32).div_ceil(each)).sum(),
-            Self::Splits { keys, most } => step_keys().div_ceil(keys).min(most),
-            Self::IfSplit { keys } => u32::from(step_keys() > keys),
+            Self::Splits { keys, most, window } => step_keys(window).div_ceil(keys).min(most),
+            Self::IfSplit { keys, window } => u32::from(step_keys(window) > keys),
         }
     }
 }
@@ -95,7 +97,8 @@ impl Count {
 pub(crate) enum Work {
     Little,
     Matrix { weights: u64, bytes: u64 },
-    Attention(Heads),
+    /// It has the heads and the window.
+    Attention(Heads, Option<u32>),
 }
 
 /// The [`Work`] of a dispatch in one run.
@@ -114,11 +117,11 @@ impl Work {
             Self::Matrix { weights, bytes } => {
                 Cost { multiply_adds: least_rows.max(spans.rows().into()) * weights, bytes }
             }
-            Self::Attention(heads) => {
+            Self::Attention(heads, window) => {
                 let mut cost = Cost::default();
                 for span in spans.all() {
                     let middle_row = span.rows.start.midpoint(span.rows.end - 1);
-                    let keys = span.keys_of(middle_row).len() as u64;
+                    let keys = span.keys_within(middle_row, window).len() as u64;
                     let rows = least_rows.max(span.rows.len() as u64);
                     cost.multiply_adds += 2 * rows * keys * u64::from(heads.query_width());
                     cost.bytes += 4 * keys * u64::from(heads.kv_width());

@@ -3,7 +3,7 @@
 use ocellus_plan::Attend;
 use ocellus_shaders::KernelKey;
 
-use super::attention::with_shape;
+use super::attention::attending;
 use super::{Count, Lowering, Work};
 use crate::Tuning;
 
@@ -11,6 +11,8 @@ use crate::Tuning;
 const MOST_THREADS: u32 = 256;
 /// A thread that holds more dimensions than this of each row takes half as many rows.
 const MOST_LANE_DIMENSIONS: u32 = 18;
+/// The largest head whose rows a single thread holds.
+const MOST_UNSTAGED_SIZE: u32 = 128;
 
 /// A kernel, and how its workgroup shares out rows.
 struct Flash {
@@ -30,7 +32,7 @@ impl Flash {
 
     fn staged(tuning: &Tuning, size: u32) -> Self {
         // Each lane must get whole pairs of dimensions.
-        let lanes = if size > 64 && size.is_multiple_of(16) { 8 } else { 4 };
+        let lanes = size.div_ceil(16).next_power_of_two().clamp(4, 1 << (size / 2).trailing_zeros());
         let thread_rows = match size / lanes > MOST_LANE_DIMENSIONS {
             true => tuning.flash_thread_rows.div_ceil(2),
             false => tuning.flash_thread_rows,
@@ -38,15 +40,18 @@ impl Flash {
         let in_subgroups = tuning.variants.subgroups && lanes <= tuning.units.least_subgroup;
         // For a row, each lane has 8 scores, and the weights take 48 bytes with their padding.
         let team_bytes = if in_subgroups { 0 } else { thread_rows * (32 * lanes + 48) };
-        let key_bytes = 4 * size;
+        // The least tile, of 8 keys, may take half of the workgroup's memory.
+        let is_staged = 2 * 8 * 4 * size <= tuning.workgroup_bytes();
+        let key_bytes = if is_staged { 4 * size } else { 0 };
 
         let mut row_threads = tuning.flash_row_threads.min(MOST_THREADS / lanes);
         while row_threads * team_bytes + 8 * key_bytes > tuning.workgroup_bytes() {
             row_threads /= 2;
         }
-        let fitting_keys = (tuning.workgroup_bytes() - row_threads * team_bytes) / key_bytes;
+        let fitting_keys = (tuning.workgroup_bytes() - row_threads * team_bytes).checked_div(key_bytes).unwrap_or(8);
         let variant = KernelKey::of("attention/flash")
             .word("TEAM", if in_subgroups { "subgroups" } else { "memory" })
+            .flag("STAGED", is_staged)
             .number("LANES", lanes)
             .number("LANE_PAIRS", size / 2 / lanes)
             .number("TILE", tuning.flash_tile.min(fitting_keys / 8 * 8));
@@ -55,14 +60,15 @@ impl Flash {
 }
 
 impl Lowering<'_> {
-    pub(super) fn flash(&mut self, &Attend { attention, output }: &Attend) {
+    pub(super) fn flash(&mut self, op: &Attend) {
+        let Attend { attention, window, output } = *op;
         let heads = attention.heads;
-        let choose = if self.tuning.staged { Flash::staged } else { Flash::unstaged };
+        let choose = if self.tuning.staged || heads.size > MOST_UNSTAGED_SIZE { Flash::staged } else { Flash::unstaged };
         let Flash { variant, row_threads, thread_rows } = choose(&self.tuning, heads.size);
         let variant =
-            with_shape(variant, &attention).number("ROW_THREADS", row_threads).number("THREAD_ROWS", thread_rows);
+            attending(variant, op).number("ROW_THREADS", row_threads).number("THREAD_ROWS", thread_rows);
         let dispatch = self.dispatch(variant, [Count::Fixed(heads.query), Count::SpanRows(row_threads * thread_rows)]);
         dispatch.bind("output", output).bind_attention(&attention);
-        dispatch.work = Work::Attention(heads);
+        dispatch.work = Work::Attention(heads, window);
     }
 }

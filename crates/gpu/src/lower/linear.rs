@@ -69,9 +69,10 @@ fn with_epilogue(variant: KernelKey, epilogue: Epilogue) -> KernelKey {
 }
 
 /// Its function in `shaders/common/activations.wgsl`.
-fn function_of(activation: Activation) -> &'static str {
+pub(super) fn function_of(activation: Activation) -> &'static str {
     match activation {
         Activation::Identity => "identity",
+        Activation::Sigmoid => "sigmoid",
         Activation::Silu => "silu",
         Activation::Gelu => "gelu",
         Activation::GeluTanh => "gelu_tanh",

@@ -8,6 +8,7 @@ mod linear;
 mod matmul;
 mod matvec;
 mod norm;
+mod recurrent;
 mod sample;
 mod spans;
 mod weights;
@@ -85,7 +86,7 @@ pub(crate) fn unfused(op: &Op, form: Form) -> impl Iterator<Item = Op> {
             if form == Form::Rows || before.norm.bias.is_some() =>
         {
             let (width, output) = (linear.matrix.width, before.scratch);
-            let normalize = Normalize { norm: before.norm, parts: 1, width, input: *input, output, capacity: None };
+            let normalize = Normalize::rows(before.norm, width, *input, output);
             (Some(Op::Normalize(normalize)), Op::Multiply(Multiply { input: output, norm: None, ..multiply.clone() }))
         }
         _ => (None, op.clone()),
@@ -120,12 +121,14 @@ impl<'a> Lowering<'a> {
     fn lower(&mut self, op: &Op) {
         match op {
             Op::Embed(op) => self.embed(op),
-            Op::Add(op) => self.add(op),
+            Op::Map(op) => self.map(op),
             Op::Normalize(op) => self.normalize(op),
             Op::Multiply(op) => self.multiply(op),
             Op::PrepareHeads(op) => self.prepare_heads(op),
             Op::Attend(op) if self.form == Form::Step => self.attend_in_splits(op),
             Op::Attend(op) => self.flash(op),
+            Op::Convolve(op) => self.convolve(op),
+            Op::DeltaRule(op) => self.delta_rule(op),
             Op::Sample(op) => self.sample(op),
         }
     }

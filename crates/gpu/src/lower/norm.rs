@@ -8,10 +8,11 @@ use super::{Count, Lowering};
 
 impl Lowering<'_> {
     pub(super) fn normalize(&mut self, op: &Normalize) {
-        let Normalize { norm, parts, width, input, output, capacity } = *op;
+        let Normalize { norm, parts, width, input, output, accumulate, capacity } = *op;
         let (lanes, group_rows) = self.tuning.row_shares(width);
         let variant = KernelKey::of("norm")
             .flag("CENTRED", norm.bias.is_some())
+            .flag("ACCUMULATE", accumulate)
             .flag("TO_CACHE", capacity.is_some())
             .number("CAPACITY", capacity.unwrap_or(0))
             .number("PARTS", parts)
@@ -24,18 +25,22 @@ impl Lowering<'_> {
     }
 
     pub(super) fn prepare_heads(&mut self, op: &PrepareHeads) {
-        let PrepareHeads { input, gains: [query_gain, key_gain], epsilon, attention, rotations } = *op;
+        let PrepareHeads { input, query_gain, key_gain, epsilon, attention, rotations, .. } = *op;
         let heads = attention.heads;
         let (lanes, group_heads) = self.tuning.row_shares(heads.size);
         let variant = with_shape(KernelKey::of("attention/prepare"), &attention)
             .flag("ROTARY", rotations.is_some())
             .number("LANES", lanes)
+            .number("ROW_HEADS", op.row_heads())
+            .number("INPUT_WIDTH", op.input_width)
+            .real("QUERY_FACTOR", op.query_factor)
+            .flag("NORMALIZES_VALUES", op.normalizes_values)
             .number("GROUP_HEADS", group_heads)
             .real("EPSILON", epsilon);
-        self.dispatch(variant, [Count::Fixed(heads.qkv_width() / heads.size), Count::Rows(group_heads)])
+        self.dispatch(variant, [Count::Fixed(op.row_heads()), Count::Rows(group_heads)])
             .bind("input", input)
             .bind("query_gain", query_gain)
-            .bind("key_gain", key_gain)
+            .bind("key_gain", key_gain.unwrap_or(query_gain))
             .bind_if_present("rotations", rotations)
             .bind_attention(&attention);
     }

@@ -15,6 +15,11 @@ const KEYS: u32 = 77;
 /// The two lists of spans to run. Their keys are within the cache.
 fn lists(probe: &Probe<'_>, op: &Attend) -> [Spans; 2] {
     let capacity = op.attention.cache.capacity;
+    if op.window.is_some_and(|window| window < capacity) && capacity.is_multiple_of(KvCache::RING_UNIT) {
+        // The window lies across the end of the ring.
+        let rows = probe.rows_for(Op::Attend(*op), capacity - op.window.unwrap_or(0));
+        return [Spans::causal(5, rows.min(capacity - 5)), Spans::causal(capacity + 5, rows)];
+    }
     if probe.form == Form::Step {
         // One split of the keys, and then three.
         let lengths = [KEYS.min(probe.tuning.split_keys), 2 * probe.tuning.split_keys + 5];
@@ -23,14 +28,18 @@ fn lists(probe: &Probe<'_>, op: &Attend) -> [Spans; 2] {
     let rows = probe.rows_for(Op::Attend(*op), capacity);
     let keys = KEYS.min(capacity);
     // With two spans, the second one's rows and keys have to be looked for.
-    [Spans::causal((capacity - rows).min(13), rows), Spans::seeing(0, 3, keys / 2..keys).then(rows, 0..keys)]
+    let two = match op.window {
+        Some(_) if rows > 1 => Spans::of_parts(0, [(1, true), (rows - 1, false)]),
+        _ => Spans::seeing(0, 3, keys / 2..keys).then(rows, 0..keys),
+    };
+    [Spans::causal((capacity - rows).min(13), rows), two]
 }
 
 /// Keys or values. All heads take their slots from one list, each from a place of its own.
 struct Cached {
     buffer: BufferId,
     list: Vec<f32>,
-    size: usize,
+    shape: CacheShape,
 }
 
 impl Cached {
@@ -44,11 +53,13 @@ impl Cached {
             let offset = 2 * head as u64 * u64::from(shape.capacity) * size as u64;
             probe.write(buffer.at(offset), &bits[head * size..][..slots as usize * size]);
         }
-        Self { buffer, list: halves.into_iter().map(f16::to_f32).collect(), size }
+        Self { buffer, list: halves.into_iter().map(f16::to_f32).collect(), shape }
     }
 
-    fn of(&self, head: u32, slots: &Range<u32>) -> &[f32] {
-        &self.list[(head + slots.start) as usize * self.size..][..slots.len() * self.size]
+    fn of(&self, head: u32, slots: &Range<u32>) -> Vec<f32> {
+        let size = self.shape.size as usize;
+        let entry = |slot: u32| &self.list[(head + slot % self.shape.capacity) as usize * size..][..size];
+        slots.clone().flat_map(entry).copied().collect()
     }
 }
 
@@ -56,7 +67,7 @@ pub(super) async fn check(mut probe: Probe<'_>, op: &Attend) -> Result<Finding> 
     let Attention { heads, cache, .. } = op.attention;
     let lists = lists(&probe, op);
     let most_rows = lists[0].rows().max(lists[1].rows());
-    let slots = lists.iter().flat_map(Spans::all).map(|span| span.keys.end).max().unwrap_or(1);
+    let slots = lists.iter().flat_map(Spans::all).map(|span| span.keys.end).max().unwrap_or(1).min(cache.capacity);
 
     let shape = CacheShape { heads: heads.kv, size: heads.size, capacity: cache.capacity };
     let [keys, values] = [(); 2].map(|()| Cached::new(&mut probe, shape, slots));
@@ -65,7 +76,7 @@ pub(super) async fn check(mut probe: Probe<'_>, op: &Attend) -> Result<Finding> 
     let cache = KvCache { keys: keys.buffer, values: values.buffer, ..cache };
     let attention = Attention { heads, queries: probe.buffer(&queries), cache };
     let output = probe.zeros(most_rows * heads.query_width());
-    let ready = probe.prepare(Op::Attend(Attend { attention, output })).await?;
+    let ready = probe.prepare(Op::Attend(Attend { attention, output, ..*op })).await?;
 
     for spans in &lists {
         ready.run(spans).await?;
@@ -76,9 +87,9 @@ pub(super) async fn check(mut probe: Probe<'_>, op: &Attend) -> Result<Finding> 
             for (row, head) in turns.take(span.rows.len().max(heads.query as usize)) {
                 let at = ((row * heads.query + head) * heads.size) as usize;
                 let kv_head = head / (heads.query / heads.kv);
-                let seen = span.keys_of(row);
+                let seen = span.keys_within(row, op.window);
                 let query = &queries[at..][..heads.size as usize];
-                let expected = attend(query, keys.of(kv_head, &seen), values.of(kv_head, &seen));
+                let expected = attend(query, &keys.of(kv_head, &seen), &values.of(kv_head, &seen));
                 if let Err(fault) = compare("a head's output", &actual[at..], &expected) {
                     return Ok(Err(format!("in row {row} and head {head}, {fault}")));
                 }

@@ -10,14 +10,20 @@ pub(super) async fn check_prepare(mut probe: Probe<'_>, op: &PrepareHeads) -> Re
     let Attention { heads, cache, .. } = op.attention;
     let rows = probe.rows_for(Op::PrepareHeads(*op), cache.capacity);
     // Each head has a size of its own, so that a sum over the wrong threads shows.
-    let mut input = probe.values(rows * heads.qkv_width());
+    let mut input = probe.values(rows * op.input_width);
     for (head, values) in input.chunks_mut(heads.size as usize).enumerate() {
         values.iter_mut().for_each(|value| *value *= (1 + head % 7) as f32);
     }
     let gains = [(); 2].map(|()| probe.values(heads.size));
-    let normalized = input.chunks(heads.qkv_width() as usize).map(|row| normalize_heads(row, heads, &gains, op.epsilon));
+    let normalized = input.chunks(op.input_width as usize).map(|row| {
+        // Without keys and values in the row, the cache keeps its zeros.
+        let mut row = normalize_heads(op, row, &gains);
+        row.resize(heads.qkv_width() as usize, 0.0);
+        row
+    });
 
-    let own = PrepareHeads { input: probe.buffer(&input), gains: gains.each_ref().map(|gain| probe.buffer(gain)), ..*op };
+    let (query_gain, key_gain) = (probe.buffer(&gains[0]), op.key_gain.map(|_| probe.buffer(&gains[1])));
+    let own = PrepareHeads { input: probe.buffer(&input), query_gain, key_gain, ..*op };
     let storing = |attention, rotations| Op::PrepareHeads(PrepareHeads { attention, rotations, ..own });
     let spans = Spans::causal((cache.capacity - rows).min(5), rows);
     check_storing(probe, &spans, (op.attention, op.rotations), normalized.collect(), storing).await

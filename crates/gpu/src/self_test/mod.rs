@@ -11,6 +11,7 @@ mod heads;
 mod linear;
 mod picture;
 mod probe;
+mod recurrent;
 mod rows;
 mod sample;
 mod weights;
@@ -123,11 +124,13 @@ impl Gpu {
         let probe = Probe::new(self, subject.tuning, *form);
         match op {
             Op::Embed(op) => rows::check_embed(probe, op).await,
-            Op::Add(op) => rows::check_add(probe, op).await,
+            Op::Map(op) => rows::check_map(probe, op).await,
             Op::Normalize(op) => rows::check_norm(probe, op).await,
             Op::Multiply(op) => linear::check(probe, op).await,
             Op::PrepareHeads(op) => heads::check_prepare(probe, op).await,
             Op::Attend(op) => attention::check(probe, op).await,
+            Op::Convolve(op) => recurrent::check_convolve(probe, op).await,
+            Op::DeltaRule(op) => recurrent::check_delta_rule(probe, op).await,
             Op::Sample(op) => sample::check(probe, op).await,
         }
     }

@@ -7,8 +7,9 @@ use fastrand::Rng;
 use half::f16;
 use ocellus_formats::random_rows;
 use ocellus_formats::unpack_row;
+use ocellus_plan::reference::widen;
 use ocellus_plan::{
-    Backend, BufferId, Command, Form, Matrix, Op, Place, Plan, Program, ProgramId, Result, Role, Spans,
+    Backend, BufferId, Command, Device, Form, Interpreter, Matrix, Op, Place, Plan, Program, ProgramId, Result, Role, Spans,
 };
 
 use super::Finding;
@@ -73,6 +74,12 @@ impl<'a> Probe<'a> {
         buffer
     }
 
+    /// A buffer of so many [values](Probe::values).
+    pub fn random_buffer(&mut self, count: u32) -> BufferId {
+        let values = self.values(count);
+        self.buffer(&values)
+    }
+
     /// Puts `data` in a place, before the first run.
     pub fn write<T: bytemuck::Pod>(&mut self, place: Place, data: &[T]) {
         self.writes.push((place, bytemuck::cast_slice(data).to_vec()));
@@ -92,6 +99,29 @@ impl<'a> Probe<'a> {
             self.weights.push(Weights { segment: *segment, packed });
         }
         (matrix, values)
+    }
+
+    /// Runs an operation that has no weights and little work on so many rows, and holds its named `outputs` to the
+    /// interpreter's.
+    pub async fn check_whole(self, op: Op, rows: u32, outputs: &[(&str, BufferId)]) -> Result<Finding> {
+        let spans = Spans::plain(rows);
+        let mut plan = self.plan.clone();
+        let program = plan.program(Program::new(self.form));
+        plan[program].record(op.clone());
+        let interpreter = Interpreter.allocate(&plan).await?;
+        self.writes.iter().for_each(|(place, bytes)| interpreter.write_bytes(*place, bytes));
+        interpreter.submit(&[Command::Run(program, vec![spans.clone()])], &|| true).await?.await?;
+
+        let ready = self.prepare(op).await?;
+        ready.run(&spans).await?;
+        for &(what, buffer) in outputs {
+            let actual = ready.read(buffer).await?;
+            let expected: Vec<f32> = interpreter.read(buffer.at(0), actual.len()).await?;
+            if let Err(fault) = compare(what, &actual, &widen(&expected)) {
+                return Ok(Err(fault));
+            }
+        }
+        Ok(Ok(()))
     }
 
     /// Records the operation, and allocates and fills its buffers.

@@ -1,7 +1,7 @@
 //! The tests of the kernels that treat each row by itself.
 
 use ocellus_plan::reference::{normalize, widen};
-use ocellus_plan::{Add, Embed, Norm, Normalize, Op, Result, Spans};
+use ocellus_plan::{Columns, Embed, Function, Map, Norm, Normalize, Op, Result, Spans};
 
 use super::Finding;
 use super::probe::{CacheShape, Probe, compare};
@@ -21,7 +21,7 @@ pub(super) async fn check_embed(mut probe: Probe<'_>, op: &Embed) -> Result<Find
     let shares = if op.shares.is_some() { probe.values(entries.len() as u32) } else { vec![1.0; entries.len()] };
     for ((row, (_, weights)), share) in expected.chunks_mut(width as usize).zip(&entries).zip(&shares) {
         for ((value, weight), gain) in row.iter_mut().zip(weights.iter().copied().flatten()).zip(&gain) {
-            *value = f64::from(weight * gain * share) + if op.accumulate { *value } else { 0.0 };
+            *value = f64::from(weight * op.factor * gain * share) + if op.accumulate { *value } else { 0.0 };
         }
     }
 
@@ -29,20 +29,22 @@ pub(super) async fn check_embed(mut probe: Probe<'_>, op: &Embed) -> Result<Find
     let output = probe.buffer(&before);
     let gain = op.gain.map(|_| probe.buffer(&gain));
     let shares = op.shares.map(|_| probe.buffer(&shares));
-    let ready = probe.prepare(Op::Embed(Embed { table, ids, gain, shares, accumulate: op.accumulate, output })).await?;
+    let ready = probe.prepare(Op::Embed(Embed { table, ids, gain, shares, output, ..*op })).await?;
     ready.run(&Spans::plain(entries.len() as u32)).await?;
     Ok(compare("the output", &ready.read(output).await?, &expected))
 }
 
-pub(super) async fn check_add(mut probe: Probe<'_>, op: &Add) -> Result<Finding> {
-    const ROWS: u32 = 3;
-    let [first, second] = [(); 2].map(|()| probe.values(ROWS * op.width));
-    let output = probe.buffer(&second);
-    let op = Add { width: op.width, input: probe.buffer(&first), output };
-    let ready = probe.prepare(Op::Add(op)).await?;
-    ready.run(&Spans::plain(ROWS)).await?;
-    let sums: Vec<f64> = first.iter().zip(second).map(|(a, b)| f64::from(a + b)).collect();
-    Ok(compare("the sum", &ready.read(output).await?, &sums))
+pub(super) async fn check_map(mut probe: Probe<'_>, op: &Map) -> Result<Finding> {
+    let rows = probe.rows_for(Op::Map(*op), u32::MAX);
+    let mut like = |columns: Columns| Columns { buffer: probe.random_buffer(rows * columns.row_width), ..columns };
+    let output = like(op.output);
+    let input = if op.input == op.output { output } else { like(op.input) };
+    let function = match op.function {
+        Function::Gain(_) => Function::Gain(probe.random_buffer(op.width)),
+        Function::Clamp(_) => Function::Clamp([-0.3_f32, 0.6].map(|bound| probe.buffer(&[bound]))),
+        function => function,
+    };
+    probe.check_whole(Op::Map(Map { input, function, output, ..*op }), rows, &[("the output", output.buffer)]).await
 }
 
 pub(super) async fn check_norm(mut probe: Probe<'_>, op: &Normalize) -> Result<Finding> {
@@ -56,10 +58,15 @@ pub(super) async fn check_norm(mut probe: Probe<'_>, op: &Normalize) -> Result<F
     let gain = probe.values(width);
     let bias = norm.bias.map(|_| probe.values(width));
     let normalized = |part| normalize(part, &gain, bias.as_deref(), norm.epsilon);
-    let expected: Vec<f64> = input.chunks(width as usize).flat_map(normalized).collect();
+    let mut expected: Vec<f64> = input.chunks(width as usize).flat_map(normalized).collect();
 
     let cache = capacity.map(|capacity| CacheShape { heads: parts, size: width, capacity });
     let output = probe.zeros(cache.map_or(rows * parts * width, CacheShape::words));
+    if op.accumulate {
+        let before = probe.values(rows * parts * width);
+        probe.write(output.at(0), &before);
+        expected.iter_mut().zip(before).for_each(|(sum, before)| *sum += f64::from(before));
+    }
     let norm = Norm { gain: probe.buffer(&gain), bias: bias.as_ref().map(|bias| probe.buffer(bias)), ..norm };
     let op = Normalize { norm, input: probe.buffer(&input), output, ..*op };
     let ready = probe.prepare(Op::Normalize(op)).await?;

@@ -5,12 +5,16 @@ use std::cell::RefCell;
 use half::f16;
 use ocellus_formats::unpack_row;
 
-use crate::{BufferId, Buffers, Lease, Matrix, Place, Plan, Segment};
+use crate::{BufferId, Buffers, Columns, Lease, Matrix, Place, Plan, Segment};
 
 pub(super) struct Memory(Buffers<RefCell<Vec<u8>>>);
 
 fn zeros(bytes: u64) -> RefCell<Vec<u8>> {
     RefCell::new(vec![0; bytes as usize])
+}
+
+fn place_of(Columns { buffer, row_width, first }: Columns, row: u32) -> Place {
+    buffer.at(4 * (u64::from(row) * u64::from(row_width) + u64::from(first)))
 }
 
 impl Memory {
@@ -37,10 +41,18 @@ impl Memory {
         self.read(buffer.at(4 * u64::from(row) * u64::from(width)), width as usize)
     }
 
+    /// So many of these columns, in one row.
+    pub fn columns(&self, columns: Columns, row: u32, count: u32) -> Vec<f64> {
+        super::reference::widen(&self.read::<f32>(place_of(columns, row), count as usize))
+    }
+
+    pub fn set_columns(&self, columns: Columns, row: u32, values: &[f64]) {
+        self.write(place_of(columns, row), &values.iter().map(|&value| value as f32).collect::<Vec<_>>());
+    }
+
     /// Replaces one row of a buffer whose rows are as long as `values`.
     pub fn set_row(&self, buffer: BufferId, row: u32, values: &[f64]) {
-        let values: Vec<f32> = values.iter().map(|&value| value as f32).collect();
-        self.write(buffer.at(4 * u64::from(row) * values.len() as u64), &values);
+        self.set_columns(Columns::of(buffer, values.len() as u32), row, values);
     }
 
     /// The weights of one row, or `None` if the matrix has no such row.
@@ -67,17 +79,17 @@ impl Cached {
 
     /// Puts a row with every head into a slot.
     pub fn store(&self, memory: &Memory, slot: u32, row: &[f64]) {
-        assert!(slot < self.capacity, "slot {slot} is outside a cache of {}", self.capacity);
         for (head, values) in (0..).zip(row.chunks(self.head_size as usize)) {
             let halves: Vec<u16> = values.iter().map(|&value| f16::from_f64(value).to_bits()).collect();
-            memory.write(self.place(head, slot), &halves);
+            memory.write(self.place(head, slot % self.capacity), &halves);
         }
     }
 
     /// One head's entries in the first `slots` slots.
     pub fn load(&self, memory: &Memory, head: u32, slots: u32) -> Vec<f32> {
-        assert!(slots <= self.capacity, "{slots} slots are more than a cache of {} has", self.capacity);
-        let halves: Vec<u16> = memory.read(self.place(head, 0), slots as usize * self.head_size as usize);
-        halves.into_iter().map(|bits| f16::from_bits(bits).to_f32()).collect()
+        let held = slots.min(self.capacity) as usize * self.head_size as usize;
+        let halves: Vec<u16> = memory.read(self.place(head, 0), held);
+        let all = halves.into_iter().cycle().take(slots as usize * self.head_size as usize);
+        all.map(|bits| f16::from_bits(bits).to_f32()).collect()
     }
 }

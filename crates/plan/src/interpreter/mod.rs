@@ -2,6 +2,7 @@
 
 mod memory;
 mod ops;
+mod recurrent;
 pub mod reference;
 
 use std::rc::Rc;

@@ -3,7 +3,7 @@
 use super::memory::{Cached, Memory};
 use super::reference::{self, dot, widen};
 use crate::{
-    Add, Attend, Attention, BufferId, Embed, Epilogue, Heads, History, KvCache, Multiply, Norm, Normalize, Op, PrepareHeads, Sample,
+    Attend, Attention, BufferId, Combine, Function, Map, Embed, Epilogue, Heads, History, KvCache, Multiply, Norm, Normalize, Op, PrepareHeads, Sample,
     Sampling, Spans,
 };
 
@@ -11,11 +11,13 @@ impl Memory {
     pub fn run(&self, op: &Op, spans: &Spans) {
         match op {
             Op::Embed(op) => self.embed(op, spans),
-            Op::Add(op) => self.add(op, spans),
+            Op::Map(op) => self.map(op, spans),
             Op::Normalize(op) => self.normalize(op, spans),
             Op::Multiply(op) => self.multiply(op, spans),
             Op::PrepareHeads(op) => self.prepare_heads(op, spans),
             Op::Attend(op) => self.attend(op, spans),
+            Op::Convolve(op) => self.convolve(op, spans),
+            Op::DeltaRule(op) => self.delta_rule(op, spans),
             Op::Sample(op) => self.sample(op, spans),
         }
     }
@@ -26,14 +28,32 @@ impl Memory {
             let Some(weights) = self.weights(&op.table, id) else { continue };
             let share = op.shares.map_or(1.0, |shares| self.row(shares, row, 1)[0]);
             let mut values = self.scaled(widen(&weights), op.gain);
-            values.iter_mut().for_each(|value| *value *= f64::from(share));
+            values.iter_mut().for_each(|value| *value *= f64::from(share) * f64::from(op.factor));
             if op.accumulate { self.add_to_row(op.output, row, values) } else { self.set_row(op.output, row, &values) }
         }
     }
 
-    fn add(&self, op: &Add, spans: &Spans) {
+    fn map(&self, &Map { width, input, function, combine, output }: &Map, spans: &Spans) {
+        let entry = |buffer, at: usize| f64::from(self.row(buffer, at as u32, 1)[0]);
         for row in 0..spans.rows() {
-            self.add_to_row(op.output, row, widen(&self.row(op.input, row, op.width)));
+            let inputs = self.columns(input, row, width * function.terms());
+            let mut outputs = self.columns(output, row, width);
+            for (column, (&x, output)) in inputs.iter().zip(&mut outputs).enumerate() {
+                let value = match function {
+                    Function::Activate(activation) => reference::activate(activation, x),
+                    Function::Times(factor) => x * f64::from(factor),
+                    Function::Gain(gain) => x * entry(gain, column),
+                    Function::Clamp([least, most]) => x.max(entry(least, 0)).min(entry(most, 0)),
+                    Function::Cap(cap) => f64::from(cap) * (x / f64::from(cap)).tanh(),
+                    Function::Mean(terms) => inputs[column..].iter().step_by(width as usize).sum::<f64>() / f64::from(terms),
+                };
+                *output = match combine {
+                    Combine::Replace => value,
+                    Combine::Add => *output + value,
+                    Combine::Multiply => *output * value,
+                };
+            }
+            self.set_columns(output, row, &outputs);
         }
     }
 
@@ -43,6 +63,7 @@ impl Memory {
             let parts = input.chunks(op.width as usize);
             let output: Vec<f64> = parts.flat_map(|part| self.normalized(&op.norm, part)).collect();
             match op.capacity {
+                None if op.accumulate => self.add_to_row(op.output, row, output),
                 None => self.set_row(op.output, row, &output),
                 Some(capacity) => {
                     let keys = Cached { buffer: op.output, capacity, head_size: op.width };
@@ -75,12 +96,19 @@ impl Memory {
     }
 
     fn prepare_heads(&self, op: &PrepareHeads, spans: &Spans) {
-        let PrepareHeads { input, gains, epsilon, attention, rotations } = *op;
-        let heads = attention.heads;
-        let gains = gains.map(|gain| self.row(gain, 0, heads.size));
+        let PrepareHeads { attention, rotations, .. } = *op;
+        let size = attention.heads.size;
+        let gains = [Some(op.query_gain), op.key_gain].map(|gain| gain.map_or(Vec::new(), |gain| self.row(gain, 0, size)));
         for row in 0..spans.rows() {
-            let outputs = reference::normalize_heads(&self.row(input, row, heads.qkv_width()), heads, &gains, epsilon);
-            self.finish(Epilogue::Qkv { attention, rotations }, row, spans.position() + row, outputs);
+            let mut outputs = reference::normalize_heads(op, &self.row(op.input, row, op.input_width), &gains);
+            if op.key_gain.is_some() {
+                self.finish(Epilogue::Qkv { attention, rotations }, row, spans.position() + row, outputs);
+                continue;
+            }
+            if let Some(rotations) = rotations {
+                reference::rotate(&mut outputs, &self.row(rotations, row, size));
+            }
+            self.set_row(attention.queries, row, &outputs);
         }
     }
 
@@ -116,7 +144,7 @@ impl Memory {
             let values = values_of(heads, cache).load(self, kv_head, slots);
             for span in spans.all() {
                 for row in span.rows.clone() {
-                    let seen = span.keys_of(row);
+                    let seen = span.keys_within(row, op.window);
                     let seen = (seen.start * heads.size) as usize..(seen.end * heads.size) as usize;
                     // Here each head of each row is a row of its own.
                     let index = row * heads.query + head;

@@ -2,7 +2,7 @@
 //!
 //! The interpreter is made of these functions. A device's self-test calls them on a few rows of a large operation.
 
-use crate::{Activation, Heads, History, Sampling};
+use crate::{Activation, History, PrepareHeads, Sampling};
 
 /// The values as `f64`.
 pub fn widen(values: &[f32]) -> Vec<f64> {
@@ -24,14 +24,17 @@ pub fn normalize(row: &[f32], gain: &[f32], bias: Option<&[f32]>, epsilon: f32) 
     row.iter().enumerate().map(|(at, x)| (x - mean) / spread * f64::from(gain[at]) + term(at)).collect()
 }
 
-/// A row of queries, keys and values, with an RMS norm of each query and each key.
-pub fn normalize_heads(row: &[f32], heads: Heads, [query_gain, key_gain]: &[Vec<f32>; 2], epsilon: f32) -> Vec<f64> {
+/// The heads in a row of the operation's input, after their norms.
+pub fn normalize_heads(op: &PrepareHeads, row: &[f32], [query_gain, key_gain]: &[Vec<f32>; 2]) -> Vec<f64> {
+    let heads = op.attention.heads;
+    let query_gain: Vec<f32> = query_gain.iter().map(|gain| gain * op.query_factor).collect();
     let normalized = |(head, values): (u32, &[f32])| match head.checked_sub(heads.query) {
-        None => normalize(values, query_gain, None, epsilon),
-        Some(key) if key < heads.kv => normalize(values, key_gain, None, epsilon),
+        None => normalize(values, &query_gain, None, op.epsilon),
+        Some(key) if key < heads.kv => normalize(values, key_gain, None, op.epsilon),
+        Some(_) if op.normalizes_values => normalize(values, &vec![1.0; values.len()], None, op.epsilon),
         Some(_) => widen(values),
     };
-    (0..).zip(row.chunks(heads.size as usize)).flat_map(normalized).collect()
+    (0..op.row_heads()).zip(row.chunks(heads.size as usize)).flat_map(normalized).collect()
 }
 
 /// An activation of one value.
@@ -39,6 +42,7 @@ pub fn activate(activation: Activation, x: f64) -> f64 {
     let sigmoid = |x: f64| 1.0 / (1.0 + (-x).exp());
     match activation {
         Activation::Identity => x,
+        Activation::Sigmoid => sigmoid(x),
         Activation::Silu => x * sigmoid(x),
         Activation::QuickGelu => x * sigmoid(1.702 * x),
         Activation::Gelu => 0.5 * x * (1.0 + libm::erf(x * std::f64::consts::FRAC_1_SQRT_2)),
