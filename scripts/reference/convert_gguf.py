@@ -177,7 +177,7 @@ def main() -> None:
     OUTPUT.mkdir(exist_ok=True)
     types()
     convert(FIXTURES / "models/llama2", "llama2", "--split-max-tensors", 20)
-    for model in ["qwen2vl", "qwen25vl", "qwen3vl", "internvl2", "internvl3"]:
+    for model in ["qwen2vl", "qwen25vl", "qwen3vl", "internvl2", "internvl3", "gemma3", "gemma4"]:
         convert(FIXTURES / "models" / model, model)
         convert(FIXTURES / "models" / model, f"mmproj-{model}", "--mmproj")
     convert(FIXTURES / "models/qwen3", "qwen3")
@@ -186,6 +186,10 @@ def main() -> None:
     minicpmv()
     TextModel.get_vocab_base_pre = lambda self, tokenizer: "llama-bpe"
     llama3()
+    for model, rule in [("qwen35", "qwen35"), ("qwen35-grouped", "qwen35"), ("lfm2vl", "lfm2")]:
+        TextModel.get_vocab_base_pre = lambda self, tokenizer, rule=rule: rule
+        convert(FIXTURES / "models" / model, model)
+        convert(FIXTURES / "models" / model, f"mmproj-{model}", "--mmproj")
 
 
 with (SCRATCH := tempfile.TemporaryDirectory()):

@@ -13,6 +13,8 @@ struct Tile {
     // A video model sees a still picture this many times.
     frames: u32,
     first_row: u32,
+    first_frame: u32,
+    channels_last: u32,
 }
 
 @bind var<uniform> tile: Tile;
@@ -36,8 +38,11 @@ fn main(@builtin(global_invocation_id) at: vec3u) {
     let inner = cell % tile.merge;
     let row = ((block.y * (tile.grid.x / tile.merge) + block.x) * tile.merge + inner.y) * tile.merge + inner.x;
     let area = tile.side * tile.side;
-    let start = (tile.first_row + row) * 3u * tile.frames * area + at.y % tile.side * tile.side + at.x % tile.side;
+    let start = (tile.first_row + row) * 3u * tile.frames * area;
+    let within = at.y % tile.side * tile.side + at.x % tile.side;
     for (var plane = 0u; plane < 3u * tile.frames; plane++) {
-        output[start + plane * area] = value[plane / tile.frames];
+        if plane % tile.frames >= tile.first_frame {
+            output[start + select(plane * area + within, 3u * within + plane, tile.channels_last != 0u)] = value[plane / tile.frames];
+        }
     }
 }

@@ -1,6 +1,7 @@
 //! The model's message, as its tokens arrive.
 
 use crate::calls::CallParser;
+use crate::thoughts::CHANNEL_NAME;
 use crate::{AnswerText, ChatRequest, Delta, FinishReason, FunctionCall, Meaning, Reply, Tokenizer, ToolCall, ToolFormat};
 
 /// Turns tokens into deltas, and keeps their sum. So a streamed answer is exactly the whole one.
@@ -8,6 +9,8 @@ pub struct ReplyBuilder<'a> {
     text: AnswerText<'a>,
     /// No stop string ends a thought.
     thought: AnswerText<'a>,
+    /// The start of a channel, while it may still become its name.
+    channel_start: Option<String>,
     /// Line breaks that are dropped if the thought ends with them.
     held_breaks: String,
     /// Line breaks are dropped until other text comes, as they are after a marker.
@@ -39,6 +42,7 @@ impl<'a> ReplyBuilder<'a> {
         Self {
             text,
             thought: AnswerText::new(tokenizer, &[], request.skip_special_tokens != Some(false)),
+            channel_start: None,
             held_breaks: String::new(),
             follows_marker: false,
             tokens_owed: request.min_tokens.unwrap_or(0),
@@ -52,16 +56,38 @@ impl<'a> ReplyBuilder<'a> {
     pub fn push_as(&mut self, meaning: Meaning, token: u32) -> Delta {
         let thought = match meaning {
             Meaning::Answer => return self.push(token),
-            Meaning::Thought => self.thought.push(token),
-            Meaning::Marker => self.thought.finish(),
+            Meaning::Thought => {
+                let text = self.thought.push(token);
+                self.without_channel_name(text)
+            }
+            Meaning::Marker | Meaning::Channel => self.rest_of_thought(),
         };
         self.tokens_owed = self.tokens_owed.saturating_sub(1);
         let reasoning_content = self.take_thought(&thought);
-        if meaning == Meaning::Marker {
+        if meaning != Meaning::Thought {
+            self.channel_start = (meaning == Meaning::Channel).then(String::new);
             self.held_breaks.clear();
             self.follows_marker = true;
         }
         Delta { reasoning_content, ..Delta::default() }
+    }
+
+    fn without_channel_name(&mut self, text: String) -> String {
+        let Some(start) = self.channel_start.take().map(|start| start + &text) else { return text };
+        match start.strip_prefix(CHANNEL_NAME) {
+            Some(rest) => rest.to_owned(),
+            None if CHANNEL_NAME.starts_with(&start) => {
+                self.channel_start = Some(start);
+                String::new()
+            }
+            None => start,
+        }
+    }
+
+    /// What is still held of a thought that ends. The name of its channel may have been cut short, and is left out.
+    fn rest_of_thought(&mut self) -> String {
+        let text = self.thought.finish();
+        self.without_channel_name(text)
     }
 
     fn without_first_breaks<'t>(&mut self, text: &'t str) -> &'t str {
@@ -95,7 +121,7 @@ impl<'a> ReplyBuilder<'a> {
 
     /// The last delta, the whole message, and why it ended. `by_stop_token` says whether the model ended it.
     pub fn finish(mut self, by_stop_token: bool) -> (Delta, Reply, FinishReason) {
-        let (last_thought, rest) = (self.thought.finish(), self.text.finish());
+        let (last_thought, rest) = (self.rest_of_thought(), self.text.finish());
         let delta = Delta { reasoning_content: self.take_thought(&last_thought), ..self.take(&rest, true) };
         let reason = match (by_stop_token, self.reply.tool_calls.is_some()) {
             (true, true) => FinishReason::ToolCalls,

@@ -2,14 +2,18 @@
 
 use crate::{Template, Tokenizer};
 
-/// What a thought stands between.
+/// What a thought stands between, in most models.
 pub(crate) const MARKERS: [&str; 2] = ["<think>", "</think>"];
+/// Gemma 4's thoughts are a channel, whose first line is its name.
+const CHANNEL_MARKERS: [&str; 2] = ["<|channel>", "<channel|>"];
+pub(crate) const CHANNEL_NAME: &str = "thought\n";
 
 /// How a model writes its thoughts.
 #[derive(Clone, Copy, Debug)]
 pub struct ThoughtFormat {
     open: u32,
     close: u32,
+    is_channel: bool,
     /// The token that usually follows `close`.
     blank_line: Option<u32>,
     /// Whether its chat template knows thoughts. Some models have the tokens and never use them.
@@ -20,11 +24,13 @@ impl ThoughtFormat {
     /// That of a model whose tokenizer has the markers.
     pub fn of(tokenizer: &Tokenizer, template: &Template) -> Option<Self> {
         let blank_line = tokenizer.encode("\n\n", &Default::default()).ok().filter(|ids| ids.len() == 1);
+        let markers = [CHANNEL_MARKERS, MARKERS].into_iter().find(|markers| tokenizer.id(markers[0]).is_some())?;
         Some(Self {
-            open: tokenizer.id(MARKERS[0])?,
-            close: tokenizer.id(MARKERS[1])?,
+            open: tokenizer.id(markers[0])?,
+            close: tokenizer.id(markers[1])?,
+            is_channel: markers == CHANNEL_MARKERS,
             blank_line: blank_line.map(|ids| ids[0]),
-            is_expected: template.mentions(MARKERS[1]),
+            is_expected: template.mentions(markers[1]),
         })
     }
 
@@ -39,6 +45,8 @@ impl ThoughtFormat {
 pub enum Meaning {
     /// It opens or closes a thought, or is the empty line after one.
     Marker,
+    /// It opens a channel, whose name comes next.
+    Channel,
     /// It is part of a thought.
     Thought,
     /// It is part of what the model says.
@@ -95,13 +103,13 @@ impl Thinking {
 
     /// Takes the next token.
     pub fn push(&mut self, token: u32) -> Meaning {
-        let Some(ThoughtFormat { open, close, blank_line, .. }) = self.format else { return Meaning::Answer };
+        let Some(ThoughtFormat { open, close, blank_line, is_channel, .. }) = self.format else { return Meaning::Answer };
         let meaning;
         (self.phase, meaning) = match self.phase {
             Phase::Thinking if token == close => (Phase::Closed, Meaning::Marker),
             Phase::Thinking => (Phase::Thinking, Meaning::Thought),
             Phase::Closed if Some(token) == blank_line => (Phase::Answering, Meaning::Marker),
-            phase if token == open && (phase == Phase::Start || !self.is_constrained) => (Phase::Thinking, Meaning::Marker),
+            phase if token == open && (phase == Phase::Start || !self.is_constrained) => (Phase::Thinking, if is_channel { Meaning::Channel } else { Meaning::Marker }),
             _ => (Phase::Answering, Meaning::Answer),
         };
         meaning
@@ -118,7 +126,7 @@ mod tests {
     const BLANK: u32 = 3;
 
     fn start(is_constrained: bool) -> Thinking {
-        let format = ThoughtFormat { open: OPEN, close: CLOSE, blank_line: Some(BLANK), is_expected: true };
+        let format = ThoughtFormat { open: OPEN, close: CLOSE, is_channel: false, blank_line: Some(BLANK), is_expected: true };
         Thinking { format: Some(format), phase: Phase::Start, is_constrained }
     }
 

@@ -2,9 +2,10 @@
 
 use std::collections::HashSet;
 
-use serde_json::Value;
+use serde_json::{Value, json};
+use tokenizers::AddedToken;
 
-use super::draft::Leading;
+use super::draft::{Cutting, Leading};
 use super::file::Merging;
 use super::scored::{CONTROL, UNKNOWN, UNUSED, USER_DEFINED};
 use super::splitting::{Rule, rule};
@@ -24,7 +25,7 @@ impl TokenizerDraft {
                 kinds[id].as_u64().unwrap_or(1),
             )
         };
-        let mut pieces: Vec<(String, f32, u64)> = texts.iter().enumerate().map(piece).collect();
+        let mut pieces: Vec<Piece> = texts.iter().enumerate().map(piece).collect();
         // The converter for InternLM2 repeats the added tokens, past the end of the embedding.
         let mut added = HashSet::new();
         for (id, piece) in pieces.iter_mut().enumerate() {
@@ -43,6 +44,7 @@ impl TokenizerDraft {
 
         let (mut draft, adds_start) = match key("model").as_str() {
             Some("llama") => (Self::from_pieces(pieces, *key("add_space_prefix") != false, &Value::Null)?, true),
+            Some("gemma4") => (Self::from_gemma4(&pieces, key("merges"))?, true),
             Some("gpt2") => {
                 let name = key("pre").as_str().unwrap_or_default();
                 let unknown = || {
@@ -54,7 +56,7 @@ impl TokenizerDraft {
             }
             _ => {
                 return Err(broken(format!(
-                    "the GGUF vocabulary has the type {}, rather than llama or gpt2",
+                    "the GGUF vocabulary has the type {}, rather than llama, gpt2 or gemma4",
                     key("model")
                 )));
             }
@@ -64,23 +66,31 @@ impl TokenizerDraft {
         Ok(draft)
     }
 
-    fn from_gguf_merges(pieces: &[(String, f32, u64)], merges: &Value, rule: Rule) -> Result<Self> {
-        let model = Merging {
-            vocab: pieces.iter().map(|piece| piece.0.clone()).zip(0..).collect(),
-            merges: merges.as_array().cloned().ok_or_else(|| broken("the GGUF vocabulary has no merges"))?,
-            ignore_merges: Some(rule.ignores_merges),
-            ..Merging::default()
-        };
-        let mut vocabulary = Vocabulary::new(model.build()?);
-        let added = pieces.iter().filter(|piece| [CONTROL, UNKNOWN, USER_DEFINED].contains(&piece.2));
-        let added =
-            added.map(|piece| tokenizers::AddedToken::from(piece.0.clone(), piece.2 != USER_DEFINED).normalized(false));
-        vocabulary.add(added);
-        Ok(Self {
-            vocabulary,
-            cutting: rule.cutting,
-            spelling: Spelling::ByteLevel,
-            leading: Leading::Known(Vec::new()),
-        })
+    fn from_gguf_merges(pieces: &[Piece], merges: &Value, rule: Rule) -> Result<Self> {
+        let model = Merging { ignore_merges: Some(rule.ignores_merges), ..Merging::default() };
+        let vocabulary = merging_vocabulary(pieces, merges, model, &[CONTROL, UNKNOWN])?;
+        Ok(Self { vocabulary, cutting: rule.cutting, spelling: Spelling::ByteLevel, leading: Leading::Known(Vec::new()) })
     }
+
+    /// It merges over whole texts in SentencePiece's spelling. The converter calls some of its control tokens user-defined.
+    fn from_gemma4(pieces: &[Piece], merges: &Value) -> Result<Self> {
+        let model = Merging { byte_fallback: Some(true), ..Merging::default() };
+        let vocabulary = merging_vocabulary(pieces, merges, model, &[CONTROL, UNKNOWN, USER_DEFINED])?;
+        let normalizer = json!({"type": "Replace", "pattern": {"String": " "}, "content": "▁"});
+        let (cutting, spelling) = (Cutting { normalizer, ..Cutting::default() }, Spelling::Metaspace { prefixed: false });
+        Ok(Self { vocabulary, cutting, spelling, leading: Leading::Known(Vec::new()) })
+    }
+}
+
+/// A token's text, score and type.
+type Piece = (String, f32, u64);
+
+/// The `model` with these pieces and merges. Those of the `special` types are special tokens.
+fn merging_vocabulary(pieces: &[Piece], merges: &Value, model: Merging, special: &[u64]) -> Result<Vocabulary> {
+    let vocab = pieces.iter().map(|piece| piece.0.clone()).zip(0..).collect();
+    let merges = merges.as_array().cloned().ok_or_else(|| broken("the GGUF vocabulary has no merges"))?;
+    let mut vocabulary = Vocabulary::new(Merging { vocab, merges, ..model }.build()?);
+    let added = pieces.iter().filter(|piece| [CONTROL, UNKNOWN, USER_DEFINED].contains(&piece.2));
+    vocabulary.add(added.map(|piece| AddedToken::from(piece.0.clone(), special.contains(&piece.2)).normalized(false)));
+    Ok(vocabulary)
 }

@@ -60,7 +60,8 @@ fn patterns(name: &str) -> Option<Vec<String>> {
             all(&[r"\p{N}", GPT2])
         }
         "qwen2" | "deepseek-r1-qwen" | "stablelm2" | "megrez" | "kormo" | "hunyuan" => vec![like_gpt4("")],
-        "llama3" | "llama-v3" | "llama-bpe" | "falcon3" | "midm-2.0" | "pixtral" | "dbrx" | "smaug-bpe"
+        "qwen35" => vec![like_gpt4("").replace(r"?\p{L}+", r"?[\p{L}\p{M}]+").replace(r"[^\s\p{L}", r"[^\s\p{L}\p{M}")],
+        "llama3" | "llama-v3" | "llama-bpe" | "lfm2" | "falcon3" | "midm-2.0" | "pixtral" | "dbrx" | "smaug-bpe"
         | "chatglm-bpe" | "glm4" => {
             vec![like_gpt4("{1,3}")]
         }
@@ -91,9 +92,10 @@ pub(super) fn rule(name: &str) -> Option<Rule> {
     let bytes = json!({"type": "ByteLevel", "add_prefix_space": false, "trim_offsets": false, "use_regex": false});
     let steps: Value = patterns(name)?.into_iter().map(split).chain([bytes]).collect();
     // llama.cpp leaves out this step of Qwen2's own tokenizer.
-    let normalizer = ["qwen2", "deepseek-r1-qwen"].contains(&name).then(|| json!({"type": "NFC"}));
+    let normalizer = ["qwen2", "qwen35", "deepseek-r1-qwen"].contains(&name).then(|| json!({"type": "NFC"}));
     let pre_tokenizer = json!({"type": "Sequence", "pretokenizers": steps});
-    let adds_start = ["llama3", "llama-v3", "llama-bpe", "falcon3", "midm-2.0", "tekken", "pixtral"].contains(&name);
-    let ignores_merges = adds_start || name == "minicpm5";
+    let adds_start = ["lfm2", "llama3", "llama-v3", "llama-bpe", "falcon3", "midm-2.0", "tekken", "pixtral"].contains(&name);
+    // LFM2's own tokenizer follows its merges, where llama.cpp does not.
+    let ignores_merges = (adds_start && name != "lfm2") || name == "minicpm5";
     Some(Rule { cutting: Cutting { normalizer: normalizer.into(), pre_tokenizer }, ignores_merges, adds_start })
 }

@@ -58,17 +58,22 @@ impl Answerer {
         let blank = order.blank;
         let warnings = [&prompt.warnings, chooser.warnings()].concat();
 
-        let resume = runner.resume(&prompt.items, &prompt.pictures);
+        let resume = runner.resume(&prompt.items, &prompt.pictures, &prompt.partings);
         let start = clock.now();
         let embeddings = runner.encode(&prompt.pictures, &resume.wanted, cancel).await?;
         let encoded = clock.now();
-        let prefilled = runner.prefill(&prompt.items, &prompt.pictures, &embeddings, cancel).await?;
+        let mut prefilled = runner.prefill(&prompt.items, &prompt.pictures, &embeddings, cancel).await?;
         drop(embeddings);
 
         let mut choices = Vec::new();
         let mut completion_tokens = 0;
         let mut first_token = None;
         for index in 0..request.n.unwrap_or(1) {
+            if !runner.can_answer_again(&prefilled) {
+                let wanted = runner.resume(&prompt.items, &prompt.pictures, &prompt.partings).wanted;
+                let embeddings = runner.encode(&prompt.pictures, &wanted, cancel).await?;
+                prefilled = runner.prefill(&prompt.items, &prompt.pictures, &embeddings, cancel).await?;
+            }
             let mut send = |choice| {
                 let mut chunk = blank.clone();
                 chunk.choices.push(choice);

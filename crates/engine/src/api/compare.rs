@@ -38,7 +38,7 @@ async fn predict(runner: &Runner, ids: &[u32], first: usize, cancel: &Cancel) ->
         let prefilled = runner.prefill(&items[..end], &[], &[], cancel).await?;
         // A generation overwrites only the stream's first row, which has been used by then.
         for row in 0..(end - start) as u32 {
-            runner.choose_after(row, cancel).await?;
+            runner.choose_after(row, start as u32 + row, cancel).await?;
             let choosing =
                 Choosing { sampling: Sampling::GREEDY, history: &[], masking: Masking::Never, with_logits: true };
             all.extend(runner.generate(&prefilled, 1, choosing).next(cancel).await?.map(|picked| picked.logits));

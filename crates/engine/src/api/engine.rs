@@ -41,7 +41,7 @@ impl Engine {
     /// The model on a device that works, as far as is known.
     pub(crate) async fn ready(&mut self, cancel: &Cancel) -> Result<&Answerer> {
         // The lost one is dropped first, since the two may not fit side by side.
-        let loaded = match self.loaded.take().filter(|loaded| !loaded.answerer.runner.backend.is_lost()) {
+        let loaded = match self.loaded.take().filter(|loaded| !loaded.answerer.runner.is_lost()) {
             Some(loaded) => loaded,
             None => {
                 let (loaded, info) = cancel.guard(self.reload()).await?;
@@ -54,7 +54,7 @@ impl Engine {
 
     /// No caller listens to this load, so its warnings go to the log.
     async fn reload(&self) -> Result<(Loaded, Inspection)> {
-        log::warn!("the device was lost, so {} is loaded again", self.info.model);
+        log::warn!("the device or the cache has lost a part of {}, so it is loaded again", self.info.model);
         let notify = |event| {
             if let Event::Warning(text) = event {
                 log::warn!("{text}");
@@ -136,17 +136,18 @@ impl Loaded {
             Ok((prompter, defaults))
         };
         let weights = async {
-            let progress = upload(files, &checkpoint.shards, &blueprint.chunks, &*backend).await?;
+            let (progress, table) = upload(files, &checkpoint.shards, &blueprint.chunks, &*backend).await?;
             notify(Event::Progress(Progress { stage: Stage::Kernels, ..progress }));
-            backend.flush().await.map(|()| progress).map_err(Into::into)
+            backend.flush().await.map(|()| (progress, table)).map_err(Into::into)
         };
         let kernels = async {
             backend.compile().await;
             Ok(())
         };
-        let ((prompter, defaults), progress, ()) =
+        let ((prompter, defaults), (progress, table), ()) =
             try_join3(text, weights, kernels).await.map_err(|error| blueprint.explain(error))?;
-        let runner = Runner::new(backend, blueprint, options);
+        let mut runner = Runner::new(backend, blueprint, options);
+        runner.table = table;
         runner.backend.flush().await?;
         files.mark_loaded();
         Ok((Self { answerer: Answerer { runner, prompter, defaults }, device }, info, progress))

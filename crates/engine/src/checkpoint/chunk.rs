@@ -16,6 +16,9 @@ use crate::storage::Stamp;
 /// The most of the checkpoint that a chunk covers, unless four rows are more.
 pub(crate) const LARGEST_BYTES: u64 = 8 << 20;
 
+/// The rows in a page of a table that stays on the host.
+pub(crate) const PAGE_ROWS: u32 = 16;
+
 /// A range of a shard.
 pub(crate) type Extent = (usize, Range<u64>);
 
@@ -25,6 +28,8 @@ pub(crate) enum Destination {
     Segment(Segment),
     /// A plain array of `f32`.
     Vector(BufferId),
+    /// A table that stays on the host. Each of its pages is packed by itself.
+    Host(Dtype),
     /// A packed model's file.
     File(Dtype),
 }
@@ -53,6 +58,7 @@ pub(crate) fn chunks(rows: &Rows, destination: Destination, bytes: u64) -> impl 
         // Every row of a transposed tensor spans all of it, so it is read once, whole.
         _ if rows.stride >= rows.count => rows.count.next_multiple_of(4),
         fitting @ 256.. => fitting / 256 * 256,
+        fitting if matches!(destination, Destination::Host(_)) => 1 << fitting.max(PAGE_ROWS).ilog2(),
         fitting => 1 << fitting.max(4).ilog2(),
     };
     all.clone().step_by(step as usize).map(move |first| {
@@ -100,6 +106,20 @@ impl Chunk {
         chunks(rows, Destination::File(dtype), LARGEST_BYTES)
     }
 
+    pub fn first_row(&self) -> u32 {
+        self.range.start
+    }
+
+    /// The type and the width of its table, if that stays on the host.
+    pub fn host_rows(&self) -> Option<(Dtype, u32)> {
+        if let Destination::Host(dtype) = self.destination { Some((dtype, self.rows.width)) } else { None }
+    }
+
+    /// The size of a whole page of such a table.
+    pub fn page_bytes(dtype: Dtype, width: u32) -> usize {
+        (u64::from(PAGE_ROWS) * dtype.layout().row_bytes(width)) as usize
+    }
+
     /// Where each row lies, or each part of one.
     pub fn places(&self) -> impl Iterator<Item = Place> {
         chunk_rows(&self.rows, &self.range)
@@ -107,7 +127,7 @@ impl Chunk {
 
     /// The type that it gives rows of a tensor of this width, if it takes them as they are, in whole blocks.
     pub fn stores_rows_of(&self, width: u32) -> Option<Dtype> {
-        let Destination::Segment(Segment { dtype, .. }) = self.destination else { return None };
+        let (Destination::Segment(Segment { dtype, .. }) | Destination::Host(dtype)) = self.destination else { return None };
         (self.rows.whole_rows && self.rows.width == width && width.is_multiple_of(32)).then_some(dtype)
     }
 
@@ -129,6 +149,7 @@ impl Chunk {
     pub fn is_worth_caching(&self, is_local: bool) -> bool {
         match self.destination {
             Destination::File(_) => false,
+            Destination::Host(_) => true,
             Destination::Segment(Segment { dtype, .. })
                 if !dtype.is_float() && self.places().any(|place| place.dtype != dtype) =>
             {
@@ -141,8 +162,10 @@ impl Chunk {
     /// Its name and stamp in the cache. The stamp covers where each row comes from, so an entry cannot outlive a
     /// change of layout.
     pub fn entry(&self, shards: &[Shard]) -> (String, Stamp) {
-        let format =
-            if let Destination::Segment(segment) = self.destination { segment.dtype.layout().name } else { "vector" };
+        let format = match self.destination {
+            Destination::Segment(Segment { dtype, .. }) | Destination::Host(dtype) => dtype.layout().name,
+            _ => "vector",
+        };
         let sources = self.places().flat_map(|place| [shards[place.shard].stamp.value(), place.offset]);
         let stamp = Stamp::default().with_numbers(sources.chain([self.rows.width.into(), self.rows.stride.into()]));
         let stamp = self.rows.updates.iter().fold(stamp, |stamp, Update { left, right, scale, .. }| {
@@ -185,6 +208,14 @@ impl Chunk {
                     rows.for_each(|(dtype, row)| packer.push(dtype, &row));
                     packer.finish()
                 }
+                Destination::Host(destination) => {
+                    let pack = |page: &[(Dtype, Cow<'_, [u8]>)]| {
+                        let mut packer = Packer::new(destination, width as usize);
+                        page.iter().for_each(|(dtype, row)| packer.push(*dtype, row));
+                        packer.finish()
+                    };
+                    rows.collect::<Vec<_>>().chunks(PAGE_ROWS as usize).flat_map(pack).collect()
+                }
                 Destination::Vector(_) => {
                     let mut values = Vec::new();
                     rows.for_each(|(dtype, row)| dtype.decode(&row, &mut values));
@@ -204,7 +235,7 @@ impl Chunk {
             Destination::Segment(segment) => {
                 backend.write_weights(&segment, self.range.start - segment.first_row, packed)
             }
-            Destination::File(_) => {}
+            Destination::Host(_) | Destination::File(_) => {}
             Destination::Vector(buffer) => {
                 backend.write(buffer.at(4 * u64::from(self.range.start) * u64::from(self.rows.width)), packed);
             }

@@ -57,6 +57,10 @@ impl Checkpoint {
         matches!(self.origin, Origin::Synthetic)
     }
 
+    pub fn is_gguf(&self) -> bool {
+        matches!(self.origin, Origin::Gguf(_))
+    }
+
     /// How many values its tensors hold.
     pub fn parameters(&self) -> u64 {
         self.tensors.values().map(Stored::values).fold(0, u64::saturating_add)

@@ -82,6 +82,12 @@ impl Rows {
         Self { count, place: Rc::new(move |row| place(source(row))), ..self }
     }
 
+    /// The same vector, with `function` applied to each value.
+    pub fn mapped(self, function: fn(f32) -> f32) -> Self {
+        // The label is the cache's key, and must tell two functions of one tensor apart.
+        Self { label: format!("{} as {}", self.label, function(0.0)), map: Some(function), ..self }
+    }
+
     /// A tensor's values in order, cut into rows of another `width`.
     pub fn reshape(&self, width: u32) -> Self {
         let count = u64::from(self.count) * u64::from(self.width) / u64::from(width);
@@ -133,10 +139,13 @@ impl Rows {
         self.select(count, move |row| (row - row % head_size + row % half * 2 + row % head_size / half).min(count - 1))
     }
 
-    /// Puts each dimension of a head beside its rotary partner, which is half a head away in
+    /// Puts each of the first `turned` dimensions of a head beside its rotary partner, which is half as many away in
     /// checkpoints. Queries and keys are reordered alike, so their products stay the same.
-    pub fn pair_rotary(self, head_size: u32) -> Self {
+    pub fn pair_rotary(self, head_size: u32, turned: u32) -> Self {
         let count = self.count;
-        self.select(count, move |row| row - row % head_size + row % head_size / 2 + row % 2 * (head_size / 2))
+        self.select(count, move |row| match row % head_size {
+            dimension if dimension < turned => row - dimension + dimension / 2 + dimension % 2 * (turned / 2),
+            _ => row,
+        })
     }
 }

@@ -31,7 +31,7 @@ pub(super) fn refuse(config: &Value, family: &Family) -> Result<()> {
     let keys = foreign_keys();
     for part in [config].into_iter().chain(PARTS.map(|name| &config[name])) {
         refuse_quantized(part)?;
-        let mut keys = keys.as_object().into_iter().flatten();
+        let mut keys = keys.as_object().into_iter().flatten().filter(|(key, _)| !family.reads.contains(&key.as_str()));
         if let Some((key, _)) = keys.find(|(key, neutral)| !part[key].is_null() && !is_same(&part[key], neutral)) {
             return Err(unsupported(&format!("{key} {:.100} in its config.json,", part[key].to_string())));
         }

@@ -11,17 +11,20 @@ pub(super) const FAMILY: Family = Family {
     name: "InternLM2",
     model_types: &["internlm2"],
     classes: &["InternLM2ForCausalLM", "InternLM2Model"],
+    reads: &[],
     sees: false,
     build,
     decoder: Some(&INTERNLM2),
     // The converter gives it the layout of Llama.
-    gguf_decoder: Some(DecoderForm { architecture: "internlm2", model_type: "llama", pairs_are_adjacent: true }),
+    gguf_decoder: Some(DecoderForm { pairs_are_adjacent: true, ..DecoderForm::plain("internlm2", "llama") }),
     gguf_projector: None,
 };
 
 pub(super) const INTERNLM2: DecoderKind = DecoderKind {
     embedding: "tok_embeddings",
     head: "output",
+    norm: "norm",
+    norms_add_one: false,
     layer: LayerNames {
         attention_norm: "attention_norm",
         qkv: Qkv::Grouped("attention.wqkv"),
@@ -31,6 +34,7 @@ pub(super) const INTERNLM2: DecoderKind = DecoderKind {
         gate: Some("feed_forward.w1"),
         up: "feed_forward.w3",
         down: "feed_forward.w2",
+        output_norms: None,
         gains: OutputGains::None,
     },
     biases: |config| {

@@ -11,16 +11,19 @@ pub(super) const FAMILY: Family = Family {
     name: "Llama",
     model_types: &["llama"],
     classes: &["LlamaForCausalLM", "LlamaModel"],
+    reads: &[],
     sees: false,
     build,
     decoder: Some(&LLAMA),
-    gguf_decoder: Some(DecoderForm { architecture: "llama", model_type: "llama", pairs_are_adjacent: true }),
+    gguf_decoder: Some(DecoderForm { pairs_are_adjacent: true, ..DecoderForm::plain("llama", "llama") }),
     gguf_projector: None,
 };
 
 pub(super) const LLAMA: DecoderKind = DecoderKind {
     embedding: "embed_tokens",
     head: "lm_head",
+    norm: "norm",
+    norms_add_one: false,
     layer: LayerNames {
         attention_norm: "input_layernorm",
         qkv: Qkv::Separate(["self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj"]),
@@ -30,6 +33,7 @@ pub(super) const LLAMA: DecoderKind = DecoderKind {
         gate: Some("mlp.gate_proj"),
         up: "mlp.up_proj",
         down: "mlp.down_proj",
+        output_norms: None,
         gains: OutputGains::None,
     },
     biases: |config| {

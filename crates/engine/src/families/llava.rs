@@ -16,6 +16,7 @@ pub(super) const FAMILY: Family = Family {
     name: "LLaVA",
     model_types: &["llava"],
     classes: &["LlavaForConditionalGeneration"],
+    reads: &[],
     sees: true,
     build,
     decoder: None,

@@ -20,6 +20,7 @@ pub(super) const FAMILY: Family = Family {
     name: "MiniCPM-V 2.6",
     model_types: &["minicpmv"],
     classes: &["MiniCPMV"],
+    reads: &[],
     sees: true,
     build,
     decoder: None,

@@ -1,6 +1,13 @@
 //! The supported architectures. A family is one file or folder, and one line of [`FAMILIES`].
 
 mod foreign;
+mod gemma;
+mod gemma3;
+mod gemma4;
+mod grids;
+mod lfm2;
+mod lfm2vl;
+mod qwen35;
 mod internlm2;
 mod internvl;
 mod llama;
@@ -17,11 +24,13 @@ mod qwen3vl;
 mod qwen_vision;
 mod smolvlm;
 
+use serde::Deserialize;
 use serde_json::Value;
 
+use crate::base::read_config;
 use crate::checkpoint::gguf::{DecoderForm, Forms, ProjectorForm};
-use crate::model::{Builder, DecoderKind, Model};
-use crate::{ErrorCode, Result};
+use crate::model::{Builder, DecoderKind, Layer, Model};
+use crate::{Error, ErrorCode, Result};
 
 pub(crate) struct Family {
     pub name: &'static str,
@@ -29,6 +38,8 @@ pub(crate) struct Family {
     model_types: &'static [&'static str],
     /// The reference's classes that it is written against. A checkpoint may bring its own copy of those.
     classes: &'static [&'static str],
+    /// The keys that it reads, of those that [other families refuse](foreign).
+    reads: &'static [&'static str],
     /// Whether it takes pictures.
     pub sees: bool,
     pub build: fn(&mut Builder<'_>) -> Result<Model>,
@@ -51,6 +62,14 @@ const FAMILIES: &[Family] = &[
     qwen2vl::FAMILY,
     qwen25vl::FAMILY,
     qwen3vl::FAMILY,
+    qwen35::FAMILY,
+    qwen35::TEXT_FAMILY,
+    gemma3::FAMILY,
+    gemma3::TEXT_FAMILY,
+    gemma4::FAMILY,
+    gemma4::TEXT_FAMILY,
+    lfm2::FAMILY,
+    lfm2vl::FAMILY,
     smolvlm::FAMILY,
 ];
 
@@ -83,6 +102,26 @@ fn decoder_kind(text_config: &Value) -> Result<&'static DecoderKind> {
     let name = text_config["model_type"].as_str().unwrap_or("llama");
     let kind = of_type(name).ok().and_then(|family| family.decoder);
     kind.ok_or_else(|| unsupported(&format!("a decoder of the type {name:?},")))
+}
+
+/// Takes `layer_types` out of a decoder's whole config, and says for each layer whether it has the second of the two
+/// `types`. Without that key, `usual` says so.
+fn layer_types(config: &mut Value, types: [&str; 2], usual: impl Fn(u32) -> bool) -> Result<Vec<bool>> {
+    #[derive(Deserialize)]
+    struct Layers {
+        num_hidden_layers: u32,
+        layer_types: Option<Vec<String>>,
+    }
+    let Layers { num_hidden_layers: count, layer_types } = read_config("config.json", config)?;
+    config["layer_types"] = Value::Null;
+    let Some(listed) = layer_types else { return Ok((0..count.min(Layer::MAX_LAYERS)).map(usual).collect()) };
+    if let Some(other) = listed.iter().find(|name| !types.contains(&name.as_str())) {
+        return Err(unsupported(&format!("a layer of the type {other:.100?},")));
+    }
+    if listed.len() != count as usize || count > Layer::MAX_LAYERS {
+        return Err(Error::in_file("config.json", format!("has {} layer_types for {count} layers", listed.len())));
+    }
+    Ok(listed.iter().map(|name| name == types[1]).collect())
 }
 
 /// Whether two values are equal as in Python, where 1 is 1.0 and 0 is false.

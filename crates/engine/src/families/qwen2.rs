@@ -12,10 +12,11 @@ pub(super) const FAMILY: Family = Family {
     name: "Qwen2",
     model_types: &["qwen2"],
     classes: &["Qwen2ForCausalLM", "Qwen2Model"],
+    reads: &[],
     sees: false,
     build,
     decoder: Some(&QWEN2),
-    gguf_decoder: Some(DecoderForm { architecture: "qwen2", model_type: "qwen2", pairs_are_adjacent: false }),
+    gguf_decoder: Some(DecoderForm::plain("qwen2", "qwen2")),
     gguf_projector: None,
 };
 

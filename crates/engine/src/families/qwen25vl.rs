@@ -14,6 +14,7 @@ pub(super) const FAMILY: Family = Family {
     name: "Qwen2.5-VL",
     model_types: &["qwen2_5_vl"],
     classes: &["Qwen2_5_VLForConditionalGeneration"],
+    reads: &[],
     sees: true,
     build,
     decoder: None,

@@ -14,10 +14,11 @@ pub(super) const FAMILY: Family = Family {
     name: "Qwen2-VL",
     model_types: &["qwen2_vl"],
     classes: &["Qwen2VLForConditionalGeneration"],
+    reads: &[],
     sees: true,
     build,
     decoder: None,
-    gguf_decoder: Some(DecoderForm { architecture: "qwen2vl", model_type: "qwen2", pairs_are_adjacent: false }),
+    gguf_decoder: Some(DecoderForm::plain("qwen2vl", "qwen2")),
     gguf_projector: Some(ProjectorForm { kind: "qwen2vl_merger", adopt: adopt_projector }),
 };
 

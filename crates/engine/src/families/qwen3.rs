@@ -12,10 +12,11 @@ pub(super) const FAMILY: Family = Family {
     name: "Qwen3",
     model_types: &["qwen3"],
     classes: &["Qwen3ForCausalLM", "Qwen3Model"],
+    reads: &[],
     sees: false,
     build,
     decoder: Some(&QWEN3),
-    gguf_decoder: Some(DecoderForm { architecture: "qwen3", model_type: "qwen3", pairs_are_adjacent: false }),
+    gguf_decoder: Some(DecoderForm::plain("qwen3", "qwen3")),
     gguf_projector: None,
 };
 

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::qwen_vision::gguf::{self, Generation};
 use super::qwen_vision::{self, Config};
-use super::{Family, qwen3, require_type, unsupported};
+use super::{Family, qwen3, qwen35, require_type, unsupported};
 use crate::Result;
 use crate::base::overlay;
 use crate::checkpoint::gguf::{DecoderForm, Projector, ProjectorForm};
@@ -15,10 +15,11 @@ pub(super) const FAMILY: Family = Family {
     name: "Qwen3-VL",
     model_types: &["qwen3_vl"],
     classes: &["Qwen3VLForConditionalGeneration"],
+    reads: &[],
     sees: true,
     build,
     decoder: None,
-    gguf_decoder: Some(DecoderForm { architecture: "qwen3vl", model_type: "qwen3", pairs_are_adjacent: false }),
+    gguf_decoder: Some(DecoderForm::plain("qwen3vl", "qwen3")),
     gguf_projector: Some(ProjectorForm { kind: "qwen3vl_merger", adopt: adopt_projector }),
 };
 
@@ -45,12 +46,16 @@ fn build(builder: &mut Builder<'_>) -> Result<Model> {
     let mut decoder = Decoder::load(builder, root.get("text_config").unwrap_or(root), &DECODER)?;
     // The reference does so whatever the config says.
     decoder.rope.interleaves = true;
+    with_tower(builder, decoder, &[8, 16, 24])
+}
 
+/// Loads the tower, with these taps unless its config lists others.
+pub(super) fn with_tower(builder: &mut Builder<'_>, decoder: Decoder, usual_taps: &[u32]) -> Result<Model> {
     let defaults = json!({
         "depth": 27, "hidden_size": 1152, "intermediate_size": 4304, "hidden_act": "gelu_pytorch_tanh", "patch_size": 16,
-        "num_position_embeddings": 2304, "deepstack_visual_indexes": [8, 16, 24],
+        "num_position_embeddings": 2304, "deepstack_visual_indexes": usual_taps,
     });
-    let config = Config::<Own>::read(root, &defaults)?;
+    let config = Config::<Own>::read(&builder.checkpoint.config, &defaults)?;
     let entries = config.own.num_position_embeddings;
     if entries == 0 || entries.isqrt().pow(2) != entries {
         return Err(unsupported(&format!("num_position_embeddings {entries}, rather than a square,")));
@@ -72,7 +77,7 @@ fn adopt_projector(projector: &mut Projector<'_>) -> Result<Value> {
     }
     let entries = projector.file.rows_of("v.position_embd.weight");
     let generation = Generation {
-        model_type: "qwen3_vl",
+        model_type: if projector.text_config["model_type"] == qwen35::TEXT_TYPE { "qwen3_5" } else { "qwen3_vl" },
         parts: &[("position_embd", "pos_embed"), ("ffn_up", "mlp.linear_fc1"), ("ffn_down", "mlp.linear_fc2")],
         starts: &[
             ("v.post_ln.", "visual.merger.norm."),

@@ -19,6 +19,7 @@ pub(super) const FAMILY: Family = Family {
     name: "SmolVLM",
     model_types: &["idefics3", "smolvlm"],
     classes: &["Idefics3ForConditionalGeneration", "SmolVLMForConditionalGeneration"],
+    reads: &[],
     sees: true,
     build,
     decoder: None,

@@ -134,7 +134,8 @@ impl Blueprint {
             Draft::new(family, Builder::new(checkpoint, Plan::new(capacities), quant, options.limits, context), target)
         };
         let parameters = if checkpoint.is_synthetic() {
-            draft_as(Quant::None, LEAST_CONTEXT)?.needs.memory.weights / 2
+            let unquantized = draft_as(Quant::None, LEAST_CONTEXT)?;
+            unquantized.needs.memory.weights / 2 + unquantized.builder.host_values()
         } else {
             checkpoint.parameters()
         };

@@ -6,6 +6,7 @@ use bytes::Bytes;
 use futures_util::future::join_all;
 use futures_util::{StreamExt, stream};
 
+use super::host_table::page_entry;
 use super::schedule::{Job, Piece, Schedule, request_bytes};
 use crate::checkpoint::Shard;
 use crate::checkpoint::chunk::{Chunk, Extent, join, locate};
@@ -20,7 +21,10 @@ const CHUNKS_IN_FLIGHT: usize = 6;
 /// A chunk with its packed rows.
 pub(crate) struct Arrival<'a> {
     pub chunk: &'a Chunk,
+    /// They are left out for a table that stays on the host, if the cache has their pages.
     pub packed: Vec<u8>,
+    /// The shards, with the stamps that the cache's entries have.
+    pub shards: &'a [Shard],
     /// For a chunk that comes a second time, because it was damaged the first time: the file that it is from.
     pub repairs: Option<&'a str>,
 }
@@ -79,7 +83,7 @@ pub(crate) async fn fetch(
 
     let mut origins = Vec::new();
     let mut hand_over = async |chunk, Delivery { packed, origin, cached, .. }| -> Result<()> {
-        take(Arrival { chunk, packed, repairs: None }).await?;
+        take(Arrival { chunk, packed, shards, repairs: None }).await?;
         origins.push((chunk, origin));
         progress.loaded += chunk.source_bytes();
         progress.cached += if cached { chunk.source_bytes() } else { 0 };
@@ -132,7 +136,7 @@ pub(crate) async fn fetch(
             if again.origin != right {
                 return Err(mismatch(file));
             }
-            take(Arrival { chunk, packed: again.packed, repairs: Some(file) }).await?;
+            take(Arrival { chunk, packed: again.packed, shards, repairs: Some(file) }).await?;
         }
     }
     files.confirm().await?;
@@ -207,9 +211,18 @@ impl Fetcher<'_> {
         let prints = self.schedule.pieces(chunk).map(|piece| print(&contents.of(&self.schedule.extent(piece))));
         let (origin, packing) = (Stamp::default().with_numbers(prints).value(), chunk.packing());
         let own: Vec<Bytes> = chunk.extents.iter().map(|extent| contents.of(extent)).collect();
-        let packed = on_any_core(move || packing(&own)).await;
+        let mut packed = on_any_core(move || packing(&own)).await;
         if chunk.is_worth_caching(self.files.is_local()) {
             let (entry, stamp) = chunk.entry(self.shards);
+            if let Some((dtype, width)) = chunk.host_rows() {
+                for (page, bytes) in packed.chunks(Chunk::page_bytes(dtype, width)).enumerate() {
+                    self.files.keep(&page_entry(&entry, page), stamp, &[bytes]).await;
+                }
+                // The chunk's own entry then only says that its pages are there.
+                if self.files.is_keeping() {
+                    packed = Vec::new();
+                }
+            }
             self.files.keep(&entry, stamp, &[&packed, &origin.to_le_bytes()]).await;
         }
         Delivery { packed, origin, cached: false, pieces: Vec::new() }

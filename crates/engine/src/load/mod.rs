@@ -8,7 +8,9 @@ mod blueprint;
 mod cache_keys;
 mod device;
 mod fetch;
+mod host_table;
 mod inspection;
+
 mod open;
 mod schedule;
 mod upload;
@@ -19,3 +21,4 @@ pub(crate) use fetch::{Arrival, fetch};
 pub use inspection::{AdapterReport, Inspection, MemoryReport};
 pub(crate) use open::{is_bare_config, look_at, open_checkpoint, open_config};
 pub(crate) use upload::upload;
+pub(crate) use host_table::HostTable;

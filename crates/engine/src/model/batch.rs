@@ -45,8 +45,7 @@ impl Tower {
     /// How many tiles of `rows` rows, each at most `widest` values wide, a tower should have room for.
     pub fn batch_size(builder: &Builder<'_>, rows: u32, widest: u32) -> u32 {
         let fitting = builder.plan.rows_in_a_buffer(4 * u64::from(rows) * u64::from(widest));
-        // Some kernels have a workgroup for each row.
-        builder.plan.capacities.tile_batch.min(fitting).min(65_535 / rows).max(1)
+        builder.plan.capacities.tile_batch.min(fitting).min(Self::MOST_ROWS / rows).max(1)
     }
 
     /// A tower whose tiles all have the same size. The last stage writes [`Tower::tokens`].

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::ops::Range;
 
 use ocellus_formats::Dtype;
-use ocellus_plan::{BufferId, Linear, Matrix, Norm, Plan, Role};
+use ocellus_plan::{BufferId, Convolve, Linear, Matrix, Norm, Plan, Role};
 
 use crate::checkpoint::chunk::{Destination, chunk_bytes, chunks};
 use crate::checkpoint::tensors::{MAX_DIMENSION, Stored};
@@ -102,7 +102,7 @@ impl<'a> Builder<'a> {
     }
 
     /// A tensor that must have this shape, as rows along the first side.
-    fn shaped(&self, name: &str, shape: &[u32]) -> Result<Rows> {
+    pub fn shaped(&self, name: &str, shape: &[u32]) -> Result<Rows> {
         let width = shape[1..].iter().fold(1, |width: u32, &side| width.saturating_mul(side));
         if self.checkpoint.is_synthetic() {
             return Ok(Rows::of_tensor(name, Place { shard: 0, offset: 0, dtype: Dtype::Bf16 }, shape[0], width));
@@ -154,10 +154,7 @@ impl<'a> Builder<'a> {
 
     /// A vector of `width` copies of `function` of a tensor's one value.
     pub fn gate(&mut self, name: &str, width: u32, function: fn(f32) -> f32) -> Result<BufferId> {
-        let mut rows = self.rows(name, 1, 1)?.select(width, |_| 0);
-        // The label is the cache's key, and must tell two functions of one tensor apart.
-        (rows.label, rows.map) = (format!("{name} as {}", function(0.0)), Some(function));
-        Ok(self.vector(rows))
+        Ok(self.vector(self.rows(name, 1, 1)?.select(width, |_| 0).mapped(function)))
     }
 
     pub fn matrix(&mut self, rows: Rows, precision: Precision) -> Result<Matrix> {
@@ -195,6 +192,33 @@ impl<'a> Builder<'a> {
             }
         }
         Ok(matrix)
+    }
+
+    /// Declares a table that [stays on the host](crate::load::HostTable). A model has at most one.
+    pub fn host_table(&mut self, rows: Rows) {
+        let is_exact = self.quant == Quant::None || !rows.dtype.is_float();
+        let dtype = if is_exact { rows.exact_type(rows.dtype) } else { Dtype::Q8_0 };
+        self.uploads.push((rows, Destination::Host(dtype)));
+    }
+
+    /// How many values that table has.
+    pub fn host_values(&self) -> u64 {
+        let tables = self.uploads.iter().filter(|(_, destination)| matches!(destination, Destination::Host(_)));
+        tables.map(|(rows, _)| u64::from(rows.count) * u64::from(rows.width)).sum()
+    }
+
+    /// The weights of the convolution `name` of each of `width` channels by itself, as a row for each tap.
+    pub fn taps(&mut self, name: &str, width: u32, taps: u32) -> Result<BufferId> {
+        if !(2..=Convolve::MAX_TAPS).contains(&taps) {
+            let message = format!("a convolution of {taps} taps is not supported, only those of 2 to {}", Convolve::MAX_TAPS);
+            return Err(ErrorCode::UnsupportedModel.with(message));
+        }
+        Ok(self.vector(self.floats(&format!("{name}.weight"), width, taps)?.transpose()))
+    }
+
+    /// Declares so many `f32` values that a layer [carries](super::Carried::State) from token to token.
+    pub fn state(&mut self, values: u64) -> BufferId {
+        self.plan.buffer("a layer's state", Role::Cache, 4 * values)
     }
 
     /// All of the view's values, as `f32`.
@@ -236,10 +260,14 @@ impl<'a> Builder<'a> {
     }
 
     pub fn rms_norm(&mut self, name: &str, width: u32, epsilon: f32) -> Result<Norm> {
+        self.rms_norm_with(self.rows(&format!("{name}.weight"), width, 1)?, epsilon)
+    }
+
+    pub fn rms_norm_with(&mut self, gain: Rows, epsilon: f32) -> Result<Norm> {
         if !(0.0..=1.0).contains(&epsilon) {
             return Err(crate::Error::in_file("config.json", format!("gives a norm the epsilon {epsilon}")));
         }
-        Ok(Norm { gain: self.vector(self.rows(&format!("{name}.weight"), width, 1)?), bias: None, epsilon })
+        Ok(Norm { gain: self.vector(gain), bias: None, epsilon })
     }
 
     pub fn layer_norm(&mut self, name: &str, width: u32, epsilon: f32) -> Result<Norm> {

@@ -1,11 +1,11 @@
 //! The language model's weights.
 
 use ocellus_formats::Dtype;
-use ocellus_plan::{Heads, Linear, Matrix, Norm, Role, Sampler};
+use ocellus_plan::{BufferId, Heads, KvCache, Linear, Matrix, Norm, Role, Sampler};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Builder, Layer, LayerNames, LayerSpec, Precision, Qkv, Rope, Tower};
+use super::{AttentionForm, Recorder, Rotary, Builder, Layer, LayerNames, LayerSpec, Precision, Qkv, Rope, Tower};
 use crate::base::{overlay, read_config};
 use crate::{Error, ErrorCode, Result};
 
@@ -20,6 +20,7 @@ struct Config {
     num_attention_heads: u32,
     num_key_value_heads: Option<u32>,
     head_dim: Option<u32>,
+    partial_rotary_factor: Option<f64>,
     hidden_act: String,
     max_position_embeddings: u32,
     rms_norm_eps: f32,
@@ -64,14 +65,28 @@ impl Biases {
 /// What tells one architecture of decoder from another.
 #[derive(Clone, Copy)]
 pub(crate) struct DecoderKind {
-    /// The names of the embedding and the head, without what they are nested in.
+    /// The names of the embedding, the last norm and the head, without what they are nested in.
     pub embedding: &'static str,
     pub head: &'static str,
+    pub norm: &'static str,
+    /// See [`LayerSpec::norms_add_one`].
+    pub norms_add_one: bool,
     pub layer: LayerNames,
     /// The biases that a config gives it.
     pub biases: fn(&Value) -> Biases,
     /// Where the reference's defaults differ from Llama's.
     pub defaults: fn() -> Value,
+}
+
+impl DecoderKind {
+    /// A config with the keys that it leaves to the defaults of transformers' classes, as published ones do.
+    pub fn completed(&self, text_config: &Value) -> Value {
+        let usual = json!({
+            "hidden_size": 4096, "intermediate_size": 11008, "num_hidden_layers": 32, "num_attention_heads": 32,
+            "hidden_act": "silu", "max_position_embeddings": 2048, "rms_norm_eps": 1e-6, "vocab_size": 32000,
+        });
+        overlay(usual, [&(self.defaults)(), text_config].into_iter().filter_map(Value::as_object))
+    }
 }
 
 /// A place in the decoder's stack, for which a layer is to be loaded.
@@ -88,19 +103,51 @@ pub(crate) struct LayerSite<'a> {
 impl LayerSite<'_> {
     /// Loads self-attention with a cache of its own, and an MLP.
     pub fn usual_layer(&self, builder: &mut Builder<'_>) -> Result<Layer> {
-        self.biases.expect(builder, &self.spec.names, &self.prefix)?;
-        let cache = builder.plan.kv_cache(Role::Cache, self.spec.heads, self.context);
-        Layer::load(builder, self.spec, &self.prefix, cache)
+        let cache = self.cache_for(builder, self.spec);
+        self.layer(builder, self.spec, cache)
     }
+
+    /// The same with another shape, and any cache.
+    pub fn layer(&self, builder: &mut Builder<'_>, spec: &LayerSpec, cache: KvCache) -> Result<Layer> {
+        self.biases.expect(builder, &spec.names, &self.prefix)?;
+        Layer::load(builder, spec, &self.prefix, cache)
+    }
+
+    /// Declares the cache of such a layer. With a window, it is a ring with room for that and one run.
+    pub fn cache_for(&self, builder: &mut Builder<'_>, spec: &LayerSpec) -> KvCache {
+        let ring = |window: u32| (window.min(self.context) + builder.plan.capacities.prefill_rows).next_multiple_of(KvCache::RING_UNIT);
+        let slots = spec.attention.window.map_or(self.context, ring).min(self.context);
+        builder.plan.kv_cache(Role::Cache, spec.heads, slots)
+    }
+}
+
+/// What layers get for each token besides the stream. It starts as the token's row of the model's
+/// [table on the host](Builder::host_table), and a picture's tokens take row 0.
+pub(crate) struct TokenInputs {
+    pub buffer: BufferId,
+    pub width: u32,
+    /// The rows of that table.
+    pub tokens: u32,
+    /// What makes the inputs of that row and the stream, before the first layer.
+    pub prepare: Recorder,
 }
 
 pub(crate) struct Decoder {
     pub spec: LayerSpec,
     pub rope: Rope,
+    /// What takes its place in layers with a window.
+    pub window_rope: Option<Rope>,
     /// The context that it is planned for.
     pub context: u32,
     pub longest_context: u32,
     pub embedding: Matrix,
+    /// What a token's embedding is multiplied by.
+    pub embedding_factor: f32,
+    pub token_inputs: Option<TokenInputs>,
+    /// So many last layers keep nothing of a token, so that a prompt needs them only for its last one.
+    pub forgetful_layers: usize,
+    /// Logits become `cap * tanh(logit / cap)`.
+    pub logit_cap: Option<f32>,
     /// After each of so many first layers, a picture's rows get the features of one of the tower's [taps](super::Tower::taps).
     pub(super) taps: usize,
     pub(super) layers: Vec<Layer>,
@@ -121,15 +168,11 @@ impl Decoder {
         kind: &DecoderKind,
         load_layer: &dyn Fn(&mut Builder<'_>, &LayerSite<'_>) -> Result<Layer>,
     ) -> Result<Self> {
-        // Published configs rely on the defaults of transformers' classes.
-        let usual = json!({
-            "hidden_size": 4096, "intermediate_size": 11008, "num_hidden_layers": 32, "num_attention_heads": 32,
-            "hidden_act": "silu", "max_position_embeddings": 2048, "rms_norm_eps": 1e-6, "vocab_size": 32000,
-        });
-        let whole = overlay(usual, [&(kind.defaults)(), text_config].into_iter().filter_map(Value::as_object));
+        let whole = kind.completed(text_config);
         let config: Config = read_config("config.json", &whole)?;
         let (width, query) = (config.hidden_size, config.num_attention_heads);
         let size = config.head_dim.or(width.checked_div(query)).unwrap_or(0);
+        let turned = (f64::from(size) * config.partial_rotary_factor.unwrap_or(1.0)) as u32;
         let spec = LayerSpec {
             names: kind.layer,
             width,
@@ -138,11 +181,13 @@ impl Decoder {
             activation: LayerSpec::activation_named(&config.hidden_act)?,
             layer_norm: false,
             epsilon: config.rms_norm_eps,
-            rotary: true,
+            norms_add_one: kind.norms_add_one,
+            rotary: if turned == size { Rotary::Whole } else { Rotary::First(turned) },
+            attention: AttentionForm::PLAIN,
             precision: Precision::Any,
         }
         .validate()?;
-        let rope = Rope::new(&whole, size, config.max_position_embeddings)?;
+        let rope = Rope::new(&whole, turned, config.max_position_embeddings)?.within(size)?;
         // Within its window, sliding attention is plain attention.
         let slides = config.use_sliding_window == Some(true)
             || config.layer_types.is_some_and(|types| types.contains(&LayerType::SlidingAttention));
@@ -170,7 +215,7 @@ impl Decoder {
             load_layer(builder, &LayerSite { index, prefix, spec: &spec, context, biases })
         });
         let layers = layers.collect::<Result<_>>()?;
-        let norm = spec.norm(builder, &format!("{body}norm"))?;
+        let norm = spec.norm(builder, &format!("{body}{}", kind.norm))?;
         let head = Linear { matrix: if tied { embedding.clone() } else { table(builder, &head, HEAD)? }, bias: None };
         if head.matrix.rows > Sampler::MAX_VOCABULARY.min(embedding.rows) {
             let message = format!(
@@ -179,7 +224,17 @@ impl Decoder {
             );
             return Err(ErrorCode::UnsupportedModel.with(message));
         }
-        Ok(Self { spec, rope, context, longest_context, embedding, taps: 0, layers, norm, head })
+        Ok(Self { spec, rope, window_rope: None, context, longest_context, embedding, embedding_factor: 1.0, token_inputs: None, forgetful_layers: 0, logit_cap: None, taps: 0, layers, norm, head })
+    }
+
+    /// Whether some layer keeps what later tokens overwrite.
+    pub fn carries_state(&self) -> bool {
+        self.layers.iter().flat_map(Layer::bodies).any(|body| !body.carried().is_empty())
+    }
+
+    /// The least id that some table of the model lacks.
+    pub fn known_tokens(&self) -> u32 {
+        self.token_inputs.as_ref().map_or(u32::MAX, |inputs| inputs.tokens).min(self.embedding.rows)
     }
 
     /// Has it take the features of all the tower's taps.

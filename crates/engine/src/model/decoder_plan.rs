@@ -1,8 +1,8 @@
 //! A decoder's buffers and programs.
 
-use ocellus_plan::{BufferId, Draw, Epilogue, Form, List, NormFirst, Op, Plan, Program, ProgramId, Sample, Sampler};
+use ocellus_plan::{BufferId, Draw, Embed, Epilogue, Form, Function, List, NormFirst, Op, Plan, Program, ProgramId, Sample, Sampler};
 
-use super::{Decoder, Scratch};
+use super::{Body, CarriedPlan, Decoder, Layer, Scratch, Widths};
 
 pub(crate) struct DecoderPlan {
     pub context: u32,
@@ -15,6 +15,9 @@ pub(crate) struct DecoderPlan {
     pub scratch: Scratch,
     /// Rows that a prefill adds to the stream after each of the first layers. They are zeros for text.
     pub taps: Vec<BufferId>,
+    pub carried: CarriedPlan,
+    /// It is present if a prefill leaves out the last layers.
+    pub tail: Option<Tail>,
     /// A copy of the stream's row for the prompt's last token, which each of its answers starts from.
     pub last_row: BufferId,
     pub logits: BufferId,
@@ -34,6 +37,13 @@ pub(crate) struct DecoderPlan {
 pub(crate) struct TextPrograms {
     pub prefill: ProgramId,
     pub step: ProgramId,
+}
+
+pub(crate) struct Tail {
+    /// It takes the stream's first row through those layers.
+    pub program: ProgramId,
+    /// It has room for one token's [inputs](super::TokenInputs), on their way to the first row.
+    pub inputs: BufferId,
 }
 
 pub(crate) struct Seeing {
@@ -56,9 +66,13 @@ impl Decoder {
     pub fn plan(&self, plan: &mut Plan) -> DecoderPlan {
         let spec = &self.spec;
         let vocabulary = self.head.matrix.rows;
+        let bodies = || self.layers.iter().flat_map(Layer::bodies);
+        let input_width = self.token_inputs.as_ref().map_or(0, |inputs| inputs.width);
+        let widths = bodies().map(Body::widths).fold(spec.widths(), Widths::or).or(Widths { spare: input_width, ..Widths::default() });
         let prefill_rows =
-            plan.capacities.prefill_rows.min(self.context).min(plan.rows_in_a_buffer(4 * u64::from(spec.widest())));
-        let scratch = Scratch::new(plan, spec, prefill_rows);
+            plan.capacities.prefill_rows.min(self.context).min(plan.rows_in_a_buffer(4 * u64::from(widths.widest())));
+        let mut scratch = Scratch::new(plan, spec, widths, prefill_rows);
+        scratch.window_rotations = self.window_rope.as_ref().map(|rope| plan.rows("rotary angles", prefill_rows, rope.width()));
         let taps: Vec<_> = (0..self.taps).map(|_| plan.rows("a picture's further features", prefill_rows, spec.width)).collect();
         let ids = plan.rows("token ids", prefill_rows, 1);
         let logits = plan.rows("logits", 1, vocabulary);
@@ -79,7 +93,16 @@ impl Decoder {
         let mut head = Program::new(Form::Step);
         let norm = NormFirst { norm: self.norm, scratch: scratch.narrow };
         head.norm_linear(scratch.stream, norm, &self.head, Epilogue::write(logits));
+        if let Some(cap) = self.logit_cap {
+            head.map_in_place(vocabulary.next_multiple_of(4), logits, Function::Cap(cap));
+        }
         let head = plan.program(head);
+        let tail = (self.forgetful_layers > 0).then(|| {
+            let mut program = Program::new(Form::Step);
+            let layers = &self.layers[self.layers.len() - self.forgetful_layers..];
+            layers.iter().for_each(|layer| layer.record(&mut program, &scratch));
+            Tail { program: plan.program(program), inputs: plan.rows("a token's inputs", 1, input_width) }
+        });
         let pickers = Draw::ALL.map(|draw| {
             let mut picker = Program::new(Form::Step);
             picker.record(Op::Sample(Sample { sampler, draw, logits, vocabulary, ids }));
@@ -95,6 +118,8 @@ impl Decoder {
             ids,
             scratch,
             taps,
+            carried: CarriedPlan::new(plan, bodies().flat_map(Body::carried), self.context),
+            tail,
             last_row,
             logits,
             sampler,
@@ -113,10 +138,13 @@ impl Decoder {
         taps: &[BufferId],
         sees_pictures: bool,
     ) -> TextPrograms {
-        let mut record = |form, taps: &[BufferId]| {
+        let mut record = |form, taps: &[BufferId], left_out: usize| {
             let mut program = Program::new(form);
-            program.embed(&self.embedding, ids, scratch.stream);
-            let layers = self.layers.iter().filter(|layer| sees_pictures || layer.picture_slots().is_none());
+            program.record(Op::Embed(Embed { factor: self.embedding_factor, ..Embed::plain(&self.embedding, ids, scratch.stream) }));
+            if let Some(inputs) = &self.token_inputs {
+                (inputs.prepare)(&mut program, scratch);
+            }
+            let layers = self.layers[..self.layers.len() - left_out].iter().filter(|layer| sees_pictures || layer.picture_slots().is_none());
             for (index, layer) in layers.enumerate() {
                 layer.record(&mut program, scratch);
                 if let Some(&tap) = taps.get(index) {
@@ -125,6 +153,6 @@ impl Decoder {
             }
             plan.program(program)
         };
-        TextPrograms { step: record(Form::Step, &[]), prefill: record(Form::Rows, taps) }
+        TextPrograms { step: record(Form::Step, &[], 0), prefill: record(Form::Rows, taps, self.forgetful_layers) }
     }
 }

@@ -14,6 +14,8 @@ pub(crate) struct Item {
     pub position: [u32; 3],
     /// The pictures that it attends to in the layers that [see pictures](super::Body::picture_slots).
     pub sees: Range<usize>,
+    /// Whether it and the next item see each other. Items that do are always run together.
+    pub sees_next: bool,
 }
 
 /// A row of a picture's embeddings.
@@ -33,7 +35,7 @@ pub(crate) struct PlacedPicture<'a> {
 impl Item {
     /// The items of a prompt without pictures.
     pub fn text(tokens: &[u32]) -> Vec<Self> {
-        let item = |(slot, &token)| Self { token, picture_row: None, position: [slot; 3], sees: 0..0 };
+        let item = |(slot, &token)| Self { token, picture_row: None, position: [slot; 3], sees: 0..0, sees_next: false };
         (0..).zip(tokens).map(item).collect()
     }
 
@@ -49,6 +51,24 @@ impl Item {
     /// Cuts items into the runs that see the same pictures.
     pub fn parts(items: &[Self]) -> impl Iterator<Item = &[Self]> {
         items.chunk_by(|a, b| a.sees == b.sees)
+    }
+
+    /// Cuts items into those that see each other, and the stretches between them. Each part is its number of items, and
+    /// whether it is causal.
+    pub fn by_sight(items: &[Self]) -> Vec<(u32, bool)> {
+        let mut parts: Vec<(u32, bool)> = Vec::new();
+        for together in items.chunk_by(|item, _| item.sees_next) {
+            match parts.last_mut() {
+                Some((count, true)) if together.len() == 1 => *count += 1,
+                _ => parts.push((together.len() as u32, together.len() == 1)),
+            }
+        }
+        parts
+    }
+
+    /// The greatest count up to `most` of the first items that does not part those which see each other.
+    pub fn whole_start(items: &[Self], most: usize) -> usize {
+        items[..most].iter().rposition(|item| !item.sees_next).map_or(0, |last| last + 1)
     }
 
     /// How many of the prompt's pictures must be the same for it to be computed the same.

@@ -1,36 +1,12 @@
 //! A layer of a decoder or a vision tower: a list of branches, each of which adds to the residual stream.
 
-use ocellus_plan::{BufferId, Epilogue, KvCache, Norm, NormFirst, Plan, Program};
+use ocellus_plan::{BufferId, Epilogue, KvCache, Norm, NormFirst, Normalize, Op, Program};
 
-use super::{Builder, LayerSpec, Mlp, SelfAttention};
+use super::{Builder, Carried, LayerSpec, Mlp, Scratch, SelfAttention, Widths};
 use crate::Result;
 
-/// The activations that the layers of a stack pass through.
-#[derive(Clone, Copy)]
-pub(crate) struct Scratch {
-    /// The residual stream.
-    pub stream: BufferId,
-    /// It has room for a norm's output, or for attention's.
-    pub narrow: BufferId,
-    /// It has room for queries, or for the inside of the MLP.
-    pub wide: BufferId,
-    /// It is present if heads have norms, and has room for queries, keys and values.
-    pub heads: Option<BufferId>,
-    /// It is present if queries and keys are rotated. See [`Epilogue::Qkv`].
-    pub rotations: Option<BufferId>,
-}
-
-impl Scratch {
-    pub fn new(plan: &mut Plan, spec: &LayerSpec, rows: u32) -> Self {
-        Self {
-            stream: plan.rows("the residual stream", rows, spec.width),
-            narrow: plan.rows("normalized activations", rows, spec.width.max(spec.heads.query_width())),
-            wide: plan.rows("MLP activations", rows, spec.mlp_width.max(spec.heads.query_width())),
-            heads: spec.names.head_norms.map(|_| plan.rows("heads before their norms", rows, spec.heads.qkv_width())),
-            rotations: spec.rotary.then(|| plan.rows("rotary angles", rows, spec.heads.size)),
-        }
-    }
-}
+/// Records some operations on a stack's activations.
+pub(crate) type Recorder = Box<dyn Fn(&mut Program, &Scratch)>;
 
 /// What a branch computes. It owns its weights, and whatever it keeps from one run to the next.
 pub(crate) trait Body {
@@ -40,18 +16,29 @@ pub(crate) trait Body {
     /// Records only what stores keys and values for the rows in the stream. The stream stays as it is.
     fn record_keys(&self, _program: &mut Program, _scratch: &Scratch, _norm: NormFirst) {}
 
+    /// What it needs of the scratch buffers, if that may be more than its stack's [usual layer](LayerSpec::widths) does.
+    fn widths(&self) -> Widths {
+        Widths::default()
+    }
+
+    /// What it keeps that later tokens overwrite.
+    fn carried(&self) -> Vec<Carried> {
+        Vec::new()
+    }
+
     /// If it attends to pictures in place of its own rows, the picture rows that its cache holds.
     fn picture_slots(&self) -> Option<u32> {
         None
     }
 }
 
-/// `stream += gain * body(norm(stream))`.
-pub(crate) struct Branch {
+/// `stream += gain * body(norm(stream))`, or `stream += output_norm(body(norm(stream)))`.
+struct Branch {
     pub norm: Norm,
     pub body: Box<dyn Body>,
     /// A factor for each column.
     pub gain: Option<BufferId>,
+    pub output_norm: Option<Norm>,
 }
 
 impl Branch {
@@ -61,7 +48,10 @@ impl Branch {
 }
 
 pub(crate) struct Layer {
-    pub branches: Vec<Branch>,
+    width: u32,
+    branches: Vec<Branch>,
+    /// What follows them, in a family whose layers do more.
+    pub ending: Option<Recorder>,
 }
 
 impl Layer {
@@ -80,23 +70,58 @@ impl Layer {
         prefix: &str,
         first_body: impl FnOnce(&mut Builder<'_>) -> Result<Box<dyn Body>>,
     ) -> Result<Self> {
-        let first_norm = spec.norm(builder, &format!("{prefix}{}", spec.names.attention_norm))?;
+        Self::of_bodies(builder, spec, prefix, first_body, |builder| Ok(Box::new(Mlp::load(builder, spec, prefix)?)))
+    }
+
+    /// The same, with another body in the place of the MLP too.
+    pub fn of_bodies(
+        builder: &mut Builder<'_>,
+        spec: &LayerSpec,
+        prefix: &str,
+        first_body: impl FnOnce(&mut Builder<'_>) -> Result<Box<dyn Body>>,
+        second_body: impl FnOnce(&mut Builder<'_>) -> Result<Box<dyn Body>>,
+    ) -> Result<Self> {
+        let norm = |builder: &mut Builder<'_>, name: &str| spec.norm(builder, &format!("{prefix}{name}"));
+        let output_norm = |builder: &mut Builder<'_>, branch: usize| {
+            spec.names.output_norms.map(|names| norm(builder, names[branch])).transpose()
+        };
+        let first_norm = norm(builder, spec.names.attention_norm)?;
         let first_body = first_body(builder)?;
         let gains = spec.gains(builder, prefix)?;
-        let first = Branch { norm: first_norm, body: first_body, gain: gains.attention };
+        let first = Branch { norm: first_norm, body: first_body, gain: gains.attention, output_norm: output_norm(builder, 0)? };
         let second = Branch {
-            norm: spec.norm(builder, &format!("{prefix}{}", spec.names.mlp_norm))?,
-            body: Box::new(Mlp::load(builder, spec, prefix)?),
+            norm: norm(builder, spec.names.mlp_norm)?,
+            body: second_body(builder)?,
             gain: gains.mlp,
+            output_norm: output_norm(builder, 1)?,
         };
-        Ok(Self { branches: vec![first, second] })
+        Ok(Self { width: spec.width, branches: vec![first, second], ending: None })
     }
 
     pub fn record(&self, program: &mut Program, scratch: &Scratch) {
         for branch in &self.branches {
-            let onto = Epilogue::Add { stream: scratch.stream, gain: branch.gain };
+            let onto = match branch.output_norm {
+                Some(_) => Epilogue::write(scratch.spare),
+                None => Epilogue::Add { stream: scratch.stream, gain: branch.gain },
+            };
             branch.body.record(program, scratch, branch.norm_first(scratch), onto);
+            if let Some(norm) = branch.output_norm {
+                Self::add_normalized(program, scratch, norm, self.width);
+            }
         }
+        if let Some(ending) = &self.ending {
+            ending(program, scratch);
+        }
+    }
+
+    /// Adds the rows in the spare buffer to the stream, through a norm.
+    pub fn add_normalized(program: &mut Program, scratch: &Scratch, norm: Norm, width: u32) {
+        let normalize = Normalize::rows(norm, width, scratch.spare, scratch.stream);
+        program.record(Op::Normalize(Normalize { accumulate: true, ..normalize }));
+    }
+
+    pub fn bodies(&self) -> impl Iterator<Item = &dyn Body> {
+        self.branches.iter().map(|branch| &*branch.body)
     }
 
     /// See [`Body::record_keys`].
@@ -108,6 +133,6 @@ impl Layer {
 
     /// See [`Body::picture_slots`]. A token that sees no picture skips the whole of such a layer.
     pub fn picture_slots(&self) -> Option<u32> {
-        self.branches.iter().find_map(|branch| branch.body.picture_slots())
+        self.bodies().find_map(Body::picture_slots)
     }
 }

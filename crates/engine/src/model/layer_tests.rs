@@ -112,7 +112,7 @@ impl Weights {
             *rows = self.norm(spec, name, &heads).concat().chunks(rows[0].len()).map(<[f64]>::to_vec).collect();
         }
         for (row, turns) in
-            queries.iter_mut().chain(&mut keys).zip(table.chunks(size / 2).cycle()).filter(|_| spec.rotary)
+            queries.iter_mut().chain(&mut keys).zip(table.chunks(size / 2).cycle()).filter(|_| spec.rotary != Rotary::None)
         {
             for (head, at) in (0..row.len()).step_by(size).flat_map(|head| (0..size / 2).map(move |at| (head, at))) {
                 let ([cos, sin], low, high) = (turns[at].map(f64::from), head + at, head + at + size / 2);
@@ -201,7 +201,7 @@ async fn check(device: &dyn Device, name: &str, spec: LayerSpec, is_decoder: boo
     let mut builder = Builder::new(&checkpoint, plan, Quant::None, Limits::default(), 8);
     let cache = builder.plan.kv_cache(Role::Cache, spec.heads, 8);
     let layer = Layer::load(&mut builder, &spec, "", cache).unwrap();
-    let scratch = Scratch::new(&mut builder.plan, &spec, ROWS as u32);
+    let scratch = Scratch::new(&mut builder.plan, &spec, spec.widths(), ROWS as u32);
     let [prefill, step] = [Form::Rows, Form::Step].map(|form| {
         let mut program = Program::new(form);
         layer.record(&mut program, &scratch);

@@ -2,7 +2,7 @@
 
 use ocellus_plan::{Activation, Epilogue, Linear, NormFirst, Program};
 
-use super::{Body, Builder, LayerSpec, Scratch};
+use super::{Body, Builder, LayerSpec, Scratch, Widths};
 use crate::Result;
 
 pub(crate) struct Mlp {
@@ -37,5 +37,9 @@ impl Body for Mlp {
         let activate = if self.is_gated { Epilogue::Gated } else { Epilogue::Write };
         program.norm_linear(scratch.stream, norm, &self.up, activate(self.activation, scratch.wide));
         program.linear(scratch.wide, &self.down, onto);
+    }
+
+    fn widths(&self) -> Widths {
+        Widths { wide: self.down.matrix.width, ..Widths::default() }
     }
 }

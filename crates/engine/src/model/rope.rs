@@ -2,13 +2,17 @@
 
 use std::f32::consts::TAU;
 
+use ocellus_plan::Heads;
 use serde_json::Value;
 
 use super::rope_settings::{Scaling, Settings};
 use crate::{Error, Result};
 
 pub(crate) struct Rope {
+    /// The dimensions that turn.
     head_size: u32,
+    /// The pairs after those, which stay.
+    still_pairs: usize,
     theta: f32,
     scaling: Scaling,
     factor: f32,
@@ -31,17 +35,36 @@ impl Rope {
     /// `trained` is `max_position_embeddings`.
     pub fn new(config: &Value, head_size: u32, trained: u32) -> Result<Self> {
         let Settings { theta, scaling, factor, divisors, sections, interleaves } = Settings::read(config)?;
-        let rope = Self { head_size, theta, scaling, factor, divisors, trained, sections, interleaves };
+        let rope = Self { head_size, still_pairs: 0, theta, scaling, factor, divisors, trained, sections, interleaves };
         let covers_head = sections.is_none_or(|pairs| 2 * pairs.map(u32::from).iter().sum::<u32>() == head_size);
-        if !covers_head || factor < 1.0 || !rope.frequencies(0).iter().all(|frequency| frequency.is_finite()) {
+        if !(2..=Heads::MAX_SIZE).contains(&head_size) || head_size % 2 == 1 || !covers_head || factor < 1.0 || !rope.frequencies(0).iter().all(|frequency| frequency.is_finite()) {
             return Err(Error::in_file("config.json", "has RoPE settings that cannot be right"));
         }
         Ok(rope)
     }
 
+    /// The same for the first dimensions of a head of this size.
+    pub fn within(self, size: u32) -> Result<Self> {
+        let too_many = || Error::in_file("config.json", "has a partial_rotary_factor above 1");
+        Ok(Self { still_pairs: size.checked_sub(self.head_size).ok_or_else(too_many)? as usize / 2, ..self })
+    }
+
+    /// The values that [`Rope::rotations`] gives for a token.
+    pub fn width(&self) -> u32 {
+        self.head_size + 2 * self.still_pairs as u32
+    }
+
     /// The plain frequencies for `size` dimensions.
     pub fn plain(theta: f32, size: u32) -> impl Iterator<Item = f32> {
         (0..size / 2).map(move |pair| 1.0 / theta.powf((2 * pair) as f32 / size as f32))
+    }
+
+    /// The bits of the rotations for a tower's patches. The first half of a head's pairs turns with the first number of
+    /// a patch's place, and the second half with the other.
+    pub fn of_patches(places: impl Iterator<Item = [u32; 2]>, theta: f32, head_size: u32) -> Vec<u32> {
+        let frequencies: Vec<f32> = Self::plain(theta, head_size / 2).collect();
+        let turns = places.flatten().flat_map(|place| frequencies.iter().flat_map(move |&frequency| rotation(place, frequency)));
+        turns.map(f32::to_bits).collect()
     }
 
     /// The longest sequence that the checkpoint allows.
@@ -102,6 +125,7 @@ impl Rope {
         for position in positions {
             rotations
                 .extend(frequencies.iter().zip(&axes).map(|(&frequency, &axis)| rotation(position[axis], frequency)));
+            rotations.extend(std::iter::repeat_n([1.0, 0.0], self.still_pairs));
         }
         rotations
     }

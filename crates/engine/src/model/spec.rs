@@ -2,7 +2,8 @@
 
 use ocellus_plan::{Activation, BufferId, Heads, Norm};
 
-use super::{Builder, Precision};
+use super::{Builder, Precision, Widths};
+use crate::checkpoint::Rows;
 use crate::{ErrorCode, Result};
 
 /// The names of a layer's parts, after the layer's own prefix.
@@ -18,6 +19,8 @@ pub(crate) struct LayerNames {
     pub gate: Option<&'static str>,
     pub up: &'static str,
     pub down: &'static str,
+    /// Present if the outputs of attention and of the MLP pass norms of their own.
+    pub output_norms: Option<[&'static str; 2]>,
     pub gains: OutputGains,
 }
 
@@ -54,7 +57,39 @@ pub(crate) struct Gains {
     pub mlp: Option<BufferId>,
 }
 
-/// What all layers of a stack have in common.
+/// Which dimensions of a query or a key are rotated. Within each part, one pairs with that half a part away.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Rotary {
+    None,
+    /// The whole head is one part.
+    Whole,
+    /// So many first dimensions are one part, and the others stay.
+    First(u32),
+    /// Each half of the head is a part.
+    Halves,
+}
+
+/// How attention differs from the plainest. All but the window need [norms on the heads](LayerNames::head_norms).
+#[derive(Clone, Copy)]
+pub(crate) struct AttentionForm {
+    /// A token sees so many tokens, itself included.
+    pub window: Option<u32>,
+    /// What scores are multiplied by, besides being divided by the root of the head size.
+    pub query_factor: f32,
+    /// Whether values pass an RMS norm without a gain.
+    pub normalizes_values: bool,
+    /// Whether each query comes with gates for its head's output.
+    pub is_gated: bool,
+    /// Whether it has only queries, and its cache is that of an earlier layer.
+    pub borrows_keys: bool,
+}
+
+impl AttentionForm {
+    pub const PLAIN: Self =
+        Self { window: None, query_factor: 1.0, normalizes_values: false, is_gated: false, borrows_keys: false };
+}
+
+/// The shape of a layer. Most stacks have one for all.
 #[derive(Clone, Copy)]
 pub(crate) struct LayerSpec {
     pub names: LayerNames,
@@ -64,7 +99,10 @@ pub(crate) struct LayerSpec {
     pub activation: Activation,
     pub layer_norm: bool,
     pub epsilon: f32,
-    pub rotary: bool,
+    /// Whether its norms multiply by 1 more than their weights.
+    pub norms_add_one: bool,
+    pub rotary: Rotary,
+    pub attention: AttentionForm,
     pub precision: Precision,
 }
 
@@ -86,6 +124,7 @@ impl LayerSpec {
         let Heads { query, kv, size } = self.heads;
         if ![self.width, self.mlp_width, query, kv].iter().all(|count| (1..=MAX_WIDTH).contains(count))
             || query % kv != 0
+            || u64::from(query) * u64::from(size.min(Heads::MAX_SIZE)) > 128 * u64::from(MAX_WIDTH)
         {
             let widths = format!("{} wide with an MLP of {}", self.width, self.mlp_width);
             return Err(crate::Error::in_file(
@@ -101,10 +140,23 @@ impl LayerSpec {
         Ok(self)
     }
 
-    /// The values in the widest row of activations.
-    pub fn widest(&self) -> u32 {
-        let heads = if self.names.head_norms.is_some() { self.heads.qkv_width() } else { self.heads.query_width() };
-        self.width.max(self.mlp_width).max(heads)
+    /// What the usual layer of this shape needs.
+    pub fn widths(&self) -> Widths {
+        let queries = self.heads.query_width();
+        let heads = self.heads.qkv_width() + if self.attention.is_gated { queries } else { 0 };
+        let spare = self.names.head_norms.map_or(0, |_| heads).max(self.names.output_norms.map_or(0, |_| self.width));
+        Widths { narrow: self.width.max(queries), wide: self.mlp_width.max(queries), spare, small: 0 }
+    }
+
+    /// Puts each dimension of these heads beside its rotary partner.
+    pub fn pair_rotary(&self, rows: Rows) -> Rows {
+        let size = self.heads.size;
+        match self.rotary {
+            Rotary::None => rows,
+            Rotary::Whole => rows.pair_rotary(size, size),
+            Rotary::First(turned) => rows.pair_rotary(size, turned),
+            Rotary::Halves => rows.pair_rotary(size / 2, size / 2),
+        }
     }
 
     /// Declares the gains of the layer whose names start with `prefix`.
@@ -126,7 +178,15 @@ impl LayerSpec {
         if self.layer_norm {
             builder.layer_norm(name, self.width, self.epsilon)
         } else {
-            builder.rms_norm(name, self.width, self.epsilon)
+            let gain = self.norm_gain(builder, name, self.width)?;
+            builder.rms_norm_with(gain, self.epsilon)
         }
+    }
+
+    /// What the RMS norm `name` multiplies by.
+    pub fn norm_gain(&self, builder: &Builder<'_>, name: &str, width: u32) -> Result<Rows> {
+        let weights = builder.rows(&format!("{name}.weight"), width, 1)?;
+        // A GGUF file has the 1 added already.
+        Ok(if self.norms_add_one && !builder.checkpoint.is_gguf() { weights.mapped(|weight| 1.0 + weight) } else { weights })
     }
 }

@@ -6,7 +6,7 @@ use ocellus_plan::{
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Builder, Layer, LayerNames, LayerSpec, OutputGains, Precision, Qkv, Scratch, TileShape};
+use super::{AttentionForm, Rotary, Builder, Layer, LayerNames, LayerSpec, OutputGains, Precision, Qkv, Scratch, TileShape, Widths};
 use crate::base::{overlay, read_config};
 use crate::{Error, Result};
 
@@ -34,8 +34,17 @@ impl TowerConfig {
         gate: None,
         up: "mlp.fc1",
         down: "mlp.fc2",
+        output_norms: None,
         gains: OutputGains::None,
     };
+
+    /// Those of SigLIP's class.
+    pub fn siglip_defaults() -> Value {
+        serde_json::json!({
+            "hidden_size": 768, "intermediate_size": 3072, "num_hidden_layers": 12, "num_attention_heads": 12,
+            "image_size": 224, "patch_size": 16, "hidden_act": "gelu_pytorch_tanh", "layer_norm_eps": 1e-6,
+        })
+    }
 
     /// Reads `config`, with omitted keys taken from the family's `defaults`.
     pub fn read(config: &Value, defaults: Value) -> Result<Self> {
@@ -84,7 +93,9 @@ impl TowerConfig {
             activation: LayerSpec::activation_named(&self.hidden_act)?,
             layer_norm: true,
             epsilon: self.layer_norm_eps,
-            rotary: false,
+            norms_add_one: false,
+            rotary: Rotary::None,
+            attention: AttentionForm::PLAIN,
             precision: Precision::High,
         }
         .validate()
@@ -106,21 +117,28 @@ pub(crate) struct Tower {
     pub(super) tile_shape: Option<TileShape>,
     pub(super) most_tiles: u32,
     /// Keys and values last only for one layer, so all layers share these.
-    pub(super) cache: KvCache,
+    pub cache: KvCache,
 }
 
 impl Tower {
     /// The rows of the stages after [`Tower::change_rows`]. The stages before work on a run's first list.
     pub const LATE_ROWS: List = List(1);
+    /// Some kernels have a workgroup for each row.
+    pub const MOST_ROWS: u32 = 65_535;
 
     /// A tower for up to `rows` patches of `patch_width` values, with keys and values for so many `slots`. There are
     /// more slots than rows if a tile may go through it [in pieces](Tower::in_pieces).
     pub fn new(builder: &mut Builder<'_>, spec: LayerSpec, patch_width: u32, rows: u32, slots: u32) -> Self {
+        Self::with_widths(builder, spec, spec.widths(), patch_width, [rows, slots])
+    }
+
+    /// The same, for layers that need more room than the usual one.
+    pub fn with_widths(builder: &mut Builder<'_>, spec: LayerSpec, widths: Widths, patch_width: u32, [rows, slots]: [u32; 2]) -> Self {
         let plan = &mut builder.plan;
         plan.takes_pictures = true;
         Self {
             spec,
-            scratch: Scratch::new(plan, &spec, rows),
+            scratch: Scratch::new(plan, &spec, widths, rows),
             rows,
             patches: plan.rows("patches", rows, patch_width),
             program: plan.program(Program::new(Form::Rows)),

@@ -108,7 +108,7 @@ impl PixelConfig {
         let (mean, spread) =
             if self.do_normalize == Some(false) { ([0.0; 3], [1.0; 3]) } else { (self.image_mean, self.image_std) };
         let offset = std::array::from_fn(|channel| (-mean[channel] / spread[channel]) as f32);
-        Patches { grid, side, merge, frames: 1, scale: spread.map(|spread| (factor / spread) as f32), offset }
+        Patches { scale: spread.map(|spread| (factor / spread) as f32), offset, ..Patches::plain(grid, side, merge) }
     }
 }
 

@@ -32,6 +32,8 @@ pub(crate) struct Prompt<'a> {
     /// What the decoder is given for each of them.
     pub items: Vec<Item>,
     pub pictures: Vec<PromptPicture<'a>>,
+    /// The lengths at which later prompts may part from it, the likeliest first. Only some models need them.
+    pub partings: Vec<u32>,
     /// What was done otherwise than the request asked.
     pub warnings: Vec<String>,
 }
@@ -141,6 +143,7 @@ impl Prompter {
         let template = self.tool_template.as_ref().filter(|_| has_tools).unwrap_or(&self.template);
         let chat = Chat { template, style, turns: &turns, tools, variables: Some(&variables), ending };
         let Rendered { mut text, warning } = chat.render_safely(&shield, &self.tokenizer, most_bytes)?;
+        let endings = if model.decoder.carries_state() { chat.passing_endings(&text, &shield) } else { Vec::new() };
         let mut pictures = self.pictures(model, request, (&text, &shield), context).await?;
         if model.vision.is_some() {
             text = expand(&text, style.placeholder, &pictures)?;
@@ -162,15 +165,22 @@ impl Prompter {
         if ids.len() >= limit as usize {
             return Err(too_long(ids.len(), &pictures, limit));
         }
+        let partings = endings.iter().map(|ending| self.parting(&ids, ending, &shield)).collect::<Result<_>>()?;
         let items = items_of(model, &ids, &pictures);
         // A token that a picture's row replaces needs no embedding of its own.
         match items.iter().filter(|item| item.picture_row.is_none()).map(|item| item.token).max() {
             None => Err(ErrorCode::InvalidRequest.with("the messages give an empty prompt; add a user message")),
-            Some(id) if id >= model.decoder.embedding.rows => {
+            Some(id) if id >= model.decoder.known_tokens() => {
                 Err(Error::in_file("the tokenizer", format!("gives the id {id}, which the model has no embedding for")))
             }
-            Some(_) => Ok(Prompt { text: shield.reveal(&text), ids, items, pictures, warnings }),
+            Some(_) => Ok(Prompt { text: shield.reveal(&text), ids, items, pictures, partings, warnings }),
         }
+    }
+
+    /// The place of the last special token up to where a prompt's `ending` starts. Before it, what follows changes no token.
+    fn parting(&self, ids: &[u32], ending: &str, shield: &Shield<'_>) -> Result<u32> {
+        let start = ids.len().saturating_sub(self.tokenizer.encode(ending, shield)?.len().max(1));
+        Ok(ids.iter().take(start + 1).rposition(|&id| self.tokenizer.is_special(id)).unwrap_or(start) as u32)
     }
 
     /// A warning, if the request switches thinking and the model has no such switch.

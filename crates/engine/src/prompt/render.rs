@@ -70,6 +70,22 @@ impl Chat<'_> {
         Ok(if after.starts_with(' ') { before } else { before.trim_end() }.to_owned())
     }
 
+    /// The ends of this chat's `text` that later prompts may not have: what asks for the answer, and what the template
+    /// writes otherwise once another question follows. Many drop the thoughts of earlier turns then.
+    pub fn passing_endings(&self, text: &str, shield: &Shield<'_>) -> Vec<String> {
+        let next_turns = [Role::Assistant, Role::User].map(|role| Turn::of_text(role, "Sample".into()));
+        let turns = &[self.turns, &next_turns].concat();
+        let others = [Chat { ending: Ending::LastTurn, ..*self }, Chat { turns, ending: Ending::LastTurn, ..*self }];
+        let ending = |other: String| {
+            let shared = text.bytes().zip(other.bytes()).take_while(|(own, other)| own == other).count();
+            text[text.floor_char_boundary(shared)..].to_owned()
+        };
+        let mut endings: Vec<String> = others.iter().filter_map(|chat| chat.render(shield).ok()).map(ending).collect();
+        // The second matters only if it starts before the first.
+        endings.dedup_by(|second, first| second.len() <= first.len());
+        endings
+    }
+
     /// The shield marks the control tokens that were typed, but a template that trims, replaces or joins texts may
     /// make others of them. So the prompt may have no control token that it lacks when all words are blanked out.
     pub fn render_safely(&self, shield: &Shield<'_>, tokenizer: &Tokenizer, most_bytes: usize) -> Result<Rendered> {

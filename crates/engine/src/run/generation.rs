@@ -5,6 +5,7 @@ use std::collections::VecDeque;
 use ocellus_plan::{Command, History, ProgramId, Sampling, Ticket};
 
 use super::{Prefilled, Runner, text_lists};
+use crate::model::Item;
 use crate::{Cancel, ErrorCode, Result};
 
 /// Tokens as the device picks them. Each step feeds its token to the next on the device, so several are in flight.
@@ -48,7 +49,8 @@ pub(crate) enum Masking {
 }
 
 impl Runner {
-    /// Starts generating at most `limit` tokens after a prompt. This may be done several times for one prefill.
+    /// Starts generating at most `limit` tokens after a prompt. This may be done several times for one prefill,
+    /// while the runner [can go back](Runner::can_answer_again).
     pub fn generate<'a>(&'a self, prompt: &'a Prefilled, limit: u32, choosing: Choosing<'_>) -> Generation<'a> {
         let Choosing { mut sampling, history, masking, with_logits } = choosing;
         let plan = &self.plan;
@@ -61,17 +63,24 @@ impl Runner {
         }
         self.backend.write(plan.sampler.settings.at(0), &[sampling]);
         self.sequence.borrow_mut().rewind(prompt.end.length);
+        // The host must know a token before the step that takes it.
+        let waits_for_tokens = masking == Masking::EachStep || self.model.decoder.token_inputs.is_some();
         Generation {
             runner: self,
             picker: plan.pickers[sampling.draw() as usize],
             prompt,
             limit: limit.min(plan.context - prompt.end.length),
             with_logits,
-            most_in_flight: if masking == Masking::EachStep { 1 } else { plan.steps_in_flight as usize },
+            most_in_flight: if waits_for_tokens { 1 } else { plan.steps_in_flight as usize },
             submitted: 0,
             in_flight: VecDeque::new(),
             last: None,
         }
+    }
+
+    /// Whether the caches still hold the end of a prompt after an answer to it. If not, it must be prefilled again.
+    pub fn can_answer_again(&self, prompt: &Prefilled) -> bool {
+        self.sequence.borrow().snapshots.is_at(prompt.end.length, self.plan.carried.slack)
     }
 }
 
@@ -118,12 +127,15 @@ impl<'a> Generation<'a> {
         let Prefilled { end, picture_rows } = self.prompt;
         // That is the slot of the token whose row gives the logits.
         let slot = end.length - 1 + self.submitted;
-        let lists = text_lists(slot, 1, *picture_rows);
+        let lists = text_lists(slot, &Item::text(&[0]), *picture_rows);
         let fill_stream = if self.submitted == 0 {
             Command::Copy { from: plan.last_row.at(0), to: plan.scratch.stream.at(0), bytes: runner.bytes(1) }
         } else {
-            // Only the device knows that token yet, but its angles do not depend on it.
-            runner.write_rotations(&[end.item(slot, 0)], slot + 1);
+            // With several steps in flight, only the device knows that token yet. Its angles do not depend on it.
+            let items = [end.item(slot, self.last.unwrap_or(0))];
+            runner.write_token_inputs(&items).await?;
+            runner.write_rotations(&items, slot + 1);
+            runner.sequence.borrow_mut().snapshots.note_run(slot + 1);
             Command::Run(runner.text_programs(*picture_rows).step, lists.clone())
         };
         let mut commands = vec![

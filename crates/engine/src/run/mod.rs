@@ -5,12 +5,13 @@ mod generation;
 mod picture_cache;
 mod prefill;
 mod sequence;
+mod snapshots;
 
 use std::cell::{Cell, RefCell};
 
 use ocellus_plan::{Backend, Command, Spans};
 
-use crate::load::Blueprint;
+use crate::load::{Blueprint, HostTable};
 use crate::model::{DecoderPlan, Item, Model, TextPrograms};
 use crate::{Cancel, LoadOptions, Result};
 pub(crate) use generation::{Choosing, Masking, Picked};
@@ -25,6 +26,9 @@ pub(crate) struct Runner {
     /// Whether the sequence's prompt was long enough to stretch the rotary angles, even if its prefill was cut short.
     is_stretched: Cell<bool>,
     pictures: RefCell<PictureCache>,
+    /// It is absent for random weights, whose table is zeros.
+    pub table: Option<HostTable>,
+    has_lost_table: Cell<bool>,
     pub backend: Box<dyn Backend>,
 }
 
@@ -38,6 +42,8 @@ impl Runner {
             sequence: RefCell::default(),
             is_stretched: Cell::new(false),
             pictures: PictureCache::new(options.limits.picture_cache_bytes.min(spare)).into(),
+            table: None,
+            has_lost_table: Cell::new(false),
             backend,
         }
     }
@@ -47,6 +53,11 @@ impl Runner {
         self.sequence.take();
         self.is_stretched.set(false);
         self.pictures.borrow_mut().clear();
+    }
+
+    /// Whether the model must be loaded again before it can answer.
+    pub fn is_lost(&self) -> bool {
+        self.backend.is_lost() || self.has_lost_table.get()
     }
 
     /// Queues commands whose end nothing waits for.
@@ -62,10 +73,23 @@ impl Runner {
 
     /// Writes the rotary angles of the next run's items, in a sequence of `length` tokens.
     fn write_rotations(&self, items: &[Item], length: u32) {
-        if let Some(buffer) = self.plan.scratch.rotations {
-            let rotations = self.model.decoder.rope.rotations(items.iter().map(|item| item.position), length);
-            self.backend.write(buffer.at(0), &rotations);
+        let (decoder, scratch) = (&self.model.decoder, &self.plan.scratch);
+        let tables = [(Some(&decoder.rope), scratch.rotations), (decoder.window_rope.as_ref(), scratch.window_rotations)];
+        for (rope, buffer) in tables.into_iter().filter_map(|(rope, buffer)| rope.zip(buffer)) {
+            self.backend.write(buffer.at(0), &rope.rotations(items.iter().map(|item| item.position), length));
         }
+    }
+
+    /// Writes the next run's rows of the table on the host, if the model has one.
+    async fn write_token_inputs(&self, items: &[Item]) -> Result<()> {
+        let Some(inputs) = &self.model.decoder.token_inputs else { return Ok(()) };
+        let ids: Vec<u32> = items.iter().map(|item| if item.picture_row.is_some() { 0 } else { item.token }).collect();
+        let rows = match &self.table {
+            Some(table) => table.look_up(&ids).await.inspect_err(|_| self.has_lost_table.set(true))?,
+            None => vec![0.0; ids.len() * inputs.width as usize],
+        };
+        self.backend.write(inputs.buffer.at(0), &rows);
+        Ok(())
     }
 
     /// Where a row of a tap lies in the embeddings of a picture with so many tokens.
@@ -79,7 +103,7 @@ impl Runner {
     }
 }
 
-/// [`DecoderPlan::TEXT_KEYS`] and [`DecoderPlan::PICTURE_KEYS`], for `rows` tokens from `slot` on.
-fn text_lists(slot: u32, rows: u32, picture_rows: u32) -> Vec<Spans> {
-    vec![Spans::causal(slot, rows), Spans::seeing(0, rows, 0..picture_rows)]
+/// [`DecoderPlan::TEXT_KEYS`] and [`DecoderPlan::PICTURE_KEYS`], for these items from `slot` on.
+fn text_lists(slot: u32, items: &[Item], picture_rows: u32) -> Vec<Spans> {
+    vec![Spans::of_parts(slot, Item::by_sight(items)), Spans::seeing(0, items.len() as u32, 0..picture_rows)]
 }

@@ -6,9 +6,12 @@ use ocellus_plan::{BufferId, Command, Lease, Spans};
 
 use super::sequence::Bookmark;
 use super::{Runner, text_lists};
-use crate::model::{Item, PictureRow};
+use crate::model::{Item, PictureRow, SNAPSHOTS};
 use crate::prompt::{PictureKey, PromptPicture};
 use crate::{Cancel, ErrorCode, Result};
+
+/// Where two prompts part, a snapshot is worth its cost if it spares so many tokens.
+const WORTH_A_SNAPSHOT: u32 = 32;
 
 /// How much of a prompt is left to do.
 pub(crate) struct Resume {
@@ -33,6 +36,13 @@ fn embeddings_of(all: &[Option<Lease>], picture: usize) -> &Lease {
     all[picture].as_ref().expect("`Resume::wanted` has every picture that a prefill reads")
 }
 
+/// How many of these items the next run takes, if it has room for `most`.
+fn run_length(items: &[Item], most: usize) -> usize {
+    let room = &items[..most.min(items.len())];
+    let listed: u32 = Item::by_sight(room).iter().take(Spans::MOST).map(|(count, _)| count).sum();
+    Item::whole_start(items, listed as usize)
+}
+
 impl Runner {
     /// Refuses pictures that the layers which attend to them cannot hold, before any is encoded.
     pub fn check_room(&self, items: &[Item], pictures: &[PromptPicture<'_>]) -> Result<()> {
@@ -48,7 +58,9 @@ impl Runner {
     }
 
     /// Finds the longest start of the prompt that the caches hold, and gives up what they hold after it.
-    pub fn resume(&self, items: &[Item], pictures: &[PromptPicture<'_>]) -> Resume {
+    ///
+    /// `partings` are the lengths at which later prompts may part from this one, the likeliest first.
+    pub fn resume(&self, items: &[Item], pictures: &[PromptPicture<'_>], partings: &[u32]) -> Resume {
         let mut sequence = self.sequence.borrow_mut();
         let rope = &self.model.decoder.rope;
         let is_stretched = rope.stretches(items.len() as u32);
@@ -56,7 +68,21 @@ impl Runner {
         // Stretched angles depend on the sequence's length, so keys that were turned by them serve no other prompt.
         let reusable = if is_stretched || was_stretched { 0 } else { items.len() - 1 };
         let keys: Vec<PictureKey> = pictures.iter().map(|picture| picture.key).collect();
-        let start = sequence.turn_to(&items[..reusable], &keys);
+        let shared = sequence.turn_to(&items[..reusable], &keys);
+        let start = sequence.snapshots.rewind(shared, self.plan.carried.slack);
+        sequence.rewind(start);
+
+        // Another question may be asked about the same pictures, or after the same instructions.
+        let after_pictures = items.iter().rposition(|item| item.picture_row.is_some()).map(|last| last as u32 + 1);
+        let after_shared = (shared >= start + WORTH_A_SNAPSHOT).then_some(shared);
+        sequence.marks.clear();
+        for mark in partings.iter().copied().chain(after_pictures).chain(after_shared) {
+            let mark = Item::whole_start(items, (mark as usize).min(items.len() - 1)) as u32;
+            let is_new = mark > 0 && !sequence.marks.contains(&mark);
+            if is_new && sequence.marks.len() < SNAPSHOTS && !self.plan.carried.is_empty() {
+                sequence.marks.push(mark);
+            }
+        }
         Resume { start, wanted: sequence.wanted_pictures(&items[start as usize..]) }
     }
 
@@ -69,26 +95,74 @@ impl Runner {
         embeddings: &[Option<Lease>],
         cancel: &Cancel,
     ) -> Result<Prefilled> {
+        self.restore().await?;
         let start = self.sequence.borrow().len() as usize;
         let mut picture_rows = 0;
         let mut last_row = 0;
         for part in Item::parts(&items[start..]) {
             self.show(part[0].sees.clone(), pictures, embeddings, cancel).await?;
             picture_rows = rows_of(&pictures[part[0].sees.clone()]);
-            for run in part.chunks(self.plan.prefill_rows as usize) {
+            let mut rest = part;
+            while !rest.is_empty() {
+                let room = self.save_if_marked().await?.min(self.plan.prefill_rows);
+                let run = rest.split_off(..run_length(rest, room as usize)).filter(|run| !run.is_empty());
+                let run = run.ok_or_else(|| ErrorCode::OutOfMemory.with("a picture's tokens do not fit this device's buffers"))?;
+                self.write_token_inputs(run).await?;
                 self.write_rotations(run, items.len() as u32);
                 self.read(run, pictures, embeddings, picture_rows, cancel).await?;
                 last_row = run.len() as u32 - 1;
             }
         }
-        self.choose_after(last_row, cancel).await?;
+        self.choose_after(last_row, items.len() as u32 - 1, cancel).await?;
         Ok(Prefilled { end: self.sequence.borrow().bookmark(), picture_rows })
     }
 
-    /// Makes a row of the last run the one that a generation starts from.
-    pub async fn choose_after(&self, row: u32, cancel: &Cancel) -> Result<()> {
-        let from = self.plan.scratch.stream.at(self.bytes(row));
-        self.queue(&[Command::Copy { from, to: self.plan.last_row.at(0), bytes: self.bytes(1) }], cancel).await
+    /// Brings the carried state back to the sequence's end, if it has gone past that.
+    async fn restore(&self) -> Result<()> {
+        let (carried, length) = (&self.plan.carried, self.sequence.borrow().len());
+        if self.sequence.borrow().snapshots.is_at(length, carried.slack) {
+            return Ok(());
+        }
+        let snapshot = self.sequence.borrow().snapshots.find(length);
+        let commands = snapshot.map_or_else(|| carried.clear(), |snapshot| carried.restore(snapshot, length));
+        // The state is no length's until this is done.
+        self.sequence.borrow_mut().snapshots.note_run(u32::MAX);
+        self.queue(&commands, &Cancel::default()).await?;
+        self.sequence.borrow_mut().snapshots.note_restored(length);
+        Ok(())
+    }
+
+    /// Takes a snapshot if the sequence ends at a mark, and gives the number of items up to the next mark.
+    async fn save_if_marked(&self) -> Result<u32> {
+        let (length, marks) = (self.sequence.borrow().len(), self.sequence.borrow().marks.clone());
+        let is_wanted = marks.contains(&length) && self.sequence.borrow().snapshots.find(length).is_none();
+        if let Some(snapshot) = is_wanted.then(|| self.sequence.borrow_mut().snapshots.make_room(&marks)).flatten() {
+            self.queue(&self.plan.carried.save(snapshot, length), &Cancel::default()).await?;
+            self.sequence.borrow_mut().snapshots.note_saved(snapshot, length);
+        }
+        Ok(marks.into_iter().filter(|&mark| mark > length).min().map_or(u32::MAX, |mark| mark - length))
+    }
+
+    /// Makes a row of the last run, whose item is in `slot`, the one that a generation starts from.
+    pub async fn choose_after(&self, row: u32, slot: u32, cancel: &Cancel) -> Result<()> {
+        let (stream, last_row) = (self.plan.scratch.stream, self.plan.last_row);
+        let copy = |from, to: BufferId, bytes| Command::Copy { from, to: to.at(0), bytes };
+        let mut commands = vec![copy(stream.at(self.bytes(row)), last_row, self.bytes(1))];
+        if let Some(tail) = &self.plan.tail {
+            let items = [self.sequence.borrow().item(slot).clone()];
+            self.write_rotations(&items, self.sequence.borrow().len());
+            if let Some(inputs) = &self.model.decoder.token_inputs {
+                let bytes = 4 * u64::from(inputs.width);
+                commands.push(copy(inputs.buffer.at(u64::from(row) * bytes), tail.inputs, bytes));
+                commands.push(copy(tail.inputs.at(0), inputs.buffer, bytes));
+            }
+            commands.extend([
+                copy(last_row.at(0), stream, self.bytes(1)),
+                Command::Run(tail.program, text_lists(slot, &items, 0)),
+                copy(stream.at(0), last_row, self.bytes(1)),
+            ]);
+        }
+        self.queue(&commands, cancel).await
     }
 
     /// Has the layers that attend to pictures hold those that are `seen`, from their first slot on.
@@ -151,7 +225,9 @@ impl Runner {
             first_row += adjacent.len() as u32;
         }
 
-        let lists = text_lists(self.sequence.borrow().len(), items.len() as u32, picture_rows);
+        let slot = self.sequence.borrow().len();
+        self.sequence.borrow_mut().snapshots.note_run(slot + items.len() as u32);
+        let lists = text_lists(slot, items, picture_rows);
         commands.push(Command::Run(self.text_programs(picture_rows).prefill, lists));
         self.queue(&commands, cancel).await?;
         self.sequence.borrow_mut().extend(items);

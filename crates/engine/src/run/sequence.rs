@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use super::snapshots::Snapshots;
 use crate::model::Item;
 use crate::prompt::PictureKey;
 
@@ -13,6 +14,9 @@ pub(super) struct Sequence {
     pictures: Vec<PictureKey>,
     /// The pictures in the caches of the layers that attend to pictures, in the order of their slots.
     shown: Vec<PictureKey>,
+    pub snapshots: Snapshots,
+    /// The lengths at which the present prompt wants a snapshot.
+    pub marks: Vec<u32>,
 }
 
 /// A saved point of a sequence, from which any number of answers can start.
@@ -28,7 +32,7 @@ impl Bookmark {
     /// The item for a token that is generated into `slot`.
     pub fn item(&self, slot: u32, token: u32) -> Item {
         let position = [self.next_position + (slot - self.length); 3];
-        Item { token, picture_row: None, position, sees: self.sees.clone() }
+        Item { token, picture_row: None, position, sees: self.sees.clone(), sees_next: false }
     }
 }
 
@@ -39,6 +43,10 @@ fn common_start<T: PartialEq>(a: &[T], b: &[T]) -> usize {
 impl Sequence {
     pub fn len(&self) -> u32 {
         self.items.len() as u32
+    }
+
+    pub fn item(&self, slot: u32) -> &Item {
+        &self.items[slot as usize]
     }
 
     /// Notes that these items have been run.
@@ -64,7 +72,7 @@ impl Sequence {
         let same_items = &items[..common_start(&self.items, items)];
         let shared = same_items.iter().take_while(|item| item.pictures_used() <= same_pictures).count();
         self.pictures = pictures.to_vec();
-        self.rewind(shared as u32)
+        self.rewind(Item::whole_start(items, shared) as u32)
     }
 
     /// For each of its pictures, whether running the `rest` of its prompt needs that picture's embeddings.

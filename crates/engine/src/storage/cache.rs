@@ -51,6 +51,12 @@ impl Stamp {
     fn seal(self, payload: &[u8]) -> [u8; 8] {
         self.with(payload).0.to_le_bytes()
     }
+
+    /// An entry without its seal, if that is right.
+    fn unseal(self, mut value: Vec<u8>) -> Option<Vec<u8>> {
+        let seal = value.split_off(value.len().checked_sub(8)?);
+        (seal == self.seal(&value)).then_some(value)
+    }
 }
 
 fn hex(text: &str) -> String {
@@ -59,6 +65,25 @@ fn hex(text: &str) -> String {
 
 pub(super) fn folder(model: &str) -> String {
     format!("{ROOT}{}/", hex(model))
+}
+
+/// The entries of a model that has been loaded.
+pub(crate) struct Shelf {
+    store: Option<Rc<dyn Store>>,
+    folder: String,
+}
+
+impl Shelf {
+    pub async fn get(&self, entry: &str, stamp: Stamp) -> Option<Vec<u8>> {
+        stamp.unseal(self.store.as_ref()?.get(&format!("{}{}", self.folder, hex(entry))).await?)
+    }
+
+    /// Has an entry count as absent. If the store fails at that too, the reader finds the fault again.
+    pub async fn revoke(&self, entry: &str, stamp: Stamp) {
+        if let (Some(store), Some(_)) = (&self.store, self.get(entry, stamp).await) {
+            _ = store.put(&format!("{}{}", self.folder, hex(entry)), &[]).await;
+        }
+    }
 }
 
 /// One model's entries.
@@ -138,6 +163,14 @@ impl Cache {
         self.store.is_some()
     }
 
+    pub fn is_keeping(&self) -> bool {
+        self.has_store() && self.writable.get()
+    }
+
+    pub fn shelf(&self) -> Shelf {
+        Shelf { store: self.store.clone(), folder: self.folder.clone() }
+    }
+
     /// From now on, what is here stays as it is until [`Cache::commit`].
     pub async fn protect(&mut self) {
         let Some(store) = &self.store else { return };
@@ -167,9 +200,7 @@ impl Cache {
     }
 
     async fn read(&self, path: &str, stamp: Stamp) -> Option<Vec<u8>> {
-        let mut value = self.store.as_ref()?.get(path).await?;
-        let seal = value.split_off(value.len().checked_sub(8)?);
-        (seal == stamp.seal(&value)).then_some(value)
+        stamp.unseal(self.store.as_ref()?.get(path).await?)
     }
 
     /// Stores an entry. The first failure is returned, and after it nothing more is stored.

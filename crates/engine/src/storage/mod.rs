@@ -18,7 +18,7 @@ mod transfer;
 
 pub(crate) use attempts::{with_files, with_source};
 pub(crate) use audit::{Audit, Cuts, print};
-pub(crate) use cache::Stamp;
+pub(crate) use cache::{Shelf, Stamp};
 pub(crate) use files::Files;
 pub(crate) use hashes::{mismatch, sha256};
 pub use listing::{CachedModel, cached_models, remove_cached_model};

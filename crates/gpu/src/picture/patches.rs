@@ -15,7 +15,7 @@ impl Picture {
         output: &Buffer,
         first_row: u32,
     ) -> Result<()> {
-        let Patches { grid, side, merge, frames, scale, offset } = *patches;
+        let Patches { grid, side, merge, frames, first_frame, channels_last, scale, offset } = *patches;
         let source = match &self.pixels {
             Pixels::Device(source) => source,
             Pixels::Host(rgb) => &super::send(gpu, rgb, self.size.width, Window::whole(self.size))?,
@@ -25,7 +25,7 @@ impl Picture {
             tile.extend([red, green, blue, 0.0].map(f32::to_bits));
         }
         tile.extend([self.size.width, self.size.height, origin[0], origin[1], grid.width, grid.height]);
-        tile.extend([side, merge, frames, first_row]);
+        tile.extend([side, merge, frames, first_row, first_frame, channels_last.into(), 0, 0]);
         let tile = gpu.buffer_with("tile", &tile)?;
         let buffers = [("tile", &tile), ("source", source), ("output", output)];
         for_each_pixel(gpu, "picture/patches", patches.tile_size(), &buffers);

@@ -16,7 +16,7 @@ fn noise(size: Size) -> Rgb {
 /// The resized picture's bytes, which the GPU and the host must agree on.
 async fn resized(gpu: &Rc<Gpu>, source: &Rgb, resize: Resize) -> Vec<u8> {
     // Patches of one pixel are the picture's bytes as numbers.
-    let patches = Patches { grid: resize.window.size, side: 1, merge: 1, frames: 1, scale: [1.0; 3], offset: [0.0; 3] };
+    let patches = Patches::plain(resize.window.size, 1, 1);
     let count = 3 * resize.window.size.area() as u32;
     let mut case = Case::new(gpu.tuning(), Form::Rows, 0);
     let output = case.blank(count);
@@ -60,7 +60,7 @@ gpu_test! { fn patches_are_normalized_ordered_by_block_and_black_outside(gpu) {
     let mut random = fastrand::Rng::with_seed(9);
     for (side, merge, frames) in [(14, 1, 1), (16, 4, 1), (3, 2, 2)] {
         let grid = Size { width: merge * random.u32(1..4), height: merge * random.u32(2..5) };
-        let patches = Patches { grid, side, merge, frames, scale: [0.01, 0.02, 0.03], offset: [-1.0, 0.5, 2.0] };
+        let patches = Patches { frames, scale: [0.01, 0.02, 0.03], offset: [-1.0, 0.5, 2.0], ..Patches::plain(grid, side, merge) };
         let (size, origin) = (Size { width: grid.width * side + 9, height: grid.height * side + 1 }, [5, 3]);
 
         let order = patches.order();

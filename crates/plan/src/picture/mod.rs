@@ -95,8 +95,14 @@ impl<Write: Fn(Place, &[u8])> Pictures for HostPictures<Write> {
     }
 
     fn cut(&self, picture: usize, origin: [u32; 2], patches: &Patches, output: BufferId, first_row: u32) -> Result<()> {
-        let place = output.at(4 * u64::from(first_row) * u64::from(patches.width()));
-        (self.write)(place, bytemuck::cast_slice(&self.all[picture].patches(origin, patches)));
+        let start = 4 * u64::from(first_row) * u64::from(patches.width());
+        let values = self.all[picture].patches(origin, patches);
+        // Frames that stay lie at the start of each channel.
+        let [kept, channel] = [patches.first_frame, patches.frames].map(|frames| (frames * patches.side.pow(2)) as usize);
+        let piece = if kept == 0 { values.len() } else { channel };
+        for (first, values) in (0..).step_by(piece).zip(values.chunks(piece)) {
+            (self.write)(output.at(start + 4 * (first + kept) as u64), bytemuck::cast_slice(&values[kept..]));
+        }
         Ok(())
     }
 }

@@ -16,6 +16,10 @@ pub struct Patches {
     pub merge: u32,
     /// How many times each channel is repeated.
     pub frames: u32,
+    /// The frames before this one are left as they are, since they come from other pictures.
+    pub first_frame: u32,
+    /// Whether a row is laid out `[y][x][channel]` instead. It has one frame then.
+    pub channels_last: bool,
     /// A channel's value is `level * scale + offset`.
     pub scale: [f32; 3],
     /// See `scale`.
@@ -23,6 +27,11 @@ pub struct Patches {
 }
 
 impl Patches {
+    /// Those of one frame, whose values are the levels as they are.
+    pub fn plain(grid: Size, side: u32, merge: u32) -> Self {
+        Self { grid, side, merge, frames: 1, first_frame: 0, channels_last: false, scale: [1.0; 3], offset: [0.0; 3] }
+    }
+
     /// The size of the tile in pixels.
     pub fn tile_size(&self) -> Size {
         Size { width: self.grid.width * self.side, height: self.grid.height * self.side }
@@ -46,17 +55,23 @@ impl Patches {
 }
 
 impl Rgb {
-    /// The rows of patches of the tile whose top left pixel is `origin`.
+    /// The rows of patches of the tile whose top left pixel is `origin`, with all their frames.
     pub fn patches(&self, origin: [u32; 2], patches: &Patches) -> Vec<f32> {
         let Patches { grid, side, frames, scale, offset, .. } = *patches;
         let mut values = Vec::new();
         for patch in patches.order() {
             let left = origin[0] + patch % grid.width * side;
             let top = origin[1] + patch / grid.width * side;
+            let value = |channel: u32, at: u32| {
+                let (level, channel) = (self.pixel(left + at % side, top + at / side), channel as usize);
+                f32::from(level[channel]) * scale[channel] + offset[channel]
+            };
+            if patches.channels_last {
+                values.extend((0..3 * side * side).map(|at| value(at % 3, at / 3)));
+                continue;
+            }
             for plane in 0..3 * frames {
-                let channel = (plane / frames) as usize;
-                let levels = (0..side * side).map(|at| self.pixel(left + at % side, top + at / side)[channel]);
-                values.extend(levels.map(|level| f32::from(level) * scale[channel] + offset[channel]));
+                values.extend((0..side * side).map(|at| value(plane / frames, at)));
             }
         }
         values

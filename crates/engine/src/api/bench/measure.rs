@@ -171,7 +171,7 @@ impl Bench<'_> {
         let (mut encodes, mut waits, mut work) = (Vec::new(), Vec::new(), 0);
         for _ in 0..=self.options.runs {
             runner.forget();
-            runner.resume(&items, &pictures);
+            runner.resume(&items, &pictures, &[]);
             let (start, before) = (self.clock.now(), runner.backend.counters().multiply_adds);
             let embeddings = runner.encode(&pictures, &wanted, self.cancel).await?;
             encodes.push(self.clock.now() - start);

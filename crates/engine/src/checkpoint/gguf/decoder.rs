@@ -45,6 +45,19 @@ pub(crate) struct DecoderForm {
     pub model_type: &'static str,
     /// Whether the rows of queries and keys are reordered, so that each dimension lies beside its rotary partner.
     pub pairs_are_adjacent: bool,
+    /// Its own starts of tensors' names, each with that in the checkpoint.
+    pub starts: &'static [(&'static str, &'static str)],
+    /// The same for words within a layer's names. They go before the usual ones.
+    pub parts: &'static [(&'static str, &'static str)],
+    /// Adds its own keys to the config.
+    pub adapt: fn(&mut Gguf, &mut Value),
+}
+
+impl DecoderForm {
+    /// One with nothing of its own.
+    pub const fn plain(architecture: &'static str, model_type: &'static str) -> Self {
+        Self { architecture, model_type, pairs_are_adjacent: false, starts: &[], parts: &[], adapt: |_, _| {} }
+    }
 }
 
 fn form_of<'a>(gguf: &Gguf, forms: &[&'a DecoderForm]) -> Result<&'a DecoderForm> {
@@ -60,10 +73,10 @@ fn form_of<'a>(gguf: &Gguf, forms: &[&'a DecoderForm]) -> Result<&'a DecoderForm
 
 /// Moves its tensors to `tensors`, and returns its config.
 pub(super) fn adopt(gguf: &mut Gguf, tensors: &mut Tensors, forms: &[&DecoderForm]) -> Result<Value> {
-    let &DecoderForm { architecture, model_type, pairs_are_adjacent } = form_of(gguf, forms)?;
-    let (prefix, value) =
-        (format!("{architecture}."), |key: &str| gguf.metadata[format!("{architecture}.{key}")].clone());
-    let mut config = gguf.config(&prefix, KEYS);
+    let &DecoderForm { architecture, model_type, pairs_are_adjacent, starts, parts, adapt } = form_of(gguf, forms)?;
+    let (starts, parts) = ([starts, STARTS].concat(), [parts, PARTS].concat());
+    let value = |key: &str| gguf.setting(key);
+    let mut config = gguf.config(&format!("{architecture}."), KEYS);
     (config["model_type"], config["tie_word_embeddings"]) = (model_type.into(), true.into());
     config["num_key_value_heads"] = config.get("num_key_value_heads").unwrap_or(&config["num_attention_heads"]).clone();
     // In llama.cpp, a factor without a type scales linearly.
@@ -79,12 +92,14 @@ pub(super) fn adopt(gguf: &mut Gguf, tensors: &mut Tensors, forms: &[&DecoderFor
     let size = config["head_dim"]
         .as_u64()
         .or_else(|| config["hidden_size"].as_u64()?.checked_div(config["num_attention_heads"].as_u64()?));
-    if value("rope.dimension_count").as_u64().is_some_and(|turned| Some(turned) != size) {
+    let is_partial = value("rope.dimension_count").as_u64().is_some_and(|turned| Some(turned) != size);
+    adapt(gguf, &mut config);
+    if is_partial && config["partial_rotary_factor"].is_null() {
         return Err(unsupported("RoPE on a part of each head"));
     }
 
     let is_known = |name: &&String| {
-        !name.starts_with("blk.") || PARTS.iter().any(|(part, _)| name.split('.').nth(2) == Some(part))
+        !name.starts_with("blk.") || parts.iter().any(|(part, _)| name.split('.').nth(2) == Some(part))
     };
     if let Some(name) = gguf.tensors.keys().find(|name| !is_known(name)) {
         return Err(unsupported(format!("the tensor {name}")));
@@ -96,7 +111,7 @@ pub(super) fn adopt(gguf: &mut Gguf, tensors: &mut Tensors, forms: &[&DecoderFor
             stored.rows = stored.rows.clone().map(|rows| rows.part_rotary(size as u32));
         }
     }
-    gguf.rename(STARTS, PARTS, tensors);
+    gguf.rename(&starts, &parts, tensors);
     Ok(config)
 }
 

@@ -73,6 +73,12 @@ impl Gguf {
         pairs.filter(|(_, value)| !value.is_null()).map(|(key, value)| (key, value.clone())).collect()
     }
 
+    /// The value of a key of the file's architecture, or null.
+    pub fn setting(&self, key: &str) -> Value {
+        let architecture = self.metadata["general.architecture"].as_str().unwrap_or_default();
+        self.metadata[format!("{architecture}.{key}")].clone()
+    }
+
     pub fn take(&mut self, name: &str) -> Result<Rows> {
         let stored =
             self.tensors.remove(name).ok_or_else(|| Error::in_file(&self.file, format!("lacks the tensor {name}")))?;

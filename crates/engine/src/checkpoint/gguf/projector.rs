@@ -80,8 +80,9 @@ impl<'a> Projector<'a> {
 
     /// Has the file's family adopt it, and returns the whole model's config.
     pub(super) fn adopt(&mut self, forms: &[&ProjectorForm]) -> Result<Value> {
-        // The oldest files name no type.
-        let kind = self.file.metadata["clip.projector_type"].as_str().unwrap_or("mlp");
+        // The oldest files name no type, and those with audio have one for each tower.
+        let mut kinds = ["clip.projector_type", "clip.vision.projector_type"].into_iter();
+        let kind = kinds.find_map(|key| self.file.metadata[key].as_str()).unwrap_or("mlp");
         let form = forms.iter().find(|form| form.kind == kind);
         let form = form.ok_or_else(|| unsupported(format!("a projector of the type {kind:?}")))?;
         let config = (form.adopt)(self)?;

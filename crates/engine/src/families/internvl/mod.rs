@@ -20,6 +20,7 @@ pub(super) const FAMILY: Family = Family {
     name: "InternVL2",
     model_types: &["internvl_chat"],
     classes: &["InternVLChatModel"],
+    reads: &[],
     sees: true,
     build,
     decoder: None,

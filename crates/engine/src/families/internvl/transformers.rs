@@ -16,6 +16,7 @@ pub(in crate::families) const FAMILY: Family = Family {
     name: "InternVL3",
     model_types: &["internvl"],
     classes: &["InternVLForConditionalGeneration"],
+    reads: &[],
     sees: true,
     build,
     decoder: None,

@@ -6,6 +6,7 @@ use ocellus_chat::Detail;
 use ocellus_plan::{Activation, BufferId, Size};
 
 use crate::Result;
+use crate::families::grids::{MAX_TILES, closest_grid};
 use crate::families::unsupported;
 use crate::model::{
     Builder, Decoder, LayerNames, Model, PictureOptions, PicturePlan, PixelConfig, Style, TileRows, Tower, TowerConfig,
@@ -15,7 +16,6 @@ use crate::model::{
 pub(super) const PICTURE_TOKEN: &str = "<IMG_CONTEXT>";
 pub(super) const MEAN: [f64; 3] = [0.485, 0.456, 0.406];
 pub(super) const SPREAD: [f64; 3] = [0.229, 0.224, 0.225];
-const MAX_TILES: u32 = 64;
 
 /// The names of a layout's tensors.
 pub(super) struct Names {
@@ -119,18 +119,4 @@ impl Vision for InternVl {
         plan.text = format!("<img>{}</img>", PICTURE_TOKEN.repeat(plan.rows() as usize));
         Ok(plan)
     }
-}
-
-/// The grid nearest in shape. Of equals, a larger one wins if the picture would fill over half of it.
-fn closest_grid(source: Size, tile: Size, least: u32, most: u32) -> Size {
-    let ratio = |size: Size| f64::from(size.width) / f64::from(size.height);
-    let distance = |grid: Size| (ratio(source) - ratio(grid)).abs();
-    let grids = (least..=most).flat_map(|count| {
-        (1..=count).filter(move |width| count % width == 0).map(move |width| Size { width, height: count / width })
-    });
-    let closest = grids.reduce(|best, grid| {
-        let fills = 2 * source.area() > tile.area() * grid.area();
-        if distance(grid) < distance(best) || (distance(grid) == distance(best) && fills) { grid } else { best }
-    });
-    closest.unwrap_or(Size::square(1))
 }

@@ -23,6 +23,7 @@ pub(super) const FAMILY: Family = Family {
     name: "Llama-3.2-Vision",
     model_types: &["mllama"],
     classes: &["MllamaForConditionalGeneration"],
+    reads: &[],
     sees: true,
     build,
     decoder: None,

@@ -13,7 +13,7 @@ use super::{qwen2, unsupported};
 use crate::base::{overlay, read_config};
 use crate::model::{
     Builder, Decoder, Item, Layer, LayerNames, LayerSpec, Model, PictureOp, PictureOptions, PicturePlan, Pieces,
-    PlacedPicture, Qkv, Stage, Stages, Style, Tile, TileShape, Tower, TowerConfig, Vision, cut_up,
+    PlacedPicture, Qkv, Rotary, Stage, Stages, Style, Tile, TileShape, Tower, TowerConfig, Vision, cut_up,
 };
 use crate::{Error, Result};
 use places::PositionTable;
@@ -77,7 +77,7 @@ impl<Own: serde::de::DeserializeOwned> Config<Own> {
             layer_norm_eps: 1e-6,
         };
         Ok(Design {
-            spec: LayerSpec { rotary: true, ..plain.spec(names)? },
+            spec: LayerSpec { rotary: Rotary::Whole, ..plain.spec(names)? },
             depth: self.depth.min(Layer::MAX_LAYERS),
             patch_size,
             merge: self.spatial_merge_size.into(),
@@ -157,7 +157,7 @@ impl QwenVision {
         let embeddings = token_width.saturating_mul(4 * (1 + design.tapped_layers.len().min(1 << 10) as u32));
         let token_bytes = [2 * group * spec.width, embeddings, 4 * group * patch_size.pow(2)].into_iter().fold(1, u32::max);
         let ceiling = Ceiling::new(builder, decoder.context, token_bytes.into());
-        let widest = spec.widest().max(patch_width).max(token_width / group);
+        let widest = spec.widths().widest().max(patch_width).max(token_width / group);
         let fitting = (builder.plan.capacities.part_bytes / (4 * u64::from(widest))).min(PIECE_ROWS) as u32 / group;
         let window_tokens = design.windows.as_ref().map_or(1, |windows| windows.side.pow(2));
         let piece_tokens = fitting.max(window_tokens).min(ceiling.tokens);

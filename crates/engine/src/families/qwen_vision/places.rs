@@ -3,7 +3,7 @@
 use ocellus_plan::{BufferId, Patches, Size, Window};
 
 use crate::Result;
-use crate::model::{Builder, Item, PicturePlan, PlacedPicture, Rope, Tower, rotation};
+use crate::model::{Builder, Item, PicturePlan, PlacedPicture, Rope, Tower};
 
 /// The row and the column of each patch in a part of a picture, in the order of the stream.
 fn places_in(patches: &Patches, Window { origin: [left, top], size }: Window) -> impl Iterator<Item = [u32; 2]> + use<> {
@@ -14,10 +14,7 @@ fn places_in(patches: &Patches, Window { origin: [left, top], size }: Window) ->
 /// The rotary angles for the patches of these parts. The first half of a head's pairs turns with a patch's row, and
 /// the second with its column.
 pub(super) fn angles(patches: &Patches, parts: &[Window], head_size: u32) -> Vec<u32> {
-    let frequencies: Vec<f32> = Rope::plain(10_000.0, head_size / 2).collect();
-    let places = parts.iter().flat_map(|&part| places_in(patches, part)).flatten();
-    let turns = places.flat_map(|place| frequencies.iter().flat_map(move |&frequency| rotation(place, frequency)));
-    turns.map(f32::to_bits).collect()
+    Rope::of_patches(parts.iter().flat_map(|&part| places_in(patches, part)), 10_000.0, head_size)
 }
 
 /// A square table of positions, which is stretched over a picture so that their corners meet.

@@ -6,6 +6,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::Result;
+use crate::families::grids::{scaled_grid, within};
 use crate::model::{Builder, PictureOptions, PixelConfig};
 
 /// What `detail: "low"` gives, since there are no tiles: 448x448 pixels in the published models.
@@ -77,33 +78,8 @@ impl Ceiling {
     }
 }
 
-/// The picture's size in tokens of `unit` pixels a side, scaled to an area between `least` and `most` pixels.
-fn token_grid(source: Size, unit: u32, [least, most]: [u64; 2]) -> Size {
-    let (unit, area) = (f64::from(unit), source.area() as f64);
-    let sides = |rule: &dyn Fn(f64) -> f64| [source.width, source.height].map(|side| rule(side.into()));
-    let rounded = sides(&|side| (side / unit).round_ties_even());
-    let [width, height] = match rounded[0] * rounded[1] * unit * unit {
-        pixels if pixels > most as f64 => sides(&|side| (side / (area / most as f64).sqrt() / unit).floor()),
-        pixels if pixels < least as f64 => sides(&|side| (side * (least as f64 / area).sqrt() / unit).ceil()),
-        _ => rounded,
-    };
-    // The reference refuses very thin pictures. Here a side keeps one token.
-    Size { width: (width as u32).max(1), height: (height as u32).max(1) }
-}
-
-/// `grid` if it has at most `room` tokens, and else the largest of the source's shape that has.
-fn within(grid: Size, source: Size, unit: u32, room: u32) -> Size {
-    if grid.area() <= room.into() {
-        return grid;
-    }
-    let scale = (f64::from(room) * f64::from(unit).powi(2) / source.area() as f64).sqrt();
-    let [width, height] = [source.width, source.height].map(|side| (f64::from(side) * scale / f64::from(unit)) as u32);
-    // A thin picture's short side keeps one token, and the other what fits.
-    let short = width.min(height).max(1);
-    let long = width.max(height).clamp(1, room / short);
-    if source.width >= source.height {
-        Size { width: long, height: short }
-    } else {
-        Size { width: short, height: long }
-    }
+/// The picture's size in tokens of `unit` pixels a side, with an area in a `range` of pixels.
+fn token_grid(source: Size, unit: u32, range: [u64; 2]) -> Size {
+    let rounded = [source.width, source.height].map(|side| (f64::from(side) / f64::from(unit)).round_ties_even());
+    scaled_grid(source, rounded, unit, range)
 }

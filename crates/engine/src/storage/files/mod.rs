@@ -13,7 +13,7 @@ use serde_json::Value;
 
 use self::early::EarlyRead;
 use super::audit::print;
-use super::cache::Stamp;
+use super::cache::{Shelf, Stamp};
 use super::hashes::check_whole;
 use super::layered::Layered;
 use super::manifest::{MANIFEST, Manifest, Packed};
@@ -71,6 +71,16 @@ impl<'a> Files<'a> {
 
     pub fn has_cache(&self) -> bool {
         self.records.cache.has_store()
+    }
+
+    /// Whether the cache has taken all that it was given so far.
+    pub fn is_keeping(&self) -> bool {
+        self.records.cache.is_keeping()
+    }
+
+    /// The cache, for a model that reads from it after its load.
+    pub fn shelf(&self) -> Shelf {
+        self.records.cache.shelf()
     }
 
     /// Whether a file lacks a hash that its user would count on. The hub has them. Someone who gives a plain URL
