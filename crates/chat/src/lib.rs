@@ -25,10 +25,10 @@ mod tool;
 mod typescript;
 
 pub use answer::AnswerText;
-pub use boxes::{BoundingBox, parse_boxes};
-pub use calls::{ToolFormat, Turn};
+pub use boxes::{BoundingBox, parse_boxes, parse_scaled_boxes};
+pub use calls::{Syntax, ToolFormat, Turn, TurnPart};
 pub use form::{AnswerForm, Lexicon, Schema};
-pub use message::{Detail, Image, ImageSource, Message, Part, Role};
+pub use message::{Detail, Image, ImageSource, Message, Part, Role, Video};
 pub use reply::ReplyBuilder;
 pub use request::{ChatRequest, JsonSchema, ResponseFormat, StreamOptions};
 pub use response::{

@@ -66,14 +66,22 @@ impl Message {
         Self { role, content, name: None, reasoning_content: None, tool_calls: None, tool_call_id: None }
     }
 
-    /// Its pictures.
+    /// Its pictures, and the frames of its videos.
     pub fn images(&self) -> impl Iterator<Item = &Image> {
-        self.content.iter().filter_map(|part| if let Part::Image(image) = part { Some(image) } else { None })
+        self.content.iter().flat_map(|part| match part {
+            Part::Text(_) => &[],
+            Part::Image(image) => std::slice::from_ref(image),
+            Part::Video(video) => &video.frames[..],
+        })
     }
 
-    /// Its pictures, to put their contents in the place of their addresses.
+    /// The same, to put their contents in the place of their addresses.
     pub fn images_mut(&mut self) -> impl Iterator<Item = &mut Image> {
-        self.content.iter_mut().filter_map(|part| if let Part::Image(image) = part { Some(image) } else { None })
+        self.content.iter_mut().flat_map(|part| match part {
+            Part::Text(_) => &mut [],
+            Part::Image(image) => std::slice::from_mut(image),
+            Part::Video(video) => &mut video.frames[..],
+        })
     }
 
     /// Its texts.
@@ -90,6 +98,29 @@ pub enum Part {
     Text(String),
     /// A picture.
     Image(Image),
+    /// A clip.
+    Video(Video),
+}
+
+/// A clip, as frames that have been taken from it.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Video {
+    /// They have one size, and all of them are used.
+    pub frames: Vec<Image>,
+    /// Frame `i` is at `i / fps` seconds.
+    pub fps: f64,
+}
+
+impl Video {
+    /// A clip of these frames, of which a second has `fps`.
+    pub fn new(frames: Vec<Image>, fps: f64) -> Self {
+        Self { frames, fps }
+    }
+
+    pub(crate) fn is_valid(&self) -> bool {
+        !self.frames.is_empty() && (1e-6..=1e3).contains(&self.fps)
+    }
 }
 
 /// A picture in a message.
@@ -153,13 +184,7 @@ fn part(mut value: Value) -> Result<Part, String> {
             _ => Err("needs a string as its `text`".to_owned()),
         },
         Some("image_url") => {
-            let detail = match take("/image_url/detail") {
-                detail if detail.is_null() || detail == "auto" || detail == "high" || detail == "original" => {
-                    Detail::High
-                }
-                detail if detail == "low" => Detail::Low,
-                _ => return Err("has a `detail` other than \"auto\", \"low\" or \"high\"".to_owned()),
-            };
+            let detail = detail(&take("/image_url/detail"))?;
             match (take("/image_url/url"), take("/image_url")) {
                 (Value::String(url), _) | (_, Value::String(url)) => {
                     Ok(Part::Image(Image { source: ImageSource::Url(url), detail }))
@@ -167,7 +192,28 @@ fn part(mut value: Value) -> Result<Part, String> {
                 _ => Err("needs a string as its `image_url.url`".to_owned()),
             }
         }
-        Some(other) => Err(format!("has the type {other:.40}; the supported types are \"text\" and \"image_url\"")),
-        None => Err("needs a `type`: \"text\" or \"image_url\"".to_owned()),
+        Some("video") => {
+            let detail = detail(&take("/detail"))?;
+            let frame = |url: Value| if let Value::String(url) = url { Some(Image { source: ImageSource::Url(url), detail }) } else { None };
+            let frames = if let Value::Array(urls) = take("/video") { urls.into_iter().map(frame).collect() } else { None };
+            let frames = frames.ok_or("needs a list of its frames' URLs as its `video`")?;
+            let fps = take("/fps");
+            Ok(Part::Video(Video::new(frames, if fps.is_null() { 2.0 } else { fps.as_f64().ok_or("needs a number as its `fps`")? })))
+        }
+        Some("video_url") => Err("is a video file, which only a browser's page and `ocellus run --video` decode; \
+            give its frames in a part of the type \"video\"".to_owned()),
+        Some(other) => Err(format!("has the type {other:.40}; the supported types are {TYPES}")),
+        None => Err(format!("needs a `type`; the supported types are {TYPES}")),
+    }
+}
+
+const TYPES: &str = r#""text", "image_url" and "video""#;
+
+fn detail(given: &Value) -> Result<Detail, &'static str> {
+    match given.as_str() {
+        _ if given.is_null() => Ok(Detail::High),
+        Some("auto" | "high" | "original") => Ok(Detail::High),
+        Some("low") => Ok(Detail::Low),
+        _ => Err("has a `detail` other than \"auto\", \"low\" or \"high\""),
     }
 }

@@ -203,9 +203,12 @@ impl ChatRequest {
         let sets_own_variable =
             self.chat_template_kwargs.iter().flatten().any(|(name, _)| OWN_VARIABLES.contains(&name.as_str()));
         let ends_in_text = self.messages.last().is_some_and(|last| {
-            last.tool_calls.as_ref().is_none_or(Vec::is_empty) && !matches!(last.content.last(), Some(Part::Image(_)))
+            last.tool_calls.as_ref().is_none_or(Vec::is_empty) && !matches!(last.content.last(), Some(Part::Image(_) | Part::Video(_)))
         });
+        let mut parts = self.messages.iter().flat_map(|message| &message.content);
+        let has_faulty_video = parts.any(|part| matches!(part, Part::Video(video) if !video.is_valid()));
         let rules = [
+            (!has_faulty_video, "a video needs at least one frame, and an fps above 0 and up to 1000"),
             (variables.len() <= MAX_OVERRIDE_BYTES, "chat_template_kwargs must have at most 64 KiB"),
             (!sets_own_variable, "chat_template_kwargs must not set messages, tools or add_generation_prompt"),
             (!self.continues() || ends_in_text, "continue_final_message needs a last message that ends in text"),

@@ -28,7 +28,7 @@ mod platform;
 pub use engine::{Engine, inspect};
 pub use ocellus_engine::{
     AdapterReport, Cancel, Error, ErrorCode, Event, Inspection, Limits, LoadOptions, MemoryReport, PictureReport,
-    Progress, PromptReport, Quant, Result, Stage, TileReport,
+    Progress, PromptReport, Quant, Result, Stage, TileReport, VideoSampling,
 };
 pub use ocellus_plan::DeviceKind as Device;
 pub use platform::{Platform, platform};
@@ -39,6 +39,6 @@ pub mod chat {
         BoundingBox, ChatChunk, ChatCompletion, ChatRequest, Choice, ChunkChoice, CompletionTokensDetails, Delta, Detail, FinishReason,
         FunctionCall, FunctionDefinition, FunctionDelta, Image, ImageSource, JsonSchema, Logprob, Logprobs, Message,
         Part, PromptTokensDetails, Reply, ResponseFormat, Role, StreamOptions, Timings, TokenLogprob, Tool, ToolCall,
-        ToolCallDelta, ToolChoice, ToolKind, Usage, parse_boxes,
+        ToolCallDelta, ToolChoice, ToolKind, Usage, Video, parse_boxes, parse_scaled_boxes,
     };
 }

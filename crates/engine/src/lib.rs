@@ -42,3 +42,4 @@ pub use ocellus_plan::Counters;
 #[cfg(not(target_arch = "wasm32"))]
 pub use picture::check_picture;
 pub use storage::{CachedModel, Remote, cached_models, remove_cached_model};
+pub use model::VideoSampling;

@@ -17,6 +17,7 @@ fn the_package_has_these_types() {
         declare::<Progress>(),
         declare::<Stage>(),
         declare::<Inspection>(),
+        declare::<VideoSampling>(),
         declare::<MemoryReport>(),
         declare::<AdapterReport>(),
         declare::<PromptReport>(),

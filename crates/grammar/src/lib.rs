@@ -5,6 +5,7 @@
 //! It is apart from `ocellus-chat` because `llguidance` exports C functions, which keep all of it in any WebAssembly
 //! module that links it.
 
+mod arguments;
 mod schema;
 
 use std::sync::Arc;
@@ -12,9 +13,10 @@ use std::sync::Arc;
 use llguidance::api::TopLevelGrammar;
 use llguidance::toktrie::{ApproximateTokEnv, TokEnv, TokRxInfo, TokTrie};
 use llguidance::{Matcher, ParserFactory};
-use ocellus_chat::{AnswerForm, Error, Lexicon, Result, ToolFormat};
+use ocellus_chat::{AnswerForm, Error, Lexicon, Result, Syntax, ToolFormat};
 use serde_json::{Value, json};
 
+use arguments::Writer;
 use schema::{MOST_KEYS, Schemas, unusable};
 
 /// Makes constraints for one vocabulary.
@@ -79,7 +81,16 @@ impl Grammars {
         let mut rules = Vec::new();
         let mut calls = Vec::new();
         for (name, schema) in form.functions {
-            rules.push(format!("arguments_{}: {}", calls.len(), json_rule(schemas.admit(schema)?)));
+            let is_strict = schema.is_strict;
+            let schema = schemas.admit(schema)?;
+            let arguments = if format.syntax == Syntax::Json {
+                json_rule(schema)
+            } else {
+                let (rule, lost) = Writer::write(format.syntax, &schema, &mut rules)?;
+                schemas.report(lost, is_strict, "this model's grammar of calls")?;
+                rule
+            };
+            rules.push(format!("arguments_{}: {arguments}", calls.len()));
             calls.push(format!("{} arguments_{}", quote(&(name + &format.middle)), calls.len()));
         }
         if calls.is_empty() {

@@ -1,8 +1,10 @@
 //! Tool calls in a template's own format and in the usual one: the prompt, the grammar, and the reply.
 
+mod support;
+
 use ocellus_chat::*;
-use ocellus_grammar::Grammars;
-use serde_json::{Map, Value, json};
+use serde_json::json;
+use support::{Model, render, request};
 
 /// Calls between tags, several to a message.
 const TAGGED: &str = "\
@@ -18,85 +20,15 @@ const BARE: &str = "\
 {% else %}{{ turn.content }}{% endif %}<|im_end|>{% endfor %}{{ '<|im_start|>assistant\n' if add_generation_prompt }}";
 const PLAIN: &str = "{% for turn in messages %}[{{ turn.role }}]{{ turn.content }}{% endfor %}";
 
-struct Model {
-    tokenizer: Tokenizer,
-    template: Template,
-    format: ToolFormat,
-}
-
-fn render(template: &Template, turns: &[Turn<'_>], tools: &[Tool], asks: bool) -> Result<String> {
-    let message = |turn: &Turn<'_>| {
-        let content: String = turn.parts.iter().flatten().map(AsRef::as_ref).collect();
-        let mut fields = turn.other_fields(&Shield::default());
-        fields.extend([("role".to_owned(), json!(turn.role.name())), ("content".to_owned(), json!(content))]);
-        Value::Object(fields)
-    };
-    template.render(
-        &turns.iter().map(message).collect::<Vec<_>>(),
-        json!(tools).as_array().unwrap(),
-        &Default::default(),
-        asks,
-    )
-}
-
-fn request(fields: Value) -> ChatRequest {
-    let city = json!({"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"], "additionalProperties": false});
-    let tools = json!([{"type": "function", "function": {"name": "weather", "parameters": city}}, {"function": {"name": "weather_map"}}]);
-    let mut request = json!({"messages": [{"role": "user", "content": "Hi"}], "tools": tools});
-    request.as_object_mut().unwrap().extend(fields.as_object().unwrap().clone());
-    ChatRequest::from_json(request.to_string().as_bytes()).unwrap()
-}
-
-impl Model {
-    fn new(source: &str) -> Self {
-        let read = |file: &str| std::fs::read(format!("../../tests/fixtures/models/qwen2/{file}")).unwrap();
-        let tokenizer = TokenizerDraft::from_json(
-            &read("tokenizer.json"),
-            &serde_json::from_slice(&read("tokenizer_config.json")).unwrap(),
-        );
-        let template = Template::new(source, Map::new()).unwrap();
-        let format = ToolFormat::of_template(
-            |turns, tools, asks| render(&template, turns, tools, asks),
-            &["<|im_end|>".to_owned()],
-        );
-        assert_eq!(format.is_some(), source != PLAIN);
-        Self { tokenizer: tokenizer.unwrap().finish().unwrap(), template, format: format.unwrap_or_default() }
-    }
-
-    fn grammars(&self) -> Grammars {
-        let stop = self.tokenizer.id("<|im_end|>").unwrap();
-        Grammars::new(Lexicon::new(&self.tokenizer, 1024, &[stop], &self.format).unwrap()).unwrap()
-    }
-
-    /// The content, the calls and the reason, if the grammar lets the model say `text` and then stop.
-    fn say(&self, fields: Value, text: &str) -> Option<Value> {
-        let (request, stop) = (request(fields), self.tokenizer.id("<|im_end|>").unwrap());
-        let mut constraint = self.grammars().constraint(AnswerForm::of(&request)).unwrap();
-        let (mut reply, mut streamed) =
-            (ReplyBuilder::new(&self.tokenizer, &request, &[], &self.format, "call_".to_owned()), String::new());
-        for token in self.tokenizer.encode(text, &Shield::default()).unwrap().into_iter().chain([stop]) {
-            if constraint.allowed().unwrap()[token as usize / 32] >> (token % 32) & 1 == 0 {
-                return None;
-            }
-            if token != stop {
-                constraint.push(token).unwrap();
-                streamed.extend(reply.push(token).content);
-            }
-        }
-        let (last, message, reason) = reply.finish(true);
-        assert_eq!(streamed + &last.content.unwrap_or_default(), message.text());
-        let calls = message
-            .tool_calls
-            .iter()
-            .flatten()
-            .map(|call| format!("{} {} {}", call.id, call.function.name, call.function.arguments));
-        Some(json!([message.content, calls.collect::<Vec<_>>(), reason]))
-    }
+fn model_with(template: &str) -> Model {
+    let model = Model::of("qwen2", template, "<|im_end|>");
+    assert_eq!(model.format == ToolFormat::default(), template == PLAIN);
+    model
 }
 
 #[test]
 fn calls_follow_the_templates_tags_and_their_schemas() {
-    let model = Model::new(TAGGED);
+    let model = model_with(TAGGED);
     let two = r#"<call>weather({"city": "a}\"<call>é"})</call><call>weather_map({})</call>"#;
     let calls = json!([r#"call_0 weather {"city": "a}\"<call>é"}"#, "call_1 weather_map {}"]);
     assert_eq!(model.say(json!({}), two), Some(json!([null, calls, "tool_calls"])));
@@ -119,7 +51,7 @@ fn calls_follow_the_templates_tags_and_their_schemas() {
 
 #[test]
 fn a_bare_call_is_the_whole_answer() {
-    let (model, call) = (Model::new(BARE), r#"{"name": "weather", "parameters": {"city":"Oslo"}}"#);
+    let (model, call) = (model_with(BARE), r#"{"name": "weather", "parameters": {"city":"Oslo"}}"#);
     assert_eq!(model.say(json!({}), call), Some(json!([null, [r#"call_0 weather {"city":"Oslo"}"#], "tool_calls"])));
     assert_eq!(model.say(json!({}), &format!("As {call}")), Some(json!([format!("As {call}"), [], "stop"])));
     assert_eq!(model.say(json!({}), &call.repeat(2)), None);
@@ -143,7 +75,7 @@ fn a_template_without_tools_gets_them_as_text() {
         render(&model.template, &turns, tools, true).unwrap()
     };
     let (model, written) =
-        (Model::new(PLAIN), "<tool_call>\n{\"name\": \"weather_map\", \"arguments\": {}}\n</tool_call>");
+        (model_with(PLAIN), "<tool_call>\n{\"name\": \"weather_map\", \"arguments\": {}}\n</tool_call>");
     let results = "<tool_response>\nSun\n</tool_response>\n<tool_response>\nRain\n</tool_response>";
     assert!(
         prompt(&model).starts_with("[system]You can call these functions:\n{\"name\": \"weather\", \"parameters\": {")
@@ -151,13 +83,13 @@ fn a_template_without_tools_gets_them_as_text() {
     assert!(prompt(&model).ends_with(&format!("[user]Hi[assistant]{written}\n{written}[user]{results}")));
     assert_eq!(model.say(json!({}), written), Some(json!([null, ["call_0 weather_map {}"], "tool_calls"])));
     assert!(
-        prompt(&Model::new(TAGGED)).contains("<call>weather_map({})</call><|im_end|><|im_start|>tool\nSun<|im_end|>")
+        prompt(&model_with(TAGGED)).contains("<call>weather_map({})</call><|im_end|><|im_start|>tool\nSun<|im_end|>")
     );
 }
 
 #[test]
 fn a_schema_that_cannot_be_enforced_is_named() {
-    let model = Model::new(PLAIN);
+    let model = model_with(PLAIN);
     let grammars = model.grammars();
     let deep = (0..70).fold(json!({}), |inner, _| json!({"items": inner}));
     for (schema, mention) in [

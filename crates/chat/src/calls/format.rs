@@ -8,6 +8,38 @@ use crate::thoughts::MARKERS;
 use crate::tool::is_name_character;
 use crate::{FunctionCall, FunctionDefinition, Result, Role, Tool, ToolCall, ToolKind};
 
+/// How a call's arguments are written. But for JSON, their opening bracket is the end of [`ToolFormat::middle`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Syntax {
+    /// As a JSON object.
+    Json,
+    /// As in Qwen3.5: each between tags, with strings bare, and lists and objects as JSON.
+    Tags,
+    /// As in Gemma 4: like JSON, with bare keys, and strings between two tokens that nothing escapes.
+    Gemma,
+    /// As in LFM2: like the keyword arguments of a Python function.
+    Python,
+}
+
+impl Syntax {
+    /// What stands around a key in [`Syntax::Tags`].
+    pub const KEY_TAG: [&str; 2] = ["<parameter=", ">\n"];
+    /// What follows a value there.
+    pub const VALUE_END: &str = "\n</parameter>\n";
+    /// What follows the last.
+    pub const TAGS_END: &str = "</function>";
+    /// What stands around a string in [`Syntax::Gemma`].
+    pub const GEMMA_QUOTE: &str = "<|\"|>";
+
+    /// How each writes the arguments `{"key": 1}`.
+    const SAMPLES: [(Self, &str); 4] = [
+        (Self::Json, r#"{"key": 1}"#),
+        (Self::Tags, "<parameter=key>\n1\n</parameter>\n</function>"),
+        (Self::Gemma, "key:1}"),
+        (Self::Python, "key=1)"),
+    ];
+}
+
 /// Calls are `open NAME middle ARGUMENTS`, then `joint NAME middle ARGUMENTS` for each further one, then `close`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ToolFormat {
@@ -19,6 +51,8 @@ pub struct ToolFormat {
     pub joint: Option<String>,
     /// What comes after the last arguments.
     pub close: String,
+    /// How the arguments are written.
+    pub syntax: Syntax,
     /// Whether the chat template writes tools, calls and results itself.
     pub(crate) in_template: bool,
 }
@@ -32,6 +66,7 @@ impl Default for ToolFormat {
             joint: Some(format!("{close}\n{open}")),
             open,
             close,
+            syntax: Syntax::Json,
             in_template: false,
         }
     }
@@ -45,7 +80,6 @@ impl ToolFormat {
         stops: &[String],
     ) -> Option<Self> {
         const NAMES: [&str; 2] = ["first_sample", "second_sample"];
-        const ARGUMENTS: &str = r#"{"key": 1}"#;
         let parameters = json!({"type": "object", "properties": {}}).as_object().cloned();
         let tools = NAMES.map(|name| {
             let description = Some("A sample.".to_owned());
@@ -54,7 +88,7 @@ impl ToolFormat {
             Tool { r#type: ToolKind::Function, function }
         });
         let calls = NAMES.map(|name| {
-            let function = FunctionCall { name: name.to_owned(), arguments: ARGUMENTS.to_owned() };
+            let function = FunctionCall { name: name.to_owned(), arguments: Syntax::SAMPLES[0].1.to_owned() };
             ToolCall { id: "sample123".to_owned(), r#type: ToolKind::Function, function }
         });
         let question = Turn::of_text(Role::User, "Hi".into());
@@ -69,10 +103,11 @@ impl ToolFormat {
         let (open, rest) = one.split_once(NAMES[0])?;
         // A template may put an empty thought before the calls.
         let open = open.rsplit(MARKERS[1]).next()?;
-        let (middle, rest) = rest.split_once(ARGUMENTS)?;
+        let (syntax, arguments) = Syntax::SAMPLES.into_iter().find(|(_, arguments)| rest.contains(arguments))?;
+        let (middle, rest) = rest.split_once(arguments)?;
         let close = &rest[..stops.iter().filter_map(|stop| rest.find(stop)).min()?];
         let joint =
-            answer(&calls).and_then(|two| Some(two.split_once(ARGUMENTS)?.1.split_once(NAMES[1])?.0.to_owned()));
+            answer(&calls).and_then(|two| Some(two.split_once(arguments)?.1.split_once(NAMES[1])?.0.to_owned()));
         let joint = joint.filter(|joint| !joint.is_empty() && !stops.iter().any(|stop| joint.contains(stop)));
         let [open, middle, close] = [open.trim_start(), middle, close].map(str::to_owned);
         (!open.is_empty() && middle.starts_with(|next| !is_name_character(next))).then_some(Self {
@@ -80,6 +115,7 @@ impl ToolFormat {
             middle,
             joint,
             close,
+            syntax,
             in_template: true,
         })
     }
@@ -92,7 +128,8 @@ impl ToolFormat {
 
     /// Whether calls are written with this special token.
     pub(crate) fn uses(&self, token: &str) -> bool {
-        [&self.open, &self.middle, &self.close].into_iter().chain(&self.joint).any(|part| part.contains(token))
+        let is_quote = self.syntax == Syntax::Gemma && token == Syntax::GEMMA_QUOTE;
+        is_quote || [&self.open, &self.middle, &self.close].into_iter().chain(&self.joint).any(|part| part.contains(token))
     }
 
     pub(crate) fn write(&self, calls: &[ToolCall]) -> String {

@@ -1,6 +1,7 @@
 //! Parts an answer's text from its calls, as it arrives. The grammar has made sure of the calls' form.
 
 use super::ToolFormat;
+use super::arguments::ArgumentReader;
 use crate::{Delta, FunctionDelta, Tool, ToolCallDelta, ToolKind};
 
 pub(crate) struct CallParser<'a> {
@@ -8,21 +9,17 @@ pub(crate) struct CallParser<'a> {
     tools: &'a [Tool],
     /// Each call's id is this and its index.
     id: String,
-    state: State,
+    state: State<'a>,
     /// Text whose meaning is still open.
     held: String,
     calls: u32,
 }
 
-enum State {
+enum State<'a> {
     /// Nothing but white space has come.
     Start,
     Text,
-    Arguments {
-        depth: u32,
-        in_string: bool,
-        escaped: bool,
-    },
+    Arguments(ArgumentReader<'a>),
     AfterCall,
 }
 
@@ -35,19 +32,14 @@ impl<'a> CallParser<'a> {
     pub fn push(&mut self, text: &str, delta: &mut Delta) {
         for character in text.chars() {
             match &mut self.state {
-                State::Arguments { depth, in_string, escaped } => {
-                    match (character, *in_string, std::mem::take(escaped)) {
-                        (_, _, true) => {}
-                        ('\\', true, _) => *escaped = true,
-                        ('"', ..) => *in_string ^= true,
-                        ('{', false, _) => *depth += 1,
-                        ('}', false, _) => *depth = depth.saturating_sub(1),
-                        _ => {}
-                    }
-                    if *depth == 0 {
+                State::Arguments(reader) => {
+                    let mut json = String::new();
+                    if reader.push(character, &mut json) {
                         self.state = State::AfterCall;
                     }
-                    self.current(delta).function.arguments.push(character);
+                    if !json.is_empty() {
+                        self.current(delta).function.arguments.push_str(&json);
+                    }
                 }
                 State::AfterCall => {
                     self.held.push(character);
@@ -80,16 +72,16 @@ impl<'a> CallParser<'a> {
     fn try_call(&mut self, before: &str, delta: &mut Delta) -> bool {
         let held = if matches!(self.state, State::AfterCall) { &self.held } else { self.held.trim_start() };
         let Some(rest) = held.strip_prefix(before) else { return before.starts_with(held) };
-        let names = || self.tools.iter().map(|tool| &tool.function.name);
-        let Some(name) = names().find(|name| rest.strip_prefix(*name) == Some(&self.format.middle)) else {
-            return names().any(|name| format!("{name}{}", self.format.middle).starts_with(rest));
+        let functions = || self.tools.iter().map(|tool| &tool.function);
+        let Some(function) = functions().find(|function| rest.strip_prefix(&function.name) == Some(&self.format.middle)) else {
+            return functions().any(|function| format!("{}{}", function.name, self.format.middle).starts_with(rest));
         };
         self.held.clear();
         self.calls += 1;
-        self.state = State::Arguments { depth: 0, in_string: false, escaped: false };
+        self.state = State::Arguments(ArgumentReader::new(self.format.syntax, function.parameters.as_ref()));
         let call = self.current(delta);
         (call.id, call.r#type) = (Some(format!("{}{}", self.id, call.index)), Some(ToolKind::Function));
-        call.function.name = Some(name.clone());
+        call.function.name = Some(function.name.clone());
         true
     }
 

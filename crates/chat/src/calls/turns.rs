@@ -13,23 +13,41 @@ use crate::{ChatRequest, Part, Role, Shield, Tool, ToolCall};
 pub struct Turn<'a> {
     /// Who speaks.
     pub role: Role,
-    /// Its texts, and `None` for each picture.
-    pub parts: Vec<Option<Cow<'a, str>>>,
+    /// Its content.
+    pub parts: Vec<TurnPart<'a>>,
     pub(super) calls: &'a [ToolCall],
     /// Its other keys that a template may read, such as `name`.
     pub(super) keys: Vec<(&'static str, &'a str)>,
 }
 
+/// A [`Part`] without its pictures' contents.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum TurnPart<'a> {
+    /// Text.
+    Text(Cow<'a, str>),
+    /// A picture.
+    Picture,
+    /// A clip of so many frames.
+    Video(usize),
+}
+
+impl TurnPart<'_> {
+    /// Its text, if it is that.
+    pub fn text(&self) -> Option<&str> {
+        if let Self::Text(text) = self { Some(text) } else { None }
+    }
+}
+
 impl<'a> Turn<'a> {
     /// A turn of one text.
     pub fn of_text(role: Role, text: Cow<'a, str>) -> Self {
-        Self { role, parts: vec![Some(text)], calls: &[], keys: Vec::new() }
+        Self { role, parts: vec![TurnPart::Text(text)], calls: &[], keys: Vec::new() }
     }
 
     /// All that a user may have typed in it.
     pub fn texts(&self) -> impl Iterator<Item = &str> {
         let calls = self.calls.iter().flat_map(|call| [&*call.id, &call.function.name, &call.function.arguments]);
-        self.parts.iter().flatten().map(AsRef::as_ref).chain(calls).chain(self.keys.iter().map(|(_, text)| *text))
+        self.parts.iter().filter_map(TurnPart::text).chain(calls).chain(self.keys.iter().map(|(_, text)| *text))
     }
 
     /// The keys of its message besides the role and the content. As in transformers, arguments are an object.
@@ -47,9 +65,9 @@ impl<'a> Turn<'a> {
     /// Adds text after a line break, to its last part if that is text.
     fn append(&mut self, text: &str) {
         match self.parts.last_mut() {
-            Some(Some(last)) if last.is_empty() => *last = text.to_owned().into(),
-            Some(Some(last)) => last.to_mut().extend(["\n", text]),
-            _ => self.parts.push(Some(text.to_owned().into())),
+            Some(TurnPart::Text(last)) if last.is_empty() => *last = text.to_owned().into(),
+            Some(TurnPart::Text(last)) => last.to_mut().extend(["\n", text]),
+            _ => self.parts.push(TurnPart::Text(text.to_owned().into())),
         }
     }
 }
@@ -58,7 +76,11 @@ impl ToolFormat {
     /// The turns and the tools for the template. If it knows no tools, all that concerns them becomes text.
     pub fn turns<'a>(&self, request: &'a ChatRequest) -> (Vec<Turn<'a>>, &'a [Tool]) {
         let given = request.messages.iter().map(|message| {
-            let part = |part: &'a Part| if let Part::Text(text) = part { Some(text.into()) } else { None };
+            let part = |part: &'a Part| match part {
+ Part::Text(text) => TurnPart::Text(text.into()),
+ Part::Image(_) => TurnPart::Picture,
+ Part::Video(video) => TurnPart::Video(video.frames.len()),
+ };
             let calls = message.tool_calls.as_deref().unwrap_or_default();
             let keys = [
                 ("name", &message.name),
@@ -80,8 +102,8 @@ impl ToolFormat {
                 turn.append(&self.write(turn.calls));
             }
             if is_result {
-                let text: String = turn.parts.iter().flatten().map(AsRef::as_ref).collect();
-                turn.parts.retain(Option::is_none);
+                let text: String = turn.parts.iter().filter_map(TurnPart::text).collect();
+                turn.parts.retain(|part| part.text().is_none());
                 turn.append(&format!("<tool_response>\n{text}\n</tool_response>"));
             }
             // Many templates require that the user and the assistant take turns.
@@ -89,8 +111,8 @@ impl ToolFormat {
                 Some(last) => {
                     for part in turn.parts {
                         match part {
-                            Some(text) => last.append(&text),
-                            None => last.parts.push(None),
+                            TurnPart::Text(text) => last.append(&text),
+ other => last.parts.push(other),
                         }
                     }
                 }

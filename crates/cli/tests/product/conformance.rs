@@ -18,7 +18,11 @@ pub fn cases(suite: &str) -> Vec<Value> {
     let mut cases: Vec<Value> = lines.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
     let messages = cases.iter_mut().flat_map(|case| case["request"]["messages"].as_array_mut().unwrap());
     for part in messages.filter_map(|message| message["content"].as_array_mut()).flatten() {
-        if let Some(url) = part.pointer_mut("/image_url/url") {
+        let urls = match part["type"] == "video" {
+            true => part["video"].as_array_mut().unwrap().iter_mut().collect(),
+            false => Vec::from_iter(part.pointer_mut("/image_url/url")),
+        };
+        for url in urls {
             *url = data_url(&std::fs::read(fixture(url.as_str().unwrap())).unwrap()).into();
         }
     }
@@ -42,7 +46,12 @@ pub fn check(engine: &mut Engine, case: &Value, tolerance: f64) {
         let off = distance(step, &actual);
         assert!(off <= tolerance, "{name}: step {index} is off by {off}");
     }
-    assert_eq!(completion.choices[0].message.text(), expect["text"], "{name}");
+    // The reference's text is a thought where the prompt has opened one.
+    let message = &completion.choices[0].message;
+    match &message.reasoning_content {
+        Some(thought) => assert_eq!((&**thought, message.text()), (expect["text"].as_str().unwrap().trim_matches('\n'), ""), "{name}"),
+        None => assert_eq!(message.text(), expect["text"], "{name}"),
+    }
     assert_eq!(json!(completion.choices[0].finish_reason), expect["finish_reason"], "{name}");
 }
 
@@ -130,6 +139,25 @@ suites! {
     mllama: "mllama",
     minicpmv26: "minicpmv26",
     qwen2vl: "qwen2vl",
+    qwen3: "qwen3",
+    qwen25vl: "qwen25vl",
+    qwen3vl: "qwen3vl",
+    qwen35: "qwen35",
+    qwen35_grouped: "qwen35-grouped",
+    internvl3: "internvl3",
+    gemma3: "gemma3",
+    gemma3_text: "gemma3-text",
+    gemma4: "gemma4",
+    lfm2vl: "lfm2vl",
+}
+
+#[test]
+fn clips_give_the_reference_answers_on_both_devices() {
+    for suite in ["qwen25vl-video", "qwen3vl-video", "qwen35-video"] {
+        check_prompts(cases(suite)[0]["model"].as_str().unwrap(), suite);
+        check_tuning(suite, "measure=0");
+        check_cpu(suite);
+    }
 }
 
 /// The interpreter gives the reference's answers. So it can stand for the reference where there is none: at every step

@@ -14,8 +14,9 @@ use crate::conformance::{cases, check};
 use crate::support::*;
 use crate::tensors::{edit_tensors, rename};
 
-pub const VISION_MODELS: [&str; 7] =
-    ["smolvlm", "llava15", "internvl2", "internvl2-internlm2", "mllama", "minicpmv26", "qwen2vl"];
+pub const VISION_MODELS: [&str; 14] = ["smolvlm", "llava15", "internvl2", "internvl2-internlm2", "mllama", "minicpmv26", "qwen2vl", "qwen25vl", "qwen3vl", "internvl3", "qwen35", "gemma3", "gemma4", "lfm2vl"];
+/// So many of the first have caches that can go back to any token. `carried.rs` has the others.
+pub const REWINDING: usize = 9;
 
 pub fn report(model: impl AsRef<Path>, request: &Value) -> PromptReport {
     block_on(ocellus_engine::preview(&platform(model), &options(Quant::None), &parse(request), false, &|_| {})).unwrap()
@@ -153,7 +154,7 @@ fn the_current_spelling_of_transformers_loads() {
 
 /// A checkpoint that answers a prompt ending in a newline with `script`: each token's embedding is a
 /// unit vector that the layers leave alone, and that the head maps to the next token.
-fn rigged(model: &str, script: &[&str]) -> TempDir {
+pub fn rigged(model: &str, script: &[&str]) -> TempDir {
     changed(model, |folder| {
         let mut ids = vec![*report(folder, &question(json!("Hi"), json!({}))).ids.last().unwrap() as usize];
         edit_json(folder.join("tokenizer_config.json"), |config| {
@@ -227,9 +228,17 @@ fn a_variant_that_would_answer_wrongly_is_refused_by_name() {
         ("llava15", "vision_feature_select_strategy", "full"),
         ("internvl2", "ps_version", "v1"),
         ("minicpmv26", "version", "2.5"),
+        ("gemma4", "enable_moe_block", "true"),
+        ("gemma4", "attention_k_eq_v", "true"),
+        ("gemma4", "use_bidirectional_attention", "vision"),
+        ("qwen35", "num_experts", "256"),
+        ("lfm2vl", "conv_bias", "true"),
     ];
     for (model, key, value) in variants {
-        let copy = changed(model, |folder| edit_json(folder.join("config.json"), |config| config[key] = json!(value)));
+        let copy = changed(model, |folder| edit_json(folder.join("config.json"), |config| {
+            let is_of_decoder = ["gemma4", "qwen35", "lfm2vl"].contains(&model);
+            (if is_of_decoder { &mut config["text_config"] } else { config })[key] = json!(value);
+        }));
         assert_refused(load(copy.path(), &options(Quant::Q8)), "unsupported_model", key);
     }
 }

@@ -41,10 +41,17 @@ fn check_family(name: &str) {
     let platform = Platform { store: None, ..with_projector(&model, &mmproj) };
     let mut engine = block_on(Engine::load(&platform, &options(Quant::None), &without_fallback)).unwrap();
     for mut case in cases(name) {
-        // GGUF does not keep this setting of the tiny checkpoint.
-        if name == "qwen2vl" && case["request"]["mm_processor_kwargs"]["max_pixels"].is_null() {
-            case["request"]["mm_processor_kwargs"]["max_pixels"] = json!(78_400);
-        }
+        // GGUF does not keep these settings of the tiny checkpoints.
+        let mut settings = match name {
+            "qwen2vl" => json!({"max_pixels": 78_400}),
+            "qwen25vl" => json!({"max_pixels": 94_080}),
+            "qwen3vl" | "qwen35" | "qwen35-grouped" => json!({"min_pixels": 16_384, "max_pixels": 122_880}),
+            "gemma4" => json!({"max_soft_tokens": 70}),
+            "lfm2vl" => json!({"min_image_tokens": 16, "max_image_tokens": 64}),
+            _ => json!({}),
+        };
+        settings.as_object_mut().unwrap().extend(case["request"]["mm_processor_kwargs"].as_object().cloned().unwrap_or_default());
+        case["request"]["mm_processor_kwargs"] = settings;
         check(&mut engine, &case, 0.05);
     }
 }
@@ -59,6 +66,24 @@ families! {
     internvl2_internlm2: "internvl2-internlm2",
     minicpmv26: "minicpmv26",
     qwen2vl: "qwen2vl",
+    qwen25vl: "qwen25vl",
+    qwen3vl: "qwen3vl",
+    qwen35: "qwen35",
+    qwen35_grouped: "qwen35-grouped",
+    internvl3: "internvl3",
+    gemma3: "gemma3",
+    gemma4: "gemma4",
+    lfm2vl: "lfm2vl",
+}
+
+#[test]
+fn a_decoder_without_its_projector_answers_about_text() {
+    for name in ["qwen3", "qwen35", "gemma3", "gemma4", "lfm2vl"] {
+        let mut engine = load(format!("gguf/{name}.gguf"), &options(Quant::None)).unwrap();
+        let texts: Vec<_> = cases(name).into_iter().filter(|case| !case["request"].to_string().contains("image_url")).collect();
+        assert!(!texts.is_empty());
+        texts.iter().for_each(|case| check(&mut engine, case, 0.05));
+    }
 }
 
 #[test]

@@ -3,6 +3,10 @@
 mod adapters;
 mod answers;
 mod caching;
+mod carried;
+mod host_table;
+mod thinking;
+mod video;
 mod checkpoints;
 mod command;
 mod conformance;

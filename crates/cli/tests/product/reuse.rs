@@ -1,39 +1,41 @@
 //! Follow-up questions, and pictures that were seen before.
 
+use std::slice::from_ref;
+
 use image::ImageFormat;
 use ocellus_engine::chat::ChatCompletion;
 use ocellus_engine::{Cancel, Engine, Quant};
 use ocellus_plan::DeviceKind;
 use serde_json::{Value, json};
 
-use crate::families::{VISION_MODELS, report};
+use crate::families::{REWINDING, VISION_MODELS, report};
 use crate::support::*;
 
-fn chat(turns: &[Value]) -> Value {
+pub fn chat(turns: &[Value]) -> Value {
     let messages = turns.iter().zip(["user", "assistant"].iter().cycle());
     let messages: Vec<Value> = messages.map(|(content, role)| json!({"role": role, "content": content})).collect();
     question(json!(""), json!({"messages": messages, "logprobs": true, "top_logprobs": 5}))
 }
 
 /// The answer, and whether a picture was encoded for it: nothing else creates a buffer.
-fn ask_watching(engine: &mut Engine, request: &Value) -> (ChatCompletion, bool) {
+pub fn ask_watching(engine: &mut Engine, request: &Value) -> (ChatCompletion, bool) {
     let before = engine.counters().buffers;
     (ask(engine, request).unwrap(), engine.counters().buffers > before)
 }
 
-/// Holds an answer to that of an engine that has seen nothing yet.
+/// Holds answers to that of an engine that has seen nothing yet.
 #[track_caller]
-fn assert_as_cold(model: &str, device: DeviceKind, request: &Value, warm: &ChatCompletion) {
+pub fn assert_as_cold(model: &str, device: DeviceKind, request: &Value, answers: &[ChatCompletion]) {
     let cold = ask(&mut load(model, &options_on(device, Quant::None)).unwrap(), request).unwrap();
     assert_eq!(cold.usage.prompt_tokens_details.cached_tokens, 0);
-    let [cold, warm] = [&cold, warm].map(|completion| top_logprobs(completion).concat());
-    assert!(
-        cold.len() == warm.len() && cold.iter().zip(&warm).all(|(a, b)| (a - b).abs() <= 0.03),
-        "{model}: {cold:?} {warm:?}"
-    );
+    for warm in answers {
+        let [cold, warm] = [&cold, warm].map(|completion| top_logprobs(completion).concat());
+        let is_close = cold.len() == warm.len() && cold.iter().zip(&warm).all(|(a, b)| (a - b).abs() <= 0.03);
+        assert!(is_close, "{model}: {cold:?} {warm:?}");
+    }
 }
 
-fn on_each_device(names: &[&str]) -> Vec<(String, DeviceKind)> {
+pub fn on_each_device(names: &[&str]) -> Vec<(String, DeviceKind)> {
     names.iter().flat_map(|name| DEVICES.map(|device| (format!("models/{name}"), device))).collect()
 }
 
@@ -45,7 +47,7 @@ fn shared_start(model: &str, a: &Value, b: &Value) -> u32 {
 fn a_second_question_costs_only_its_new_tokens_and_another_picture_does_not_hit() {
     let mirrored = image::open(fixture("images/cat.png")).unwrap().fliph();
     let (cat, other) = (photo("cat"), picture(&encoded(mirrored, ImageFormat::Png)));
-    for (model, device) in on_each_device(&VISION_MODELS) {
+    for (model, device) in on_each_device(&VISION_MODELS[..REWINDING]) {
         let mut engine = load(&model, &options_on(device, Quant::None)).unwrap();
         let first = chat(&[json!([cat, text("What is this?")])]);
         ask(&mut engine, &first).unwrap();
@@ -58,14 +60,14 @@ fn a_second_question_costs_only_its_new_tokens_and_another_picture_does_not_hit(
         assert_eq!((cached, encoded), (shared_start(&model, &first, &second), false), "{model}");
         // A token takes a multiply-add for each weight, and a little attention.
         assert!(work < u64::from(answer.usage.total_tokens - cached + 3) * engine.info().parameters, "{model}");
-        assert_as_cold(&model, device, &second, &answer);
+        assert_as_cold(&model, device, &second, from_ref(&answer));
 
         let swapped = chat(&[json!([other, text("What colour is it?")])]);
         let (different, encoded) = ask_watching(&mut engine, &swapped);
         let slots = report(&model, &swapped).pictures[0].tokens;
         assert!(encoded && different.usage.prompt_tokens_details.cached_tokens <= cached - slots, "{model}");
         assert_ne!(top_logprobs(&different), top_logprobs(&answer), "{model}");
-        assert_as_cold(&model, device, &swapped, &different);
+        assert_as_cold(&model, device, &swapped, from_ref(&different));
 
         // The first picture's tokens are gone from the cache, but its embeddings are not.
         let (again, encoded) = ask_watching(&mut engine, &second);
@@ -95,7 +97,7 @@ fn a_chat_goes_on_from_its_own_answer_and_may_branch_before_a_later_picture() {
                 if model.ends_with("mllama") { first.usage.prompt_tokens } else { first.usage.total_tokens - 1 };
             let cached = answer.usage.prompt_tokens_details.cached_tokens;
             assert!(cached >= least && (index == 0 || cached > first.usage.total_tokens), "{model}: {cached}");
-            assert_as_cold(model, device, &request, &answer);
+            assert_as_cold(model, device, &request, from_ref(&answer));
         }
     }
 }
@@ -106,7 +108,7 @@ fn after_an_answer_that_was_stopped_or_cancelled_the_next_is_that_of_a_fresh_eng
         let model = &model;
         let mut engine = load(model, &options_on(device, Quant::None)).unwrap();
         let first_turn = json!([photo("sign"), text("What is this?")]);
-        let mut endless = chat(std::slice::from_ref(&first_turn));
+        let mut endless = chat(from_ref(&first_turn));
         // Token 16 is "1".
         endless["logit_bias"] = json!({"16": 100});
         endless["max_tokens"] = json!(500);
@@ -116,7 +118,7 @@ fn after_an_answer_that_was_stopped_or_cancelled_the_next_is_that_of_a_fresh_eng
         let mut stopped = endless.clone();
         stopped["stop"] = json!("111");
         assert_eq!(ask(&mut engine, &stopped).unwrap().usage.completion_tokens, 3, "{model}");
-        assert_as_cold(model, device, &next, &ask(&mut engine, &next).unwrap());
+        assert_as_cold(model, device, &next, &[ask(&mut engine, &next).unwrap()]);
 
         let (cancel, mut chunks) = (Cancel::default(), 0);
         let outcome = pollster::block_on(engine.chat(&parse(&endless), &cancel, |_| {
@@ -128,7 +130,7 @@ fn after_an_answer_that_was_stopped_or_cancelled_the_next_is_that_of_a_fresh_eng
         assert_refused(outcome, "aborted", "cancelled");
         let answer = ask(&mut engine, &next).unwrap();
         assert!(answer.usage.prompt_tokens_details.cached_tokens > 0, "{model}");
-        assert_as_cold(model, device, &next, &answer);
+        assert_as_cold(model, device, &next, from_ref(&answer));
     }
 }
 

@@ -6,6 +6,7 @@
 mod attention;
 mod case;
 mod linear;
+mod recurrent;
 mod rows;
 mod sample;
 mod self_test;

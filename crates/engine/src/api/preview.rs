@@ -24,7 +24,7 @@ pub struct PromptReport {
     pub text: String,
     /// Its tokens.
     pub ids: Vec<u32>,
-    /// Its pictures, in order.
+    /// Its pictures, in order. Frames that the tower takes together are one, and show their first.
     pub pictures: Vec<PictureReport>,
     /// What is done otherwise than the request asks. JSON has the list only if it is not empty.
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -43,6 +43,9 @@ pub struct PictureReport {
     pub height: u32,
     /// The prompt tokens that stand for it.
     pub tokens: u32,
+    /// The model's numbers for its right and lower edges, in the boxes that it writes.
+    #[serde(rename = "boxScale")]
+    pub box_scale: [u32; 2],
     /// What the vision tower sees, in order.
     pub tiles: Vec<TileReport>,
 }
@@ -114,14 +117,14 @@ impl PictureReport {
             let png = resized.get(picture).map(|whole| png(whole, window)).transpose()?;
             Ok(TileReport { width: window.size.width, height: window.size.height, png })
         });
-        let Size { width, height } = picture.file.size;
-        Ok(Self { width, height, tokens: picture.token_indices.len() as u32, tiles: tiles.collect::<Result<_>>()? })
+        let Size { width, height } = picture.files[0].size;
+        Ok(Self { width, height, tokens: picture.token_indices.len() as u32, box_scale: picture.plan.box_scale, tiles: tiles.collect::<Result<_>>()? })
     }
 }
 
 /// A picture's source, and each picture that its plan makes of it. Every back end gets these very pixels.
 fn resized(picture: &PromptPicture<'_>) -> Result<Vec<Rgb>> {
-    let mut all = vec![picture.file.decode()?];
+    let mut all = vec![picture.files[0].decode()?];
     for op in &picture.plan.ops {
         if let PictureOp::Resize { picture, resize } = op {
             all.push(all[*picture].resized(resize));

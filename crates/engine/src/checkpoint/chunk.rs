@@ -36,7 +36,7 @@ pub(crate) enum Destination {
 
 pub(crate) struct Chunk {
     rows: Rows,
-    range: Range<u32>,
+    pub range: Range<u32>,
     destination: Destination,
     /// The fewest ranges that cover the rows and the factors of their updates, in order.
     pub extents: Vec<Extent>,
@@ -104,10 +104,6 @@ impl Chunk {
     /// A whole tensor in chunks, to be stored in a file as `dtype`.
     pub fn for_file(rows: &Rows, dtype: Dtype) -> impl Iterator<Item = Self> {
         chunks(rows, Destination::File(dtype), LARGEST_BYTES)
-    }
-
-    pub fn first_row(&self) -> u32 {
-        self.range.start
     }
 
     /// The type and the width of its table, if that stays on the host.

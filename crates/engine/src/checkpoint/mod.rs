@@ -11,9 +11,10 @@ pub(crate) mod tensors;
 mod update;
 pub(crate) mod weights;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::Quant;
+use crate::base::overlay;
 pub(crate) use adapter::Adapter;
 pub(crate) use chunk::Chunk;
 pub(crate) use rows::{Place, Rows};
@@ -26,6 +27,8 @@ pub(crate) struct Checkpoint {
     pub generation: Value,
     /// The settings for pictures, or null if there are none.
     pub preprocessor: Value,
+    /// Those for video, or null if there are none.
+    pub video_preprocessor: Value,
     pub shards: Vec<Shard>,
     pub tensors: Tensors,
     pub origin: Origin,
@@ -47,6 +50,7 @@ impl Checkpoint {
             config,
             generation: Value::Null,
             preprocessor: Value::Null,
+            video_preprocessor: Value::Null,
             shards: Vec::new(),
             tensors: Tensors::new(),
             origin: Origin::Synthetic,
@@ -55,6 +59,16 @@ impl Checkpoint {
 
     pub fn is_synthetic(&self) -> bool {
         matches!(self.origin, Origin::Synthetic)
+    }
+
+    /// The settings for video. Where they say nothing, those for pictures hold.
+    pub fn video_settings(&self) -> Value {
+        let mut settings = overlay(json!({}), self.preprocessor.as_object());
+        // These are older names for what `size` says.
+        if self.video_preprocessor["size"].is_object() {
+            (settings["min_pixels"], settings["max_pixels"]) = (Value::Null, Value::Null);
+        }
+        overlay(settings, self.video_preprocessor.as_object())
     }
 
     pub fn is_gguf(&self) -> bool {

@@ -84,9 +84,11 @@ impl Design {
     }
 
     /// Gives a loaded decoder the rest.
-    pub fn finish(self, decoder: Decoder) -> Decoder {
-        let embedding_factor = (decoder.spec.width as f32).sqrt();
-        Decoder { embedding_factor, window_rope: Some(self.window_rope), logit_cap: self.logit_cap, ..decoder }
+    pub fn finish(self, mut decoder: Decoder) -> Decoder {
+        decoder.embedding_factor = (decoder.spec.width as f32).sqrt();
+        decoder.window_rope = Some(self.window_rope);
+        decoder.logit_cap = self.logit_cap;
+        decoder
     }
 }
 

@@ -20,12 +20,12 @@ pub(super) fn closest_grid(source: Size, tile: Size, least: u32, most: u32) -> S
 
 /// The picture's size in tokens of `unit` pixels a side. It is the `rounded` width and height if those have between
 /// `least` and `most` pixels, and else scaled to that.
-pub(super) fn scaled_grid(source: Size, rounded: [f64; 2], unit: u32, [least, most]: [u64; 2]) -> Size {
+pub(super) fn scaled_grid(source: Size, rounded: [f64; 2], unit: u32, [least, most]: [f64; 2]) -> Size {
     let (unit, area) = (f64::from(unit), source.area() as f64);
     let sides = |rule: &dyn Fn(f64) -> f64| [source.width, source.height].map(|side| rule(side.into()));
     let [width, height] = match rounded[0] * rounded[1] * unit * unit {
-        pixels if pixels > most as f64 => sides(&|side| (side / (area / most as f64).sqrt() / unit).floor()),
-        pixels if pixels < least as f64 => sides(&|side| (side * (least as f64 / area).sqrt() / unit).ceil()),
+        pixels if pixels > most => sides(&|side| (side / (area / most).sqrt() / unit).floor()),
+        pixels if pixels < least => sides(&|side| (side * (least / area).sqrt() / unit).ceil()),
         _ => rounded,
     };
     // Qwen's reference refuses very thin pictures. Here a side keeps one token.

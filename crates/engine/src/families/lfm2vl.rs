@@ -187,10 +187,10 @@ impl Vision for Lfm2Vl {
         if !(1..=settings.max_tiles).contains(&settings.min_tiles) || settings.max_tiles > MAX_TILES {
             return Err(options.fault(format!("min_tiles and max_tiles must be in order, from 1 to {MAX_TILES}")));
         }
-        let range = [settings.min_image_tokens, settings.max_image_tokens].map(|tokens| u64::from(tokens) * u64::from(unit * unit));
+        let range = [settings.min_image_tokens, settings.max_image_tokens].map(|tokens| f64::from(tokens) * f64::from(unit * unit));
         let rounded = [source.width, source.height].map(|side| (f64::from(side) / f64::from(unit)).round_ties_even());
         let rounded_pixels: f64 = rounded.iter().map(|side| (side * f64::from(unit)).max(self.patch_size.into())).product();
-        let is_large = rounded_pixels > range[1] as f64 * settings.max_pixels_tolerance;
+        let is_large = rounded_pixels > range[1] * settings.max_pixels_tolerance;
         let has_tiles = is_large && settings.do_image_splitting && settings.max_tiles > 1 && options.detail == Detail::High;
 
         let filter = settings.pixels.filter(options)?;

@@ -41,7 +41,25 @@ pub(crate) fn configs() -> Vec<(&'static str, f64, Value)> {
     let qwen3vl = json!({
         "vision_config": {"depth": 24, "hidden_size": 1024, "intermediate_size": 4096, "deepstack_visual_indexes": [5, 11, 17]},
     });
+    let tied = |model_type, sizes, more: Value| with(with(decoder(model_type, sizes), json!({"tie_word_embeddings": true})), more);
+    let qwen35 = json!({
+        "model_type": "qwen3_5", "text_config": tied("qwen3_5_text", [1024, 3584, 24, 8, 2, 248_320], json!({"linear_num_value_heads": 16})),
+        "vision_config": {"depth": 12, "hidden_size": 768, "intermediate_size": 3072, "num_heads": 12},
+    });
+    let gemma3 = json!({
+        "model_type": "gemma3", "text_config": tied("gemma3_text", [2560, 10240, 34, 8, 4, 262_208], json!({"sliding_window": 1024})),
+        "vision_config": {
+            "hidden_size": 1152, "intermediate_size": 4304, "num_hidden_layers": 27, "num_attention_heads": 16, "image_size": 896, "patch_size": 14,
+        },
+    });
+    let shared = json!({"sliding_window_pattern": 5, "num_kv_shared_layers": 20, "use_double_wide_mlp": true});
+    let gemma4 = json!({"model_type": "gemma4", "text_config": tied("gemma4_text", [1536, 6144, 35, 8, 1, 262_144], shared)});
+    let lfm2 = tied("lfm2", [1024, 6656, 16, 16, 8, 65536], json!({"full_attn_idxs": [2, 5, 8, 10, 12, 14]}));
     vec![
+        ("Qwen3.5-0.8B", 0.853, qwen35),
+        ("Gemma-3-4B", 4.3, gemma3),
+        ("Gemma-4-E2B", 4.8, gemma4),
+        ("LFM2.5-VL-450M", 0.449, json!({"model_type": "lfm2_vl", "text_config": lfm2, "projector_hidden_size": 2048})),
         ("Llama-2-7B", 6.74, json!({"model_type": "llama", "max_position_embeddings": 4096})),
         ("LLaVA-1.5-7B", 7.06, llava),
         ("InternVL2-1B", 0.94, internvl(decoder("qwen2", [896, 4864, 24, 14, 2, 151_655]))),
@@ -109,7 +127,7 @@ fn full_size_plans_fit_the_default_limits_of_webgpu() {
 
 #[test]
 fn llama_2_7b_gets_a_context_within_5_gb_and_is_refused_under_2() {
-    let checkpoint = Checkpoint::synthetic(configs().remove(0).2);
+    let checkpoint = Checkpoint::synthetic(configs().into_iter().find(|(name, ..)| *name == "Llama-2-7B").unwrap().2);
     let plan = |budget| {
         let options = LoadOptions { quant: Quant::Q4, memory_budget: Some(budget), ..LoadOptions::default() };
         Blueprint::new(&checkpoint, &options, &GpuTarget::new(Tuning::HARDWARE, BINDING_LIMIT)).unwrap()
@@ -127,5 +145,13 @@ fn qwen2_vl_gives_an_a4_scan_the_reference_tokens_within_the_default_limits_of_w
         let vision = blueprint(&config, Quant::Q4, Tuning::HARDWARE).model.vision.unwrap();
         let plan = vision.plan(Size { width: 1654, height: 2339 }, &PictureOptions::usual(&preprocessor)).unwrap();
         assert_eq!((plan.rows(), plan.warning), (4956, None), "{name}");
+    }
+}
+
+#[test]
+fn the_smallest_recurrent_models_plan_under_1_gb() {
+    for (name, _, config) in configs().into_iter().filter(|(name, ..)| ["Qwen3.5-0.8B", "LFM2.5-VL-450M"].contains(name)) {
+        let Blueprint { decoder, needs, .. } = blueprint(&config, Quant::Q4, Tuning::HARDWARE);
+        assert!(decoder.context == 8192 && needs.memory.total < 1_000_000_000, "{name}: {:?}", needs.memory);
     }
 }

@@ -4,7 +4,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::qwen_vision::gguf::{self, Generation};
-use super::qwen_vision::{self, Config, Windows};
+use super::qwen_vision::{self, Config, Timing, Windows};
 use super::{Family, qwen2vl, require_type, unsupported};
 use crate::checkpoint::gguf::{Projector, ProjectorForm};
 use crate::model::{Builder, LayerNames, Model};
@@ -34,6 +34,7 @@ struct Own {
     /// In pixels.
     window_size: u32,
     fullatt_block_indexes: Vec<u32>,
+    tokens_per_second: f64,
 }
 
 fn build(builder: &mut Builder<'_>) -> Result<Model> {
@@ -43,7 +44,7 @@ fn build(builder: &mut Builder<'_>) -> Result<Model> {
     let decoder = qwen2vl::load_decoder(builder)?;
     let defaults = json!({
         "hidden_size": 3584, "intermediate_size": 3420, "hidden_act": "silu", "window_size": 112,
-        "fullatt_block_indexes": [7, 15, 23, 31],
+        "fullatt_block_indexes": [7, 15, 23, 31], "tokens_per_second": 4,
     });
     let config = Config::<Own>::read(root, &defaults)?;
     let side = config.own.window_size / config.token_side();
@@ -52,6 +53,8 @@ fn build(builder: &mut Builder<'_>) -> Result<Model> {
     }
     let mut design = config.design(NAMES, config.own.hidden_size, config.own.intermediate_size)?;
     design.spec.layer_norm = false;
+    design.timing = Timing::PerSecond(config.own.tokens_per_second);
+    design.has_boxes_in_pixels = true;
     design.windows = Some(Windows { side, full_layers: config.own.fullatt_block_indexes });
     qwen_vision::build(builder, decoder, design)
 }
@@ -63,7 +66,7 @@ fn adopt_projector(projector: &mut Projector<'_>) -> Result<Value> {
     let generation = Generation {
         model_type: "qwen2_5_vl",
         parts: &[("ffn_gate", "mlp.gate_proj"), ("ffn_up", "mlp.up_proj"), ("ffn_down", "mlp.down_proj")],
-        vision_config: json!({"fullatt_block_indexes": full_layers, "window_size": projector.setting("window_size")}),
+        vision_config: json!({"fullatt_block_indexes": full_layers, "window_size": projector.setting("window_size"), "tokens_per_second": 2}),
         ..qwen2vl::GENERATION
     };
     gguf::adopt(projector, &generation)

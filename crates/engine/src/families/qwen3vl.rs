@@ -4,7 +4,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::qwen_vision::gguf::{self, Generation};
-use super::qwen_vision::{self, Config};
+use super::qwen_vision::{self, Config, Timing};
 use super::{Family, qwen3, qwen35, require_type, unsupported};
 use crate::Result;
 use crate::base::overlay;
@@ -61,6 +61,7 @@ pub(super) fn with_tower(builder: &mut Builder<'_>, decoder: Decoder, usual_taps
         return Err(unsupported(&format!("num_position_embeddings {entries}, rather than a square,")));
     }
     let mut design = config.design(NAMES, config.own.hidden_size, config.own.intermediate_size)?;
+    design.timing = Timing::Stamped;
     design.merger = ["norm", "linear_fc1", "linear_fc2"];
     design.position_side = Some(entries.isqrt().into());
     design.tapped_layers = config.own.deepstack_visual_indexes;

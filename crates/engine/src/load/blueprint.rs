@@ -9,7 +9,7 @@ use crate::checkpoint::{Checkpoint, Chunk, Origin};
 use crate::families::{self, Family};
 use crate::model::{Builder, DecoderPlan, Model, PictureOptions};
 use crate::prompt::GenerationConfig;
-use crate::{Error, ErrorCode, LoadOptions, Quant, Result};
+use crate::{Error, ErrorCode, LoadOptions, Quant, Result, VideoSampling};
 
 const DEFAULT_CONTEXT: u32 = 8192;
 /// A context is not shrunk below this to meet the budget, since little could be asked in it.
@@ -88,6 +88,7 @@ pub(crate) struct Blueprint {
     /// It is present if the budget is all the memory that there is.
     memory_limit: Option<MemoryLimit>,
     pub parameters: u64,
+    video: Option<VideoSampling>,
     pub warnings: Vec<String>,
     /// The longest context within the budget and the adapter's limits.
     fitting_context: u32,
@@ -197,6 +198,7 @@ impl Blueprint {
 
         let Draft { model, decoder, builder, needs, .. } = chosen;
         let chunks = builder.chunks();
+        let video = VideoSampling::of(&model, checkpoint, &options.limits);
         let Builder { plan, warnings, .. } = builder;
         Ok(Self {
             family,
@@ -211,6 +213,7 @@ impl Blueprint {
             budget,
             memory_limit,
             parameters,
+            video,
             warnings,
             fitting_context,
             has_wanted_context,
@@ -225,6 +228,7 @@ impl Blueprint {
             model: model.to_owned(),
             family: self.family.name,
             vision: self.family.sees,
+            video: self.video,
             parameters: self.parameters,
             download_bytes: self.chunks.iter().map(|chunk| chunk.source_bytes()).sum(),
             quant: self.quant,

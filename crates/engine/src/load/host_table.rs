@@ -28,6 +28,7 @@ pub(super) fn page_entry(chunk_entry: &str, page: usize) -> String {
 pub(crate) struct HostTable {
     dtype: Dtype,
     width: u32,
+    rows: u32,
     /// By the first row of each chunk.
     chunks: BTreeMap<u32, Pages>,
     shelf: Shelf,
@@ -35,11 +36,12 @@ pub(crate) struct HostTable {
 
 impl HostTable {
     pub(super) fn new(dtype: Dtype, width: u32, shelf: Shelf) -> Self {
-        Self { dtype, width, chunks: BTreeMap::new(), shelf }
+        Self { dtype, width, rows: 0, chunks: BTreeMap::new(), shelf }
     }
 
     pub(super) fn add(&mut self, chunk: &Chunk, pages: Pages) {
-        self.chunks.insert(chunk.first_row(), pages);
+        self.chunks.insert(chunk.range.start, pages);
+        self.rows = self.rows.max(chunk.range.end);
     }
 
     /// These rows of the table, one after the other.
@@ -56,6 +58,20 @@ impl HostTable {
         Ok(values)
     }
 
+    /// Has the next load fetch each chunk again that lacks a page. What has hit one page has mostly hit others too.
+    async fn revoke_damaged(&self) {
+        let ends = self.chunks.keys().skip(1).chain([&self.rows]);
+        for ((first_row, pages), end) in self.chunks.iter().zip(ends) {
+            let Pages::Cached(entry, stamp) = pages else { continue };
+            for page in 0..(end - first_row).div_ceil(PAGE_ROWS) as usize {
+                if self.shelf.get(&page_entry(entry, page), *stamp).await.is_none() {
+                    self.shelf.revoke(entry, *stamp).await;
+                    break;
+                }
+            }
+        }
+    }
+
     async fn page(&self, page: u32) -> Result<Vec<u8>> {
         let (first_row, pages) = self.chunks.range(..=page * PAGE_ROWS).next_back().expect("a table starts at row 0");
         let index = (page - first_row / PAGE_ROWS) as usize;
@@ -65,8 +81,7 @@ impl HostTable {
                 if let Some(bytes) = self.shelf.get(&page_entry(entry, index), *stamp).await {
                     return Ok(bytes);
                 }
-                // Without its entry, the next load fetches the chunk again.
-                self.shelf.revoke(entry, *stamp).await;
+                self.revoke_damaged().await;
                 let fault = "a part of the model that stays in the cache has been removed from there or damaged";
                 Err(ErrorCode::Io.with(format!("{fault}; the next request loads the model again")))
             }

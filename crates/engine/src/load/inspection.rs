@@ -6,7 +6,7 @@ use ocellus_plan::{Hardware, PlannedBuffer, Role};
 use serde::Serialize;
 
 use super::upload::STAGING_BYTES;
-use crate::Quant;
+use crate::{Quant, VideoSampling};
 use crate::base::show_size;
 
 /// A model's family, size and memory plan.
@@ -21,6 +21,8 @@ pub struct Inspection {
     pub family: &'static str,
     /// Whether it takes pictures.
     pub vision: bool,
+    /// How to take frames from a video for it, if it takes pictures.
+    pub video: Option<VideoSampling>,
     /// How many values its checkpoint holds.
     pub parameters: u64,
     /// The bytes of weights that a load with an empty cache reads.

@@ -1,6 +1,6 @@
 //! Finding out what kind of checkpoint a model's files are, and reading its configs and headers.
 
-use futures_util::future::try_join4;
+use futures_util::future::try_join5;
 use serde_json::Value;
 
 use crate::checkpoint::weights::{self, Weights};
@@ -32,15 +32,18 @@ pub(crate) async fn open_checkpoint(files: &Files<'_>) -> Result<Checkpoint> {
 
     let family = families::find(&config)?;
     let vision_file = async |file| if family.sees { files.json(file).await } else { Ok(Value::Null) };
+    // A cache from before this file was read knows nothing of it.
+    let video_file = async |file| if files.can_look_up(file).await { vision_file(file).await } else { Ok(Value::Null) };
     let find_weights = async {
         match manifest {
             Some(manifest) => weights::of_pack(files, manifest).await.map(Some),
             None => weights::of_safetensors(files).await,
         }
     };
-    let (generation, preprocessor, processor, found) = try_join4(
+    let (generation, preprocessor, video_preprocessor, processor, found) = try_join5(
         files.json("generation_config.json"),
         vision_file("preprocessor_config.json"),
+        video_file("video_preprocessor_config.json"),
         vision_file("processor_config.json"),
         find_weights,
     )
@@ -55,10 +58,11 @@ pub(crate) async fn open_checkpoint(files: &Files<'_>) -> Result<Checkpoint> {
         adapter.apply(files, &mut shards, &mut tensors).await?;
     }
     // Current versions of transformers save the picture settings inside processor_config.json, and prefer those.
-    let preprocessor =
-        processor.get("image_processor").filter(|settings| settings.is_object()).cloned().unwrap_or(preprocessor);
+    let inside = |key: &str| processor.get(key).filter(|settings| settings.is_object()).cloned();
+    let preprocessor = inside("image_processor").unwrap_or(preprocessor);
+    let video_preprocessor = inside("video_processor").unwrap_or(video_preprocessor);
     let origin = manifest.map_or(Origin::Safetensors, |manifest| Origin::Packed(manifest.quant));
-    Ok(Checkpoint { config, generation, preprocessor, shards, tensors, origin })
+    Ok(Checkpoint { config, generation, preprocessor, video_preprocessor, shards, tensors, origin })
 }
 
 /// A synthetic checkpoint of the model's `config.json`.

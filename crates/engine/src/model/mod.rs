@@ -18,6 +18,7 @@ mod scratch;
 mod spec;
 mod style;
 mod tower;
+mod video;
 mod vision;
 
 pub(crate) use attention::HeadNorms;
@@ -36,6 +37,8 @@ pub(crate) use rope::{Rope, rotation};
 pub(crate) use spec::{AttentionForm, LayerNames, LayerSpec, OutputGains, Qkv, Rotary};
 pub(crate) use style::{Content, Style};
 pub(crate) use tower::{Tower, TowerConfig};
+pub use video::VideoSampling;
+pub(crate) use video::{Clip, Shot, VideoStyle};
 pub(crate) use vision::{PictureOp, PictureOptions, PicturePlan, PixelConfig, Tile, Vision};
 
 /// What a family makes of a checkpoint.

@@ -1,7 +1,9 @@
 //! What a family's prompts look like, beyond the chat template.
 
-use ocellus_chat::{Shield, Turn};
+use ocellus_chat::{Shield, Turn, TurnPart};
 use serde_json::{Value, json};
+
+use super::VideoStyle;
 
 /// What people type for a picture, whichever model they talk to.
 const USUAL_PLACEHOLDER: &str = "<image>";
@@ -18,6 +20,8 @@ pub(crate) struct Style {
     pub typed: &'static str,
     /// The token that marks where a picture's embeddings go.
     pub picture_token: &'static str,
+    /// It is absent if the model gets a clip's frames as pictures.
+    pub video: Option<VideoStyle>,
     /// Tokens that end an answer, whether or not the configs list them.
     pub stops: &'static [&'static str],
     /// The special tokens that a user may type.
@@ -48,30 +52,44 @@ impl Style {
             placeholder,
             typed: placeholder,
             picture_token: placeholder,
+            video: None,
             stops: &[],
             grounding: &[],
         }
     }
 
+    /// What stands for a picture or a clip in the rendered template.
+    pub fn placeholders(&self) -> impl Iterator<Item = &'static str> {
+        std::iter::once(self.placeholder).chain(self.video.map(|video| video.placeholder))
+    }
+
     /// A turn as the template expects it.
     pub(crate) fn for_template(&self, content: Content, turn: &Turn<'_>, shield: &Shield<'_>) -> Value {
-        let has_picture = turn.parts.contains(&None);
-        let protect =
-            |text: &str| shield.protect(&if has_picture { self.without_placeholders(text) } else { text.to_owned() });
-        let parts = turn.parts.iter().map(|part| part.as_deref().map(protect));
-        let parts: Vec<Option<String>> = parts.filter(|part| part.as_deref() != Some("")).collect();
-        let join = |between: &str, after_picture: &str| {
-            let picture = [self.placeholder, after_picture].concat();
-            json!(parts.iter().map(|part| part.as_deref().unwrap_or(&picture)).collect::<Vec<_>>().join(between))
-        };
-        let part = |part: &Option<String>| {
-            part.as_ref().map_or(json!({"type": "image"}), |text| json!({"type": "text", "text": text}))
-        };
+        let has_picture = turn.parts.iter().any(|part| part.text().is_none());
+        let text_part = |text: &str| json!({"type": "text", "text": text});
+        // Each part as the template gets it in a list, and as it stands in a string.
+        let mut parts: Vec<(Value, String)> = Vec::new();
+        let after = if let Content::Joined { after_picture, .. } = content { after_picture } else { "" };
+        let picture = (json!({"type": "image"}), [self.placeholder, after].concat());
+        for part in &turn.parts {
+            match (part, self.video) {
+                (TurnPart::Text(text), _) => {
+                    let text = shield.protect(&if has_picture { self.without_placeholders(text) } else { text.to_string() });
+                    parts.extend((!text.is_empty()).then(|| (text_part(&text), text)));
+                }
+                (TurnPart::Picture, _) => parts.push(picture.clone()),
+                (TurnPart::Video(frames), None) => parts.extend(std::iter::repeat_n(picture.clone(), *frames)),
+                (TurnPart::Video(_), Some(video)) => {
+                    parts.push((video.text.map_or(json!({"type": "video"}), text_part), [video.placeholder, after].concat()));
+                }
+            }
+        }
+        let (listed, texts): (Vec<Value>, Vec<String>) = parts.into_iter().unzip();
         let content = match content {
-            Content::Joined { between, after_picture } => join(between, after_picture),
-            Content::PartsOrText if !has_picture => join("", ""),
-            _ if parts.is_empty() => json!([part(&Some(String::new()))]),
-            _ => parts.iter().map(part).collect(),
+            Content::Joined { between, .. } => json!(texts.join(between)),
+            Content::PartsOrText if !has_picture => json!(texts.concat()),
+            _ if listed.is_empty() => json!([text_part("")]),
+            _ => listed.into(),
         };
         let fields = [("role".to_owned(), json!(turn.role.name())), ("content".to_owned(), content)];
         fields.into_iter().chain(turn.other_fields(shield)).collect()

@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
-use super::{Item, PlacedPicture, TileShape, Tower};
+use super::{Clip, Item, PlacedPicture, Shot, TileShape, Tower};
 use crate::base::overlay;
 use crate::{ErrorCode, Result};
 
@@ -15,6 +15,11 @@ pub(crate) trait Vision {
     fn tower(&self) -> &Tower;
 
     fn plan(&self, size: Size, options: &PictureOptions<'_>) -> Result<PicturePlan>;
+
+    /// The pictures that it makes of a clip, if its [style](super::Style::video) has video.
+    fn plan_clip(&self, _clip: Clip, _options: &PictureOptions<'_>) -> Result<Vec<Shot>> {
+        Ok(Vec::new())
+    }
 
     /// Whether its plans heed [`PictureOptions::most_tokens`].
     fn scales_to_fit(&self) -> bool {
@@ -122,6 +127,10 @@ pub(crate) struct PicturePlan {
     pub text: String,
     /// The shape of its tokens, where they have rotary positions in two dimensions.
     pub grid: Option<Size>,
+    /// How far it lies after the first picture of its clip, in rotary positions of time.
+    pub time: u32,
+    /// The model's numbers for the picture's right and lower edges, in a box that it writes.
+    pub box_scale: [u32; 2],
     /// The size of the source and of each resized picture.
     sizes: Vec<Size>,
 }
@@ -155,7 +164,7 @@ pub(crate) enum PictureOp {
 
 impl PicturePlan {
     pub fn new(source: Size) -> Self {
-        Self { ops: Vec::new(), tiles: Vec::new(), warning: None, text: String::new(), grid: None, sizes: vec![source] }
+        Self { ops: Vec::new(), tiles: Vec::new(), warning: None, text: String::new(), grid: None, time: 0, box_scale: [1000; 2], sizes: vec![source] }
     }
 
     /// Cuts the tile at `origin` of `picture` into the rows of `output` from `first_row` on.

@@ -48,7 +48,8 @@ pub(crate) struct Prompter {
     template: Template,
     /// What takes its place in a chat with tools, if the checkpoint has such a template.
     tool_template: Option<Template>,
-    preprocessor: Value,
+    /// The checkpoint's settings for pictures, and those for video.
+    preprocessors: [Value; 2],
     limits: Limits,
 }
 
@@ -75,7 +76,7 @@ impl Prompter {
             },
             &stops.filter(|stop| !stop.is_empty()).collect::<Vec<_>>(),
         );
-        let (tool_format, preprocessor) = (tool_format.unwrap_or_default(), checkpoint.preprocessor.clone());
+        let (tool_format, preprocessors) = (tool_format.unwrap_or_default(), [checkpoint.preprocessor.clone(), checkpoint.video_settings()]);
         Ok(Self {
             thought_format: ThoughtFormat::of(&tokenizer, &template),
             tokenizer,
@@ -84,7 +85,7 @@ impl Prompter {
             modules: text.modules,
             template,
             tool_template,
-            preprocessor,
+            preprocessors,
             limits,
         })
     }
@@ -128,7 +129,7 @@ impl Prompter {
         let style = &model.style;
         let specials = self.tokenizer.special_tokens().filter(|token| !style.grounding.contains(token));
         let no_marker = || ErrorCode::InvalidRequest.with("the messages use every private-use character of Unicode");
-        let shield = Shield::new(specials.chain([style.placeholder, style.picture_token]).collect(), texts())
+        let shield = Shield::new(specials.chain(style.placeholders()).chain([style.picture_token]).collect(), texts())
             .ok_or_else(no_marker)?;
         let ending = match request.add_generation_prompt {
             _ if request.continues() => Ending::LastText,
@@ -146,7 +147,7 @@ impl Prompter {
         let endings = if model.decoder.carries_state() { chat.passing_endings(&text, &shield) } else { Vec::new() };
         let mut pictures = self.pictures(model, request, (&text, &shield), context).await?;
         if model.vision.is_some() {
-            text = expand(&text, style.placeholder, &pictures)?;
+            text = expand(&text, style, &pictures)?;
         }
         let scaled = pictures.iter().filter_map(|picture| picture.plan.warning.clone());
         let warnings = warning.into_iter().chain(self.unheeded_effort(request, template)).chain(scaled).collect();
@@ -161,7 +162,7 @@ impl Prompter {
             );
         }
 
-        self.place_pictures(&ids, style.picture_token, &mut pictures)?;
+        self.place_pictures(&ids, &mut pictures)?;
         if ids.len() >= limit as usize {
             return Err(too_long(ids.len(), &pictures, limit));
         }
@@ -206,46 +207,59 @@ impl Prompter {
                 false => Ok(Vec::new()),
             };
         };
-        let arranger = Arranger { vision, preprocessor: &self.preprocessor, request };
-        let pictures = arranger.open(&self.limits, &*self.modules).await?;
+        let arranger = Arranger { vision, style: &model.style, preprocessors: &self.preprocessors, request };
+        let media = arranger.open(&self.limits, &*self.modules).await?;
+        let pictures = arranger.arrange(&media, None)?;
         if !vision.scales_to_fit() || pictures.is_empty() {
             return Ok(pictures);
         }
-        // The text still has one token in the place of each picture.
-        let text_tokens = self.tokenizer.encode(text, shield)?.len().saturating_sub(pictures.len()) as u32;
+        // The text still has its placeholders, and lacks the words between a clip's frames.
+        let count = |text: &str| self.tokenizer.encode(text, shield).map(|ids| ids.len() as u32);
+        let mut text_tokens = count(text)?;
+        for picture in &pictures {
+            text_tokens += count(&picture.plan.text.replace(picture.token, ""))?;
+            text_tokens = text_tokens.saturating_sub(count(picture.placeholder.unwrap_or_default())?);
+        }
         let picture_tokens: u64 = pictures.iter().map(|picture| u64::from(picture.plan.rows())).sum();
         let is_scaled = pictures.iter().any(|picture| picture.plan.warning.is_some());
-        match is_scaled || u64::from(text_tokens) + picture_tokens >= context.into() {
-            true => arranger.fit(pictures, text_tokens, context),
-            false => Ok(pictures),
+        let must_fit = is_scaled || u64::from(text_tokens) + picture_tokens >= context.into();
+        match arranger.share(&pictures, text_tokens, context).filter(|_| must_fit) {
+            Some(share) => arranger.arrange(&media, Some(share)),
+            None => Ok(pictures),
         }
     }
 
-    fn place_pictures(&self, ids: &[u32], picture_token: &str, pictures: &mut [PromptPicture<'_>]) -> Result<()> {
-        let picture_token_id = self.tokenizer.id(picture_token);
-        let mut places = (0..).zip(ids).filter(|(_, id)| Some(**id) == picture_token_id).map(|(place, _)| place);
+    fn place_pictures(&self, ids: &[u32], pictures: &mut [PromptPicture<'_>]) -> Result<()> {
+        let mut places = (0..).zip(ids);
         for picture in pictures {
-            let count = picture.plan.text.matches(picture_token).count();
-            picture.token_indices = places.by_ref().take(count).collect();
+            let (id, count) = (self.tokenizer.id(picture.token), picture.plan.text.matches(picture.token).count());
+            picture.token_indices = places.by_ref().filter(|(_, own)| Some(**own) == id).map(|(place, _)| place).take(count).collect();
             if picture.token_indices.len() != count {
-                return Err(Error::in_file(
-                    "the tokenizer",
-                    format!("lacks the model's picture token {picture_token}"),
-                ));
+                return Err(Error::in_file("the tokenizer", format!("lacks the model's picture token {}", picture.token)));
             }
         }
         Ok(())
     }
 }
 
-fn expand(text: &str, placeholder: &str, pictures: &[PromptPicture<'_>]) -> Result<String> {
-    let found = text.matches(placeholder).count();
-    if found != pictures.len() {
-        let counts = format!("the chat template made room for {found} of the {} pictures", pictures.len());
-        return Err(ErrorCode::InvalidRequest.with(format!("{counts}; put pictures in user messages")));
+/// Puts the text of each picture in the place of its placeholder.
+fn expand(text: &str, style: &Style, pictures: &[PromptPicture<'_>]) -> Result<String> {
+    let found: usize = style.placeholders().map(|placeholder| text.matches(placeholder).count()).sum();
+    let wanted = pictures.iter().filter(|picture| picture.placeholder.is_some()).count();
+    let misplaced = || {
+        let counts = format!("the chat template made room for {found} of the {wanted} pictures");
+        ErrorCode::InvalidRequest.with(format!("{counts}; put pictures in user messages"))
+    };
+    if found != wanted {
+        return Err(misplaced());
     }
-    let expansions = pictures.iter().map(|picture| picture.plan.text.as_str()).chain([""]);
-    Ok(text.split(placeholder).zip(expansions).flat_map(|(text, picture)| [text, picture]).collect())
+    let (mut expanded, mut rest) = (String::new(), text);
+    for picture in pictures {
+        let (before, after) = rest.split_once(picture.placeholder.unwrap_or_default()).ok_or_else(misplaced)?;
+        expanded.extend([before, &picture.plan.text]);
+        rest = after;
+    }
+    Ok(expanded + rest)
 }
 
 fn too_long(tokens: usize, pictures: &[PromptPicture<'_>], context: u32) -> Error {

@@ -1,9 +1,11 @@
 //! A request's pictures in its prompt: their plans, and their share of the context.
 
-use ocellus_chat::{ChatRequest, Detail, Message};
+use std::rc::Rc;
+
+use ocellus_chat::{ChatRequest, Detail, Message, Part};
 use serde_json::{Value, json};
 
-use crate::model::{Item, Model, PictureOptions, PicturePlan, PlacedPicture, Vision};
+use crate::model::{Clip, Item, Model, PictureOptions, PicturePlan, PlacedPicture, Shot, Style, Vision};
 use crate::picture::PictureFile;
 use crate::{ErrorCode, Limits, Modules, Result};
 
@@ -12,9 +14,14 @@ const LEAST_TOKENS: u32 = 16;
 /// What scaled pictures leave for an answer of no given length, unless that is more than a quarter of the context.
 const USUAL_ANSWER: u32 = 1024;
 
+/// A picture, or some frames of a clip that the tower takes as one.
 pub(crate) struct PromptPicture<'a> {
-    pub file: PictureFile<'a>,
-    pub detail: Detail,
+    /// There is at least one.
+    pub files: Vec<Rc<PictureFile<'a>>>,
+    /// What its plan's text takes the place of. It is absent where that text goes on from the picture before.
+    pub placeholder: Option<&'static str>,
+    /// The token that marks where its embeddings go.
+    pub token: &'static str,
     pub plan: PicturePlan,
     /// The places in the prompt's ids that stand for it. There is at least one.
     pub token_indices: Vec<u32>,
@@ -35,66 +42,103 @@ pub(crate) fn items_of(model: &Model, ids: &[u32], pictures: &[PromptPicture<'_>
     items
 }
 
+/// What one placeholder stands for: a picture, or a clip with its rate.
+pub(super) struct Medium<'r> {
+    files: Vec<Rc<PictureFile<'r>>>,
+    fps: Option<f64>,
+    detail: Detail,
+    /// The place of its first file among the request's.
+    index: usize,
+}
+
 /// Lays out the pictures of one request.
 pub(super) struct Arranger<'a, 'r> {
     pub vision: &'a dyn Vision,
-    pub preprocessor: &'a Value,
+    pub style: &'a Style,
+    /// The checkpoint's settings for pictures, and those for video.
+    pub preprocessors: &'a [Value; 2],
     pub request: &'r ChatRequest,
 }
 
 impl<'r> Arranger<'_, 'r> {
-    /// Each picture as the reference would have it, as far as the model's tower allows.
-    pub async fn open(&self, limits: &Limits, modules: &dyn Modules) -> Result<Vec<PromptPicture<'r>>> {
-        let images: Vec<_> = self.request.messages.iter().flat_map(Message::images).collect();
-        if images.len() as u64 > limits.pictures {
-            let message = format!("the request has {} pictures, and the limit is {}", images.len(), limits.pictures);
+    /// Reads the headers of all files.
+    pub async fn open(&self, limits: &Limits, modules: &dyn Modules) -> Result<Vec<Medium<'r>>> {
+        let count = self.request.messages.iter().flat_map(Message::images).count();
+        if count as u64 > limits.pictures {
+            let message = format!("the request has {count} pictures, and the limit is {}", limits.pictures);
             return Err(ErrorCode::TooLarge.with(message));
         }
+        let (mut media, mut index) = (Vec::new(), 0);
+        for part in self.request.messages.iter().flat_map(|message| &message.content) {
+            let (images, fps) = match part {
+                Part::Image(image) => (std::slice::from_ref(image), None),
+                Part::Video(video) => (&video.frames[..], self.style.video.map(|_| video.fps)),
+                _ => continue,
+            };
+            for together in images.chunks(if fps.is_some() { images.len() } else { 1 }) {
+                let mut files: Vec<Rc<PictureFile<'r>>> = Vec::new();
+                for (number, image) in (index + 1..).zip(together) {
+                    files.push(Rc::new(PictureFile::open(image, number, limits, modules).await?));
+                    check_sizes(&files)?;
+                }
+                media.push(Medium { files, fps, detail: together[0].detail, index });
+                index += together.len();
+            }
+        }
+        Ok(media)
+    }
+
+    /// Each picture as the reference would have it, as far as the model's tower and `most_tokens` allow.
+    pub fn arrange(&self, media: &[Medium<'r>], most_tokens: Option<u32>) -> Result<Vec<PromptPicture<'r>>> {
+        let overrides = self.request.mm_processor_kwargs.as_ref();
         let mut pictures = Vec::new();
-        for (index, image) in images.into_iter().enumerate() {
-            let file = PictureFile::open(image, index + 1, limits, modules).await?;
-            pictures.push(self.arrange(file, image.detail, index, None)?);
+        for &Medium { ref files, fps, detail, index } in media {
+            // A model with tiles of one size treats a frame as a picture.
+            let preprocessor = &self.preprocessors[usize::from(fps.is_some() && self.vision.scales_to_fit())];
+            let options = PictureOptions { detail, index, preprocessor, overrides, most_tokens };
+            let size = files[0].size;
+            let (shots, placeholder, token) = match fps.zip(self.style.video) {
+                Some((fps, video)) => {
+                    let clip = Clip { size, frames: files.len() as u32, fps };
+                    (self.vision.plan_clip(clip, &options)?, video.placeholder, video.token)
+                }
+                None => {
+                    let shot = Shot { frames: 0..1, plan: self.vision.plan(size, &options)? };
+                    (vec![shot], self.style.placeholder, self.style.picture_token)
+                }
+            };
+            for Shot { frames, plan } in shots {
+                let files = files[frames.start as usize..frames.end as usize].to_vec();
+                let label = format!("{detail:?} {} {:?} {}", fps.is_some(), plan.grid, json!(overrides));
+                let key = files[1..].iter().fold(files[0].digest(&label), |key, file| file.digest(&hex::encode(key)));
+                let placeholder = (frames.start == 0).then_some(placeholder);
+                pictures.push(PromptPicture { files, placeholder, token, plan, token_indices: Vec::new(), key });
+            }
         }
         Ok(pictures)
     }
 
-    fn arrange(
-        &self,
-        file: PictureFile<'r>,
-        detail: Detail,
-        index: usize,
-        most_tokens: Option<u32>,
-    ) -> Result<PromptPicture<'r>> {
-        let overrides = self.request.mm_processor_kwargs.as_ref();
-        let options = PictureOptions { detail, index, preprocessor: self.preprocessor, overrides, most_tokens };
-        let plan = self.vision.plan(file.size, &options)?;
-        let key = file.digest(&format!("{detail:?} {:?} {}", plan.grid, json!(overrides)));
-        Ok(PromptPicture { file, detail, plan, token_indices: Vec::new(), key })
-    }
-
-    /// Scales the largest pictures down, to leave room for `text_tokens` and an answer in a `context` that does not
-    /// hold them as they are.
-    pub fn fit(
-        &self,
-        pictures: Vec<PromptPicture<'r>>,
-        text_tokens: u32,
-        context: u32,
-    ) -> Result<Vec<PromptPicture<'r>>> {
+    /// The most tokens that each of the `pictures` may have, to leave room for `text_tokens` and an answer in a `context`
+    /// that does not hold them as they are. It is `None` if too little would be left of them.
+    pub fn share(&self, pictures: &[PromptPicture<'_>], text_tokens: u32, context: u32) -> Option<u32> {
         let answer = self.request.token_limit().unwrap_or(USUAL_ANSWER).min(context / 4).max(1);
         let room = context.saturating_sub(text_tokens).saturating_sub(answer);
         // In steps, so that a follow-up question mostly finds the same pictures in the caches.
         let step = (context / 16).max(1);
         let room = if room > 4 * step { room / step * step } else { room };
         let share = largest_share(pictures.iter().map(|picture| picture.plan.rows()).collect(), room);
-        if share < LEAST_TOKENS {
-            return Ok(pictures);
-        }
-        let fitted = pictures.into_iter().enumerate().map(|(index, picture)| match picture.plan.rows() > share {
-            true => self.arrange(picture.file, picture.detail, index, Some(share)),
-            false => Ok(picture),
-        });
-        fitted.collect()
+        (share >= LEAST_TOKENS).then_some(share)
     }
+}
+
+/// Refuses the last of a clip's frames if its size is not that of the first.
+fn check_sizes(frames: &[Rc<PictureFile<'_>>]) -> Result<()> {
+    let [first, last] = [0, frames.len() - 1].map(|index| format!("{}x{}", frames[index].size.width, frames[index].size.height));
+    if first == last {
+        return Ok(());
+    }
+    let sizes = format!("frame {} of a video has {last} pixels, and its first has {first}", frames.len());
+    Err(ErrorCode::InvalidImage.with(format!("{sizes}; give all frames one size")))
 }
 
 /// The most tokens that a picture may keep, if those of these `sizes` must fit in `room` together.

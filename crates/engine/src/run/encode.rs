@@ -1,6 +1,6 @@
 //! From pictures to their embeddings.
 
-use ocellus_plan::{BufferId, Command, Lease};
+use ocellus_plan::{BufferId, Command, Lease, Patches};
 
 use super::Runner;
 use crate::model::{PictureOp, TileShape, Tower};
@@ -59,16 +59,20 @@ impl Encoder<'_> {
     async fn add(&mut self, picture: &PromptPicture<'_>) -> Result<Lease> {
         let runner = self.runner;
         self.cancel.check()?;
-        let mut pictures = runner.backend.pictures(picture.file.decode()?)?;
+        let frames = picture.files.iter().map(|file| Ok(runner.backend.pictures(file.decode()?)?));
+        let mut frames = frames.collect::<Result<Vec<_>>>()?;
         let all_tokens = picture.plan.rows();
         let embeddings = runner.backend.lease("a picture's embeddings", runner.model.decoder.picture_bytes(all_tokens))?;
         let mut next_row = 0;
         for op in &picture.plan.ops {
             match *op {
-                PictureOp::Resize { picture, ref resize } => pictures.resize(picture, resize)?,
+                PictureOp::Resize { picture, ref resize } => frames.iter_mut().try_for_each(|frame| frame.resize(picture, resize))?,
                 PictureOp::Cut { picture, origin, ref patches, output, first_row } => {
                     let taken = self.tile_shape.map_or(0, |tile_shape| tile_shape.stride * self.waiting.len() as u32);
-                    pictures.cut(picture, origin, patches, output, taken + first_row)?;
+                    // Each frame also stands for those after it, until they come.
+                    for (first_frame, frame) in (0..).zip(&frames) {
+                        frame.cut(picture, origin, &Patches { first_frame, ..*patches }, output, taken + first_row)?;
+                    }
                 }
                 PictureOp::Write { buffer, ref words } => {
                     let words = words();

@@ -1,5 +1,6 @@
 //! Flash attention and split decode attention.
 
+use std::collections::HashSet;
 use std::rc::Rc;
 
 use half::f16;
@@ -14,19 +15,25 @@ async fn check(gpu: &Rc<Gpu>, tuning: Tuning, heads: Heads, spans: Spans, capaci
     check_case(gpu, case, heads, spans, capacity).await;
 }
 
-/// Runs one attention. The cache slots that no span has among its keys hold NaN.
-pub async fn check_case(gpu: &Rc<Gpu>, mut case: Case, heads: Heads, spans: Spans, capacity: u32) {
+pub async fn check_case(gpu: &Rc<Gpu>, case: Case, heads: Heads, spans: Spans, capacity: u32) {
+    check_within(gpu, case, heads, spans, capacity, None).await;
+}
+
+/// Runs one attention. The cache slots that no row sees hold NaN.
+async fn check_within(gpu: &Rc<Gpu>, mut case: Case, heads: Heads, spans: Spans, capacity: u32, window: Option<u32>) {
+    let seen_by = |span: &Span| span.keys_within(span.rows.start, window).start..span.keys.end;
+    let seen: HashSet<u32> = spans.all().iter().flat_map(seen_by).map(|slot| slot % capacity).collect();
     // Large enough for sharp peaks, so that the running maximum keeps changing.
     let queries: Vec<f32> = case.values(spans.rows() * heads.query_width()).iter().map(|x| 8.0 * x).collect();
     let [keys, values] = [(); 2].map(|()| {
-        let is_seen = |at: u32| spans.all().iter().any(|span| span.keys.contains(&(at / heads.size % capacity)));
+        let is_seen = |at: u32| seen.contains(&(at / heads.size % capacity));
         let half = |(at, x)| f16::from_f32(if is_seen(at) { x } else { f32::NAN }).to_bits();
         let halves: Vec<u16> = (0..).zip(case.values(capacity * heads.kv_width())).map(half).collect();
         case.input(&halves)
     });
     let attention = Attention { heads, queries: case.input(&queries), cache: KvCache { keys, values, capacity } };
     let output = case.blank(queries.len() as u32);
-    case.program.attend(attention, output);
+    case.program.record(Op::Attend(Attend { attention, window, output }));
     case.check(gpu, spans, &format!("{heads:?}")).await;
 }
 
@@ -97,5 +104,17 @@ gpu_test! { fn a_full_list_of_unequal_spans_matches(gpu) {
             spans = spans.then(random.u32(1..100), first_key..first_key + random.u32(1..100));
         }
         check(gpu, tuning, Heads { query: 4, kv: 2, size: 16 }, spans, 701).await;
+    }
+}}
+
+gpu_test! { fn a_window_hides_the_past_also_in_a_ring_and_with_large_heads(gpu) {
+    for tuning in tunings(gpu) {
+        for (size, window) in [(16, 1), (256, 40), (512, 140)] {
+            let parts = Spans::of_parts(750, [(9, true), (30, false), (70, true)]);
+            for spans in [Spans::causal(3, 1), Spans::causal(800, 1), Spans::causal(0, 70), parts] {
+                let case = Case::new(tuning, if spans.rows() == 1 { Form::Step } else { Form::Rows }, size.into());
+                check_within(gpu, case, Heads { query: 2, kv: 1, size }, spans, 256, Some(window)).await;
+            }
+        }
     }
 }}

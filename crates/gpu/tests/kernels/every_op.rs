@@ -49,8 +49,23 @@ pub fn plan() -> Plan {
         program.norm_queries(&rms, HEADS, buffer, buffer);
         program.norm_keys(&rms, HEADS, buffer, cache);
         let attention = Attention { heads: HEADS, queries: buffer, cache };
-        let (gains, rotations) = ([buffer; 2], Some(buffer));
-        program.record(Op::PrepareHeads(PrepareHeads { input: buffer, gains, epsilon: 1e-6, attention, rotations }));
+        program.record(Op::PrepareHeads(PrepareHeads {
+            input: buffer,
+            input_width: 3 * WIDTH,
+            query_gain: buffer,
+            key_gain: (form == Form::Rows).then_some(buffer),
+            query_factor: 2.0,
+            normalizes_values: true,
+            epsilon: 1e-6,
+            attention,
+            rotations: Some(buffer),
+        }));
+        program.record(Op::Normalize(Normalize { accumulate: true, ..Normalize::rows(rms, WIDTH, buffer, buffer) }));
+        program.map_in_place(WIDTH, buffer, Function::Clamp([buffer; 2]));
+        record_recurrent(&mut program, buffer);
+        let ring = KvCache { capacity: 256, ..cache };
+        let attention_in_ring = Attention { heads: Heads { size: 256, ..HEADS }, queries: buffer, cache: ring };
+        program.record(Op::Attend(Attend { attention: attention_in_ring, window: Some(50), output: buffer }));
         let sampler = plan.sampler(1000);
         for draw in Draw::ALL {
             program.record(Op::Sample(Sample { sampler, draw, logits: buffer, vocabulary: 1000, ids: buffer }));
@@ -63,4 +78,11 @@ pub fn plan() -> Plan {
         plan.program(program);
     }
     plan
+}
+
+fn record_recurrent(program: &mut Program, any: BufferId) {
+    let (input, gates, activation) = (Columns::of(any, 3 * WIDTH), Some([WIDTH, 2 * WIDTH]), Activation::Silu);
+    program.record(Op::Convolve(Convolve { width: WIDTH, taps: 4, input, gates, weights: any, activation, history: any, output: any }));
+    let heads = DeltaHeads { keys: 1, values: 2, key_size: 64, value_size: 32, take_turns: false };
+    program.record(Op::DeltaRule(DeltaRule { heads, input: any, gates: any, fade_bias: any, fade_rates: any, state: any, output: any }));
 }

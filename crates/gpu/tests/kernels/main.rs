@@ -32,6 +32,7 @@ mod every_op;
 mod linear;
 mod parts;
 mod picture;
+mod recurrent;
 mod rows;
 mod sample;
 mod self_test;

@@ -58,9 +58,9 @@ gpu_test! { fn resizing_equals_pillow(gpu) {
 
 gpu_test! { fn patches_are_normalized_ordered_by_block_and_black_outside(gpu) {
     let mut random = fastrand::Rng::with_seed(9);
-    for (side, merge, frames) in [(14, 1, 1), (16, 4, 1), (3, 2, 2)] {
+    for (side, merge, frames, first_frame, channels_last) in [(14, 1, 1, 0, false), (16, 4, 1, 0, true), (3, 2, 2, 0, false), (3, 2, 2, 1, false)] {
         let grid = Size { width: merge * random.u32(1..4), height: merge * random.u32(2..5) };
-        let patches = Patches { frames, scale: [0.01, 0.02, 0.03], offset: [-1.0, 0.5, 2.0], ..Patches::plain(grid, side, merge) };
+        let patches = Patches { frames, first_frame, channels_last, scale: [0.01, 0.02, 0.03], offset: [-1.0, 0.5, 2.0], ..Patches::plain(grid, side, merge) };
         let (size, origin) = (Size { width: grid.width * side + 9, height: grid.height * side + 1 }, [5, 3]);
 
         let order = patches.order();

@@ -77,10 +77,14 @@ gpu_test! { fn queries_and_keys_are_normalized_rotated_and_stored(gpu) {
         let heads = Heads { query: 4, kv: 2, size: 8 * case.random.u32(1..17) };
         let (queries, cache) = (case.blank(rows * heads.query_width()), case.blank_cache(heads, 50));
         let attention = Attention { heads, queries, cache };
-        let input = case.random_input(rows * heads.qkv_width());
-        let gains = [(); 2].map(|()| case.random_input(heads.size));
+        let input = case.random_input(rows * (heads.qkv_width() + 8));
+        let [query_gain, key_gain] = [(); 2].map(|()| case.random_input(heads.size));
         let rotations = (seed % 2 == 0).then(|| case.random_input(rows * heads.size));
-        case.program.record(Op::PrepareHeads(PrepareHeads { input, gains, epsilon: 0.01, attention, rotations }));
+        let (input_width, normalizes_values) = (heads.qkv_width() + 8, rotations.is_some());
+        let op = PrepareHeads { input, input_width, query_gain, key_gain: Some(key_gain), query_factor: 1.5, normalizes_values, epsilon: 0.01, attention, rotations };
+        case.program.record(Op::PrepareHeads(op));
+        let attention = Attention { queries: case.blank(rows * heads.query_width()), ..attention };
+        case.program.record(Op::PrepareHeads(PrepareHeads { key_gain: None, attention, ..op }));
         case.check(gpu, Spans::causal(4, rows), "prepared heads").await;
     }
 }}
@@ -120,4 +124,21 @@ gpu_test! { fn random_weights_have_the_promised_size_in_every_type_that_a_load_q
         let [values, _] = loaded.read::<f32>(vector, 400).await;
         assert!(values.iter().all(|value| (0.5..1.0).contains(&value.abs())) && values[0] != values[1]);
     }
+}}
+
+gpu_test! { fn functions_of_columns_and_norms_are_combined_with_their_outputs(gpu) {
+    let mut case = Case::new(Tuning::HARDWARE, Form::Rows, 10);
+    let (rows, width) = (3, 520);
+    let [source, gain] = [(); 2].map(|()| case.random_input(rows * 4 * width));
+    let bounds = [-0.2_f32, 0.4].map(|bound| case.input(&[bound]));
+    let functions = [Function::Activate(Activation::Sigmoid), Function::Times(3.0), Function::Gain(gain), Function::Clamp(bounds), Function::Cap(0.3), Function::Mean(3)];
+    for (function, combine) in functions.into_iter().zip([Combine::Replace, Combine::Add, Combine::Multiply].into_iter().cycle()) {
+        let before = case.values(rows * (width + 12));
+        let output = Columns::of(case.output(&before), width + 12).skip(8);
+        case.program.map(width, Columns::of(source, 4 * width).skip(4), function, combine, output);
+        case.program.map(width, output, Function::Cap(30.0), Combine::Replace, output);
+    }
+    let sums = Normalize::rows(Norm { gain, bias: None, epsilon: 0.01 }, width, source, case.output(&vec![1.0; (rows * width) as usize]));
+    case.program.record(Op::Normalize(Normalize { accumulate: true, ..sums }));
+    case.check(gpu, Spans::plain(rows), "functions").await;
 }}

@@ -11,11 +11,14 @@ mod keywords;
 mod references;
 mod relax;
 
+use std::collections::BTreeSet;
+
 use ocellus_chat::{Error, Result, Schema};
 use serde_json::{Map, Value};
 
 pub(crate) use cost::MOST_KEYS;
 use cost::Meter;
+pub(crate) use references::resolve;
 use relax::Relaxer;
 
 const MOST_WARNINGS: usize = 32;
@@ -49,15 +52,21 @@ impl Schemas {
 
         let definitions = references::definitions(&schema, &mut self.meter).map_err(unusable)?;
         self.meter.measure(&definitions).map_err(unusable)?;
-        for constraint in relaxer.lost {
+        self.report(relaxer.lost, is_strict, "a grammar")?;
+        Ok(schema)
+    }
+
+    /// Warns of the constraints that `grammar` does not enforce, or refuses them.
+    pub fn report(&mut self, lost: BTreeSet<String>, is_strict: bool, grammar: &str) -> Result<()> {
+        for constraint in lost {
             if is_strict {
-                return Err(unusable(format!("a grammar cannot express {constraint}; leave that out, or `strict`")));
+                return Err(unusable(format!("{grammar} cannot express {constraint}; leave that out, or `strict`")));
             }
             let warning = format!("the answer may break its schema, since {constraint} is not enforced");
             let is_new = self.warnings.len() < MOST_WARNINGS && !self.warnings.contains(&warning);
             self.warnings.extend(is_new.then_some(warning));
         }
-        Ok(schema)
+        Ok(())
     }
 }
 

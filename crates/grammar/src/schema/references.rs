@@ -50,7 +50,7 @@ pub(super) fn definitions<'a>(root: &'a Value, meter: &mut Meter) -> Result<Defi
 }
 
 /// Follows a reference as the grammar engine does, which decodes no escapes.
-pub(super) fn resolve<'a>(root: &'a Value, reference: &str) -> Option<&'a Value> {
+pub(crate) fn resolve<'a>(root: &'a Value, reference: &str) -> Option<&'a Value> {
     let path = reference.strip_prefix("#/")?;
     path.split('/').filter(|_| !path.is_empty()).try_fold(root, |value, step| match value {
         Value::Array(items) => items.get(step.parse::<usize>().ok()?),

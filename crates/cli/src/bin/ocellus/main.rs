@@ -16,6 +16,7 @@ mod self_test;
 mod serve;
 mod terminal;
 mod tune;
+mod video;
 
 use std::process::ExitCode;
 

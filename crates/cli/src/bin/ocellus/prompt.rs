@@ -26,7 +26,7 @@ fn failed(path: &Path) -> impl Fn(std::io::Error) -> Error {
 }
 
 pub async fn show(arguments: Arguments) -> Result<()> {
-    let request = arguments.question.request(false, &arguments.model.options().limits)?;
+    let request = arguments.question.request(false, &arguments.model).await?;
     let mut report = arguments.model.preview(&request, arguments.tiles.is_some()).await?;
     report.warnings.iter().for_each(|text| terminal::warn(text));
     if let Some(folder) = &arguments.tiles {

@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 
 use crate::fetcher::{Fetcher, is_web_url};
 use crate::input::{STDIN, name_of, read_text, read_within};
+use crate::{model, video};
 
 const PICTURE_ENDINGS: [&str; 10] = ["jpg", "jpeg", "png", "webp", "gif", "bmp", "tif", "tiff", "heic", "avif"];
 
@@ -21,6 +22,9 @@ pub struct Question {
     /// A picture to ask about: a file, a URL, or - for standard input; repeat for several
     #[arg(short, long = "image", value_name = "PICTURE")]
     images: Vec<PathBuf>,
+    /// A video file to ask about, which ffmpeg must be there to read
+    #[arg(long, value_name = "FILE")]
+    video: Option<PathBuf>,
     #[command(flatten)]
     detail: DetailArgument,
     /// Instructions for the model, as a system message
@@ -30,7 +34,7 @@ pub struct Question {
     #[arg(long, value_name = "FILE")]
     schema: Option<PathBuf>,
     /// A whole chat request, in place of the prompt and pictures; - for standard input
-    #[arg(long, value_name = "FILE", conflicts_with_all = ["prompt", "images"])]
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["prompt", "images", "video"])]
     request: Option<PathBuf>,
 }
 
@@ -100,9 +104,19 @@ impl Question {
         Ok(Part::Image(image))
     }
 
-    pub fn pictures(&self, limits: &Limits) -> Result<Vec<Part>> {
+    /// The pictures, and then the video as this model wants it.
+    pub async fn pictures(&self, model: &model::Arguments) -> Result<Vec<Part>> {
         self.check()?;
-        (1..).zip(&self.images).map(|(number, path)| self.picture(path, number, limits)).collect()
+        let limits = model.options().limits;
+        let pictures = (1..).zip(&self.images).map(|(number, path)| self.picture(path, number, &limits));
+        let mut parts = pictures.collect::<Result<Vec<_>>>()?;
+        if let Some(path) = &self.video {
+            let reads_text = || refusal("this model reads only text; for a video, load a vision model");
+            let mut sampling = model.inspect().await?.video.ok_or_else(reads_text)?;
+            sampling.max_frames = sampling.max_frames.saturating_sub(parts.len() as u32).max(1);
+            parts.push(Part::Video(video::sample(path, sampling, self.detail.get())?));
+        }
+        Ok(parts)
     }
 
     /// What goes before and around the user's messages: the file of `--request`, the system message and the schema.
@@ -129,8 +143,9 @@ impl Question {
     }
 
     /// The whole request. With `reads_stdin`, the text there follows the prompt.
-    pub fn request(&self, reads_stdin: bool, limits: &Limits) -> Result<ChatRequest> {
-        let (pictures, mut request) = (self.pictures(limits)?, self.frame(limits)?);
+    pub async fn request(&self, reads_stdin: bool, model: &model::Arguments) -> Result<ChatRequest> {
+        let limits = &model.options().limits;
+        let (pictures, mut request) = (self.pictures(model).await?, self.frame(limits)?);
         if self.request.is_some() {
             return Ok(request);
         }

@@ -50,14 +50,14 @@ pub async fn run(arguments: Arguments) -> Result<()> {
     let Arguments { model, question, json, .. } = &arguments;
     let (limits, is_typed) = (model.options().limits, io::stdin().is_terminal());
     if is_typed && question.lacks_text() && !json {
-        let (pictures, request) = (question.pictures(&limits)?, arguments.with_settings(question.frame(&limits)?));
+        let (pictures, request) = (question.pictures(model).await?, arguments.with_settings(question.frame(&limits)?));
         return chat(&mut model.load().await?, request, pictures, |path, number| {
             question.picture(path, number, &limits)
         })
         .await;
     }
     // All that can be refused without the model is refused before it is loaded.
-    let request = arguments.with_settings(question.request(!is_typed && question.leaves_stdin(), &limits)?);
+    let request = arguments.with_settings(question.request(!is_typed && question.leaves_stdin(), model).await?);
     request.validate()?;
     let mut engine = model.load().await?;
     if !json {

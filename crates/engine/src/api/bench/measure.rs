@@ -154,8 +154,9 @@ impl Bench<'_> {
             let token_indices = length..length + if runner.plan.seeing.is_some() { 1 } else { plan.rows() };
             length = token_indices.end + 1;
             pictures.push(PromptPicture {
-                file,
-                detail: image.detail,
+                files: vec![file.into()],
+                placeholder: None,
+                token: runner.model.style.picture_token,
                 plan,
                 token_indices: token_indices.collect(),
                 key: [tile as u8; 32],

@@ -131,5 +131,5 @@ pub(crate) async fn open(files: &Files<'_>, model: &str, projector: Option<&str>
         return Err(unsupported(format!("the tensor {name}")));
     }
     let generation = decoder::generation(&text);
-    Ok(Checkpoint { config, generation, preprocessor, shards, tensors, origin: Origin::Gguf(text.metadata) })
+    Ok(Checkpoint { config, generation, preprocessor, video_preprocessor: Value::Null, shards, tensors, origin: Origin::Gguf(text.metadata) })
 }

@@ -9,7 +9,7 @@ use crate::Result;
 use crate::families::grids::{MAX_TILES, closest_grid};
 use crate::families::unsupported;
 use crate::model::{
-    Builder, Decoder, LayerNames, Model, PictureOptions, PicturePlan, PixelConfig, Style, TileRows, Tower, TowerConfig,
+    Clip, Shot, VideoStyle, Builder, Decoder, LayerNames, Model, PictureOptions, PicturePlan, PixelConfig, Style, TileRows, Tower, TowerConfig,
     Vision,
 };
 
@@ -81,6 +81,7 @@ pub(super) fn build(builder: &mut Builder<'_>, decoder: Decoder, design: Design,
 
     let style = Style {
         picture_token: PICTURE_TOKEN,
+        video: Some(VideoStyle { placeholder: "<video>", text: Some("<video>\n"), token: PICTURE_TOKEN, usual_fps: 1.0 }),
         stops: &["<|im_end|>"],
         grounding: &["<ref>", "</ref>", "<box>", "</box>", "<quad>", "</quad>"],
         ..style
@@ -92,6 +93,11 @@ pub(super) fn build(builder: &mut Builder<'_>, decoder: Decoder, design: Design,
 impl Vision for InternVl {
     fn tower(&self) -> &Tower {
         &self.tower
+    }
+
+    fn plan_clip(&self, clip: Clip, options: &PictureOptions<'_>) -> Result<Vec<Shot>> {
+        let text = |frame: u32, tokens: &str| format!("{}Frame{}: {tokens}", if frame == 0 { "" } else { "\n" }, frame + 1);
+        clip.frame_by_frame(options, |options| self.plan(clip.size, options), text)
     }
 
     fn plan(&self, source: Size, options: &PictureOptions<'_>) -> Result<PicturePlan> {

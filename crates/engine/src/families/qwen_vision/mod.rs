@@ -4,6 +4,7 @@
 pub(super) mod gguf;
 mod places;
 mod sizing;
+mod video;
 
 use ocellus_plan::{Activation, BufferId, List, Patches, Size, Window};
 use serde::Deserialize;
@@ -12,12 +13,13 @@ use serde_json::{Value, json};
 use super::{qwen2, unsupported};
 use crate::base::{overlay, read_config};
 use crate::model::{
-    Builder, Decoder, Item, Layer, LayerNames, LayerSpec, Model, PictureOp, PictureOptions, PicturePlan, Pieces,
+    Clip, PixelConfig, Shot, Builder, Decoder, Item, Layer, LayerNames, LayerSpec, Model, PictureOp, PictureOptions, PicturePlan, Pieces,
     PlacedPicture, Qkv, Rotary, Stage, Stages, Style, Tile, TileShape, Tower, TowerConfig, Vision, cut_up,
 };
 use crate::{Error, Result};
 use places::PositionTable;
 use sizing::{Ceiling, Preprocessor};
+pub(super) use video::Timing;
 
 const PICTURE_TOKEN: &str = "<|image_pad|>";
 /// The most patches that go through the tower at once. That is the megapixel which the makers recommend.
@@ -86,6 +88,8 @@ impl<Own: serde::de::DeserializeOwned> Config<Own> {
             position_side: None,
             tapped_layers: Vec::new(),
             windows: None,
+            timing: Timing::Counted,
+            has_boxes_in_pixels: false,
         })
     }
 }
@@ -105,6 +109,9 @@ pub(super) struct Design {
     /// The layers whose outputs reach the decoder too, each through a merger of its own.
     pub tapped_layers: Vec<u32>,
     pub windows: Option<Windows>,
+    pub timing: Timing,
+    /// Whether the model's boxes are in pixels of the resized picture.
+    pub has_boxes_in_pixels: bool,
 }
 
 /// The squares within which most layers attend.
@@ -134,6 +141,7 @@ pub(super) fn build(builder: &mut Builder<'_>, mut decoder: Decoder, design: Des
     decoder.take_taps(&vision.tower)?;
     let style = Style {
         typed: "<|vision_start|><|image_pad|><|vision_end|>",
+        video: Some(video::STYLE),
         stops: qwen2::STOPS,
         grounding: &[
             "<|object_ref_start|>",
@@ -233,25 +241,40 @@ impl Vision for QwenVision {
     }
 
     fn plan(&self, source: Size, options: &PictureOptions<'_>) -> Result<PicturePlan> {
+        let (pixels, range) = Preprocessor::read(options)?;
+        let (tokens, warning) = self.ceiling.size_in_tokens(source, self.design.patch_size * self.design.merge, range, options);
+        let mut plan = self.plan_at(source, tokens, &pixels, options)?;
+        (plan.text, plan.warning) = (PICTURE_TOKEN.repeat(tokens.area() as usize), warning);
+        Ok(plan)
+    }
+
+    fn plan_clip(&self, clip: Clip, options: &PictureOptions<'_>) -> Result<Vec<Shot>> {
+        self.shots(clip, options)
+    }
+}
+
+impl QwenVision {
+    /// The plan that makes so many `tokens` of a picture, without its text.
+    fn plan_at(&self, source: Size, tokens: Size, pixels: &PixelConfig, options: &PictureOptions<'_>) -> Result<PicturePlan> {
         let Design { patch_size, merge, frames, .. } = self.design;
         options.require("do_resize", &[json!(true)])?;
         options.require("patch_size", &[json!(patch_size)])?;
         options.require("merge_size", &[json!(merge)])?;
         options.require("temporal_patch_size", &[json!(frames)])?;
-        let (pixels, range) = Preprocessor::read(options)?;
-        let (tokens, warning) = self.ceiling.size_in_tokens(source, patch_size * merge, range, options);
         let grid = Size { width: tokens.width * merge, height: tokens.height * merge };
         let patches = Patches { frames, ..pixels.patches(grid, patch_size, merge) };
 
         let mut plan = PicturePlan::new(source);
-        let picture = plan.resize(0, patches.tile_size(), pixels.filter(options)?);
+        let size = patches.tile_size();
+        let picture = plan.resize(0, size, pixels.filter(options)?);
         self.encode(&mut plan, picture, patches);
-        (plan.text, plan.grid, plan.warning) = (PICTURE_TOKEN.repeat(tokens.area() as usize), Some(tokens), warning);
+        plan.grid = Some(tokens);
+        if self.design.has_boxes_in_pixels {
+            plan.box_scale = [size.width, size.height];
+        }
         Ok(plan)
     }
-}
 
-impl QwenVision {
     fn encode(&self, plan: &mut PicturePlan, picture: usize, patches: Patches) {
         let write_angles = |plan: &mut PicturePlan, rotations: Option<BufferId>, parts: Vec<Window>| {
             let head_size = self.tower.spec.heads.size;

@@ -60,23 +60,24 @@ fn neighbour(place: u32, count: u32, side: u32, is_later: bool) -> (u32, f32) {
     if is_later { ((earlier + 1).min(side - 1), rest) } else { (earlier, 1.0 - rest) }
 }
 
-/// A picture takes one moment, in which its tokens have a row and a column. Text resumes after its longer side.
+/// A picture takes one moment, in which its tokens have a row and a column. Pictures with no text between them are
+/// moments of one clip. Text resumes after the greatest of all those numbers.
+///
 /// A tower with windows of `window_side` tokens gives its rows window by window.
 pub(super) fn in_prompt(items: &mut [Item], pictures: &[PlacedPicture<'_>], window_side: Option<u32>) {
     Item::fill_with_pictures(items, pictures);
-    let mut next = 0;
+    let (mut next, mut after_text) = (0_u32, 0);
     for item in items {
         let in_picture = item.picture_row.as_mut().and_then(|at| Some((pictures[at.picture].plan.grid?, at)));
         let Some((grid, at)) = in_picture else {
             item.position = [next; 3];
             next += 1;
+            after_text = next;
             continue;
         };
         let (row, column) = (at.row / grid.width, at.row % grid.width);
-        item.position = [next, next + row, next + column];
-        if u64::from(at.row) + 1 == grid.area() {
-            next += grid.width.max(grid.height);
-        }
+        item.position = [pictures[at.picture].plan.time, row, column].map(|offset| (after_text + offset).min(1 << 30));
+        next = item.position.into_iter().fold(next, |next, position| next.max(position + 1));
         if let Some(side) = window_side {
             at.row = place_among_windows(row, column, grid, side);
         }

@@ -24,12 +24,12 @@ pub(super) struct Preprocessor {
 
 impl Preprocessor {
     /// How pixels are treated, and the least and the most that a picture gets.
-    pub fn read(options: &PictureOptions<'_>) -> Result<(PixelConfig, [u64; 2])> {
+    pub fn read(options: &PictureOptions<'_>) -> Result<(PixelConfig, [f64; 2])> {
         let defaults = json!({"size": {}, "resample": 3, "image_mean": PixelConfig::CLIP_MEAN, "image_std": PixelConfig::CLIP_STD});
         let Self { min_pixels, max_pixels, size, pixels } = options.read(defaults)?;
         let least = min_pixels.or(size["shortest_edge"].as_u64()).or(size["min_pixels"].as_u64()).unwrap_or(3136);
         let most = max_pixels.or(size["longest_edge"].as_u64()).or(size["max_pixels"].as_u64()).unwrap_or(1_003_520);
-        Ok((pixels, [least, most]))
+        Ok((pixels, [least as f64, most as f64]))
     }
 }
 
@@ -59,7 +59,7 @@ impl Ceiling {
         self,
         source: Size,
         unit: u32,
-        range: [u64; 2],
+        range: [f64; 2],
         options: &PictureOptions<'_>,
     ) -> (Size, Option<String>) {
         let asked = token_grid(source, unit, range);
@@ -79,7 +79,7 @@ impl Ceiling {
 }
 
 /// The picture's size in tokens of `unit` pixels a side, with an area in a `range` of pixels.
-fn token_grid(source: Size, unit: u32, range: [u64; 2]) -> Size {
+fn token_grid(source: Size, unit: u32, range: [f64; 2]) -> Size {
     let rounded = [source.width, source.height].map(|side| (f64::from(side) / f64::from(unit)).round_ties_even());
     scaled_grid(source, rounded, unit, range)
 }

@@ -10,7 +10,7 @@ use axum::routing::{get, post};
 use axum::{Json, Router};
 use base64::prelude::{BASE64_STANDARD, Engine as _};
 use include_dir::{Dir, include_dir};
-use ocellus_engine::chat::parse_boxes;
+use ocellus_engine::chat::parse_scaled_boxes;
 use ocellus_engine::{ErrorCode, PromptReport, Result, cached_models, remove_cached_model};
 use ocellus_native::DiskStore;
 use serde::Deserialize;
@@ -97,11 +97,12 @@ async fn boxes(server: Arc<Server>, body: Body) -> Result<Response> {
         answer: String,
         width: u32,
         height: u32,
+        scale: [u32; 2],
     }
     let (body, _claim) = read_body(&server, body, LONGEST_ANSWER.min(server.request_limit)).await?;
-    let Question { answer, width, height } = serde_json::from_slice(&body)
+    let Question { answer, width, height, scale } = serde_json::from_slice(&body)
         .map_err(|error| ErrorCode::InvalidRequest.with(format!("the request cannot be read: {error}")))?;
-    held_json(&server.budget, &parse_boxes(&answer, width, height)).map(json_response)
+    held_json(&server.budget, &parse_scaled_boxes(&answer, [width, height], scale)).map(json_response)
 }
 
 async fn forget(uri: Uri) -> Result<Value> {

@@ -1,5 +1,7 @@
 //! SmolVLM and Idefics3: square tiles and an overview through SigLIP, groups of patches joined, Llama.
 
+mod video;
+
 use std::fmt::Write;
 
 use ocellus_chat::Detail;
@@ -10,7 +12,7 @@ use serde_json::{Value, json};
 use super::{Family, decoder_kind, require_type};
 use crate::checkpoint::gguf::{self, Projector, ProjectorForm};
 use crate::model::{
-    Builder, Content, Decoder, Model, PictureOptions, PicturePlan, PixelConfig, Precision, Style, TileRows, Tower,
+    Clip, Shot, Builder, Content, Decoder, Model, PictureOptions, PicturePlan, PixelConfig, Precision, Style, TileRows, Tower,
     TowerConfig, Vision,
 };
 use crate::{Error, Result};
@@ -91,13 +93,18 @@ fn build(builder: &mut Builder<'_>) -> Result<Model> {
     tower.change_rows(builder);
     tower.record(builder).linear(features, &projector, Epilogue::write(output));
 
-    let style = Style { content: Content::Parts, ..Style::with_picture(IMAGE) };
+    let video = (root["model_type"] == "smolvlm").then_some(video::STYLE);
+    let style = Style { content: Content::Parts, video, ..Style::with_picture(IMAGE) };
     Ok(Model { decoder, vision: Some(Box::new(SmolVlm { config, merge, tower, positions })), style })
 }
 
 impl Vision for SmolVlm {
     fn tower(&self) -> &Tower {
         &self.tower
+    }
+
+    fn plan_clip(&self, clip: Clip, options: &PictureOptions<'_>) -> Result<Vec<Shot>> {
+        clip.frame_by_frame(options, |options| self.plan(clip.size, options), |frame, tokens| video::text(clip, frame, tokens))
     }
 
     fn plan(&self, source: Size, options: &PictureOptions<'_>) -> Result<PicturePlan> {
@@ -173,8 +180,9 @@ fn adopt_projector(projector: &mut Projector<'_>) -> Result<Value> {
     if let Some(edge) = projector.setting("preproc_image_size").as_u64() {
         projector.preprocessor["size"] = json!({"longest_edge": edge});
     }
+    let name = projector.file.metadata["general.name"].as_str().unwrap_or_default().to_ascii_lowercase();
     Ok(json!({
-        "model_type": "idefics3", "text_config": projector.text_config, "vision_config": projector.vision_config,
+        "model_type": if name.contains("smolvlm2") { "smolvlm" } else { "idefics3" }, "text_config": projector.text_config, "vision_config": projector.vision_config,
         "scale_factor": projector.setting("projector.scale_factor"),
     }))
 }
