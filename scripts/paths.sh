@@ -3,7 +3,7 @@
 
 export OCELLUS_TOOLS="${OCELLUS_TOOLS:-${XDG_CACHE_HOME:-$HOME/.cache}/ocellus-dev}"
 
-for ocellus_tool in node wasm-pack rust wasm-bindgen; do
+for ocellus_tool in node wasm-pack rust wasm-bindgen ffmpeg; do
   case ":$PATH:" in
     *":$OCELLUS_TOOLS/$ocellus_tool/bin:"*) ;;
     *) export PATH="$OCELLUS_TOOLS/$ocellus_tool/bin:$PATH" ;;

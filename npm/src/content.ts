@@ -17,6 +17,14 @@ export type Picture =
   | OffscreenCanvas
   | HTMLVideoElement;
 
+/** A video's file, which only a page can decode. */
+export type VideoFile = string | URL | Blob;
+
+type Detail = "auto" | "low" | "high" | "original";
+
 export type ContentPart =
   | { type: "text"; text: string }
-  | { type: "image_url"; image_url: Picture | { url: Picture; detail?: "auto" | "low" | "high" | "original" } };
+  | { type: "image_url"; image_url: Picture | { url: Picture; detail?: Detail } }
+  /** All frames of a list are used, and `fps` says how far apart they are. A file is sampled at `fps`. */
+  | { type: "video"; video: readonly Picture[] | VideoFile; fps?: number; detail?: Detail }
+  | { type: "video_url"; video_url: VideoFile | { url: VideoFile; detail?: Detail }; fps?: number };

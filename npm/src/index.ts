@@ -39,7 +39,7 @@ export async function createEngine(model: ModelSource, options: EngineOptions = 
   const connection = new Connection(options);
   try {
     const info = await connection.call("load", prepare, { ...listen(options), progress }, options.signal);
-    return new Engine(connection, new Packer(options.limits), info, listen(options));
+    return new Engine(connection, new Packer(options.limits, () => Promise.resolve(info.video)), info, listen(options));
   } catch (error) {
     connection.close();
     throw error;
@@ -60,7 +60,7 @@ export function prompt(
   { tiles = false, ...options }: EngineOptions & PromptOptions = {},
 ): Promise<PromptReport> {
   const prepare = async (stop: AbortSignal): Promise<Input<"preview">> => {
-    const packing = new Packer(options.limits).pack(request, stop);
+    const packing = new Packer(options.limits, async () => (await inspect(model, options)).video).pack(request, stop);
     const [load, packed] = await Promise.all([forWorker(model, options, stop), packing]);
     return { ...load, request: packed, tiles };
   };

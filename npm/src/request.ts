@@ -4,9 +4,10 @@ import { describe, failure, invalidRequest } from "./error.js";
 import { capture, type Captured } from "./pictures/capture.js";
 import { download, fromDataUrl, fromFile } from "./pictures/files.js";
 import { type PictureLimits, pictureLimits, Slot } from "./pictures/slot.js";
+import { sample, type VideoFile, videoFileOf } from "./pictures/videos.js";
 import type { Attachment, PackedRequest } from "./protocol.js";
 import { forNode, isNode } from "./server-side.js";
-import type { Limits } from "./types.js";
+import type { Limits, VideoSampling } from "./types.js";
 import { isRecord, kindOf } from "./values.js";
 
 interface Taken {
@@ -23,29 +24,67 @@ function mapList(value: unknown, key: string, change: (item: unknown) => unknown
   return isRecord(value) && Array.isArray(value[key]) ? { ...value, [key]: value[key].map(change) } : value;
 }
 
-/** A copy of a request of either API with each picture changed. */
-function mapPictures(request: unknown, change: (picture: unknown) => unknown): unknown {
-  const inPart = (part: unknown): unknown => {
-    if (!isRecord(part) || (part.type !== "image_url" && part.type !== "input_image") || part.file_id) return part;
-    const given = part.image_url;
-    const fields = isRecord(given) && kindOf(given) === "Object" ? given : { url: given };
-    return { ...part, image_url: { ...fields, url: change(fields.url) } };
-  };
-  // Ollama's clients list a message's pictures apart, in bare base64.
-  const listed = (picture: unknown): unknown =>
-    change(typeof picture === "string" && !picture.includes(":") ? `data:;base64,${picture}` : picture);
-  const inMessage = (message: unknown): unknown =>
-    mapList(mapList(mapList(message, "images", listed), "content", inPart), "output", inPart);
-  return mapList(mapList(request, "messages", inMessage), "input", inMessage);
+type Change = (value: unknown) => unknown;
+
+/** A copy of a request of either API with each message changed. */
+function mapMessages(request: unknown, change: Change): unknown {
+  return mapList(mapList(request, "messages", change), "input", change);
 }
 
-function split(request: unknown, limits: PictureLimits): { json: string; taken: Taken[] } {
-  const taken: Taken[] = [];
-  let count = 0;
-  const take = (given: unknown): string => {
-    const slot = new Slot(++count, limits);
-    if (slot.number > limits.pictures) {
-      throw failure("too_large", `the request has more than the limit of ${limits.pictures} pictures`);
+function mapParts(message: unknown, change: (part: Record<string, unknown>) => unknown): unknown {
+  const inPart: Change = (part) => (isRecord(part) ? change(part) : part);
+  return mapList(mapList(message, "content", inPart), "output", inPart);
+}
+
+/** A copy of a part with its picture changed, or each of its frames. */
+function mapPictures(part: Record<string, unknown>, change: Change): unknown {
+  if (part.type === "video") return mapList(part, "video", change);
+  if ((part.type !== "image_url" && part.type !== "input_image") || part.file_id) return part;
+  const given = part.image_url;
+  const fields = isRecord(given) && kindOf(given) === "Object" ? given : { url: given };
+  return { ...part, image_url: { ...fields, url: change(fields.url) } };
+}
+
+/** Takes the pictures and the video files out of a request, and leaves marks in their places. */
+class Splitter {
+  readonly taken: Taken[] = [];
+  readonly videos: VideoFile[] = [];
+  #count = 0;
+
+  constructor(readonly limits: PictureLimits) {}
+
+  split(request: unknown): string {
+    // Ollama's clients list a message's pictures apart, in bare base64.
+    const listed: Change = (picture) =>
+      this.#take(typeof picture === "string" && !picture.includes(":") ? `data:;base64,${picture}` : picture);
+    const inPart = (part: Record<string, unknown>): unknown => {
+      const video = videoFileOf(part);
+      return video ? { type: "video_url", index: this.videos.push(video) - 1 } : mapPictures(part, this.#take);
+    };
+    const plain = mapMessages(request, (message) => mapParts(mapList(message, "images", listed), inPart));
+    try {
+      return JSON.stringify(isRecord(plain) ? plain : null);
+    } catch (error) {
+      throw invalidRequest(`the request cannot be written as JSON: ${describe(error)}`);
+    }
+  }
+
+  /** Puts each video's frames in the place of its mark. The videos share the frames that there is room for. */
+  async withFrames(json: string, sampling: VideoSampling | null, stop: AbortSignal): Promise<string> {
+    const room = Math.min(sampling?.maxFrames ?? 0, this.limits.pictures - this.#count);
+    const share = sampling && { ...sampling, maxFrames: Math.floor(room / this.videos.length) };
+    const parts: unknown[] = [];
+    for (const video of this.videos) {
+      parts.push(mapList(await sample(video, parts.length + 1, share, stop), "video", this.#take));
+    }
+    const inPart = (part: Record<string, unknown>): unknown => (part.type === "video_url" ? parts[Number(part.index)] : part);
+    return JSON.stringify(mapMessages(JSON.parse(json), (message) => mapParts(message, inPart)));
+  }
+
+  readonly #take = (given: unknown): string => {
+    const slot = new Slot(++this.#count, this.limits);
+    if (slot.number > this.limits.pictures) {
+      throw failure("too_large", `the request has more than the limit of ${this.limits.pictures} pictures`);
     }
     let picture = capture(given, slot);
     if (picture === undefined) throw invalidRequest(`picture ${slot.number} has the type ${kindOf(given)}; give ${KINDS}`);
@@ -54,14 +93,8 @@ function split(request: unknown, limits: PictureLimits): { json: string; taken: 
       if (!file) return picture;
       picture = file;
     }
-    return `ocellus-picture:${taken.push({ picture, slot, isUrlObject: kindOf(given) === "URL" }) - 1}`;
+    return `ocellus-picture:${this.taken.push({ picture, slot, isUrlObject: kindOf(given) === "URL" }) - 1}`;
   };
-  const plain = mapPictures(request, take);
-  try {
-    return { json: JSON.stringify(isRecord(plain) ? plain : null), taken };
-  } catch (error) {
-    throw invalidRequest(`the request cannot be written as JSON: ${describe(error)}`);
-  }
 }
 
 /** A server may pass on its users' requests, so on one only the program itself can name a file, by a `URL` object. */
@@ -83,17 +116,23 @@ async function attach(taken: Taken[], stop: AbortSignal): Promise<Attachment[]> 
   return attachments;
 }
 
-/** Packs requests in the order of the calls, except that one with a picture to download holds up no other. */
+/** Packs requests in the order of the calls, except that one with a picture to download or a video holds up no other. */
 export class Packer {
   readonly #limits: PictureLimits;
+  readonly #sampling: () => Promise<VideoSampling | null>;
   #last: Promise<unknown> = Promise.resolve();
 
-  constructor(limits: Partial<Limits> | undefined) {
+  /** `sampling` is asked only about a request with a video file. */
+  constructor(limits: Partial<Limits> | undefined, sampling: () => Promise<VideoSampling | null>) {
     this.#limits = pictureLimits(limits);
+    this.#sampling = sampling;
   }
 
   async pack(request: unknown, stop: AbortSignal): Promise<PackedRequest> {
-    const { json, taken } = split(request, this.#limits);
+    const splitter = new Splitter(this.#limits);
+    const { taken, videos } = splitter;
+    let json = splitter.split(request);
+    if (videos.length > 0) json = await splitter.withFrames(json, await this.#sampling(), stop);
     const downloads = taken.flatMap((entry) => {
       const { picture } = entry;
       return typeof picture === "string" ? obtain(picture, entry, stop).then((file) => (entry.picture = file)) : [];

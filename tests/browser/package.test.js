@@ -15,8 +15,8 @@ for (const suite of suites) {
 
 test("boxes become the same rectangles as in Rust", async () => {
   const { parseBoxes } = await import("../../npm/dist/index.js");
-  for (const { answer, boxes } of JSON.parse(readFileSync(`${fixtures}/boxes.json`, "utf8"))) {
-    assert.deepEqual(parseBoxes(answer, 640, 480), boxes, answer);
+  for (const { answer, scale, boxes } of JSON.parse(readFileSync(`${fixtures}/boxes.json`, "utf8"))) {
+    assert.deepEqual(parseBoxes(answer, 640, 480, scale), boxes, answer);
   }
 });
 

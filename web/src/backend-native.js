@@ -1,6 +1,9 @@
 /** The engine of `ocellus serve`, which answers a request for backend.js with this file. */
 
-/** @import { ChatChunk, ChatRequest, PromptReport } from "ocellus" */
+/** @import { ChatChunk, ChatRequest, Inspection, PromptReport } from "ocellus" */
+
+// The server answers this with the package's file.
+import { takeFrames } from "./frames.js";
 
 let apiKey = "";
 
@@ -45,17 +48,28 @@ function dataUrl(blob) {
 }
 
 /**
- * A copy in which each Blob is a data URL, the only kind of picture that the server takes.
+ * A copy in which each picture is a data URL, the only kind that the server takes, and each video is its frames.
  * @param {ChatRequest} request
+ * @param {Inspection} info
+ * @param {AbortSignal} signal
  * @returns {Promise<ChatRequest>}
  */
-async function inlined(request) {
+async function inlined(request, { video: sampling }, signal) {
   const copy = structuredClone(request);
-  for (const part of copy.messages.flatMap(({ content }) => (Array.isArray(content) ? content : []))) {
+  const parts = copy.messages.flatMap(({ content }) => (Array.isArray(content) ? content : []));
+  const videos = parts.filter((part) => part.type === "video");
+  for (const part of parts) {
     const picture = part.type === "image_url" && part.image_url;
     if (typeof picture === "object" && "url" in picture && picture.url instanceof Blob) {
       picture.url = await dataUrl(picture.url);
     }
+  }
+  for (const part of videos) {
+    if (!sampling) throw failure({ message: "this model reads only text", code: "invalid_request" });
+    const share = { ...sampling, maxFrames: Math.floor(sampling.maxFrames / videos.length) };
+    const { frames, fps } = await takeFrames(/** @type {Blob} */ (part.video), share, signal);
+    const files = frames.map((frame) => frame.convertToBlob({ type: "image/jpeg", quality: 0.95 }).then(dataUrl));
+    Object.assign(part, { video: await Promise.all(files), fps });
   }
   return copy;
 }
@@ -98,7 +112,7 @@ export const backend = {
     return {
       info,
       async *chat(request, signal) {
-        const body = { ...(await inlined(request)), stream: true, stream_options: { include_usage: true } };
+        const body = { ...(await inlined(request, info, signal)), stream: true, stream_options: { include_usage: true } };
         yield* chunksOf(await send("POST", "v1/chat/completions", body, signal));
       },
       async prompt(request, signal) {
@@ -106,7 +120,7 @@ export const backend = {
         if (now.model !== info.model || now.parameters !== info.parameters) {
           throw failure({ message: `this answer is from ${info.model}, and the server now runs ${now.model}` });
         }
-        const response = await send("POST", "api/prompt", await inlined(request), signal);
+        const response = await send("POST", "api/prompt", await inlined(request, info, signal), signal);
         /** @type {PromptReport} */
         const report = JSON.parse(await response.text(), (key, value) =>
           key === "png" ? Uint8Array.from(atob(value), (byte) => byte.charCodeAt(0)) : value,
@@ -117,7 +131,7 @@ export const backend = {
     };
   },
 
-  parseBoxes: async (answer, width, height) => (await send("POST", "api/boxes", { answer, width, height })).json(),
+  parseBoxes: async (answer, width, height, scale) => (await send("POST", "api/boxes", { answer, width, height, scale })).json(),
   listCache: async () => (await send("GET", "api/cache")).json(),
   removeFromCache: (model) => send("DELETE", `api/cache?${new URLSearchParams({ model })}`),
 };

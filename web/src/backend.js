@@ -48,7 +48,7 @@ export const backend = {
     };
   },
 
-  parseBoxes: async (answer, width, height) => parseBoxes(answer, width, height),
+  parseBoxes: async (answer, width, height, scale) => parseBoxes(answer, width, height, scale),
   listCache: () => cache.list(),
   removeFromCache: (model) => cache.remove(model),
 };

@@ -1,5 +1,6 @@
 /** An answer's bounding boxes, drawn over its picture. */
 
+/** @import { PromptReport } from "ocellus" */
 /** @import { Picture } from "./pictures.js" */
 
 import { backend } from "./backend.js";
@@ -7,18 +8,21 @@ import { make } from "./dom.js";
 import { imageOf } from "./pictures.js";
 
 /** The families that write boxes. From any other, four numbers in brackets are just that. */
-const GROUNDED = /InternVL|Qwen.*VL/i;
+const GROUNDED = /InternVL|Qwen.*VL|Qwen3\.5|Gemma 4|LFM.*VL/i;
 
 /**
  * @param {string} answer
  * @param {string} family
  * @param {Picture | undefined} picture
+ * @param {() => Promise<PromptReport>} getReport of the request, which tells the scale of the model's numbers
  * @returns {Promise<HTMLElement | undefined>} nothing if the answer has no box
  */
-export async function drawBoxes(answer, family, picture) {
-  if (!picture?.width || !GROUNDED.test(family)) return undefined;
-  const boxes = await backend.parseBoxes(answer, picture.width, picture.height);
-  if (boxes.length === 0) return undefined;
+export async function drawBoxes(answer, family, picture, getReport) {
+  if (!picture?.width || picture.isVideo || !GROUNDED.test(family)) return undefined;
+  /** @type {(scale?: [number, number]) => ReturnType<typeof backend.parseBoxes>} */
+  const parse = (scale = [1000, 1000]) => backend.parseBoxes(answer, picture.width, picture.height, scale);
+  if ((await parse()).length === 0) return undefined;
+  const boxes = await parse((await getReport()).pictures.at(-1)?.boxScale);
   const items = boxes.map(({ label, x, y, width, height }, index) => {
     const place = make("span", { className: "unseen" }, ` at ${x}, ${y}, ${width} by ${height} pixels`);
     const tag = make("span", {}, label || `Box ${index + 1}`);

@@ -46,7 +46,9 @@ function draw() {
 function messageOf({ text, pictures }) {
   const detail = find("detail", HTMLInputElement).checked ? "high" : "low";
   /** @type {ContentPart[]} */
-  const parts = pictures.map(({ blob }) => ({ type: "image_url", image_url: { url: blob, detail } }));
+  const parts = pictures.map(({ blob, isVideo }) =>
+    isVideo ? { type: "video", video: blob, detail } : { type: "image_url", image_url: { url: blob, detail } },
+  );
   return { role: "user", content: [...parts, { type: "text", text }] };
 }
 
@@ -128,7 +130,7 @@ async function ask(models, signal) {
   answer.finish(ending, () => void showSight((closed) => model.prompt(request, closed), pictures));
   announce(ending ? `${ending}.` : answer.text);
   try {
-    const figure = await drawBoxes(answer.text, model.info.family, pictures.at(-1));
+    const figure = await drawBoxes(answer.text, model.info.family, pictures.at(-1), () => model.prompt(request, new AbortController().signal));
     if (figure) answer.illustrate(figure);
   } catch (error) {
     showNotice(aboutAnswer(error, pictures));

@@ -95,7 +95,7 @@ export async function takeDraft() {
   await reading;
   const text = question.value.trim();
   if (!text && pictures.length === 0) return undefined;
-  const draft = { text: text || "Describe this picture.", pictures };
+  const draft = { text: text || `Describe this ${pictures.at(-1)?.isVideo ? "video" : "picture"}.`, pictures };
   pictures = [];
   question.value = "";
   drawPictures();

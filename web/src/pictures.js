@@ -11,6 +11,7 @@ import { ENGINE_FORMATS, PICTURE_LIMITS, TIFF } from "./generated.js";
  * @property {string} url of what the page shows for it, until `release`
  * @property {number} width when upright; 0 if the browser cannot show it
  * @property {number} height
+ * @property {boolean} [isVideo] Then `blob` is the whole clip, and the page shows its first frame.
  */
 
 /** What stands for a TIFF file, which the engine reads and most browsers do not. */
@@ -58,12 +59,31 @@ async function drawingSize(file, { naturalWidth, naturalHeight }) {
 }
 
 /**
+ * The file is not copied, since it may be large.
+ * @param {File} file
+ * @returns {Promise<Picture>}
+ */
+async function readVideo(file) {
+  const video = make("video", { muted: true, playsInline: true, preload: "auto", src: URL.createObjectURL(file) });
+  try {
+    await new Promise((settle) => (video.onloadeddata = video.onerror = settle));
+    const { videoWidth: width, videoHeight: height } = video;
+    if (width === 0) throw new Error(`"${file.name}" is not a video that this browser can play. Save it as MP4 or WebM, and add that`);
+    const url = URL.createObjectURL(await encode(video, width, height, "image/jpeg"));
+    return { name: file.name, blob: file, url, width, height, isVideo: true };
+  } finally {
+    URL.revokeObjectURL(video.src);
+  }
+}
+
+/**
  * The bytes are copied, since the file may be moved or changed while the chat goes on.
  * A format that only the browser knows, such as AVIF or SVG, becomes PNG.
  * @param {File} file
  * @returns {Promise<Picture>}
  */
 export async function readPicture(file) {
+  if (file.type.startsWith("video/")) return readVideo(file);
   /** @type {(fault: string) => never} */
   const refuse = (fault) => {
     throw new Error(`"${file.name}" ${fault}`);

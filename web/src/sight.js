@@ -23,7 +23,9 @@ export async function showSight(getReport, sent) {
   try {
     const { pictures, text, ids } = await getReport(closed.signal);
     const prompt = section("Prompt", counted(ids.length, "token"), make("pre", { className: "text" }, ...folded(text)));
-    body.replaceChildren(...pictures.map((picture, index) => pictureSection(picture, sent[index]?.name ?? "")), prompt);
+    // A video becomes several pictures, so then the files' names do not line up with them.
+    const names = sent.some(({ isVideo }) => isVideo) ? [] : sent.map(({ name }) => name);
+    body.replaceChildren(...pictures.map((picture, index) => pictureSection(picture, names[index] ?? `Picture ${index + 1}`)), prompt);
   } catch (error) {
     if (closed.signal.aborted) return;
     const reason = aboutAnswer(error, sent) || "The model was unloaded meanwhile. Close this, and open it again.";

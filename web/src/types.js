@@ -30,7 +30,7 @@
  * @property {(source: Source, options: EngineOptions) => Promise<Inspection>} inspect
  * @property {(source: Source, options: EngineOptions) => Promise<Model>} load
  * @property {Diagnostics} [diagnostics] Present where the device is this tab's.
- * @property {(answer: string, width: number, height: number) => Promise<BoundingBox[]>} parseBoxes
+ * @property {(answer: string, width: number, height: number, scale: [number, number]) => Promise<BoundingBox[]>} parseBoxes
  * @property {() => Promise<CachedModel[]>} listCache
  * @property {(model: string) => Promise<unknown>} removeFromCache
  */

@@ -48,7 +48,7 @@ export function aboutModel(error) {
 function aboutPicture(message, pictures) {
   const named = message.replace(/^picture (\d+)/, (whole, number) => {
     const picture = pictures[Number(number) - 1];
-    return picture ? `"${picture.name}"` : whole;
+    return picture && !pictures.some(({ isVideo }) => isVideo) ? `"${picture.name}"` : whole;
   });
   return named.replace(/ is (?:a )?truncated.*/s, " is cut off or damaged. Remove it, and add a whole copy");
 }

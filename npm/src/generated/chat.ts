@@ -103,6 +103,10 @@ add_generation_prompt?: boolean | null,
  */
 chat_template_kwargs?: Record<string, unknown> | null,
 /**
+ * `none` switches thinking off, and any other value on, unless `chat_template_kwargs` has `enable_thinking`.
+ */
+reasoning_effort?: string | null,
+/**
  * Whether to report each generated token's log probability.
  */
 logprobs?: boolean | null,
@@ -228,6 +232,10 @@ export type Reply = { "role": "assistant",
  */
 content: string | null,
 /**
+ * What the model thought before it spoke, if it did.
+ */
+reasoning_content?: string,
+/**
  * The tools that it calls.
  */
 tool_calls?: Array<ToolCall>, };
@@ -298,6 +306,10 @@ role?: "assistant",
  * Text to append. It never ends inside a character.
  */
 content?: string,
+/**
+ * Text to append to the model's thoughts.
+ */
+reasoning_content?: string,
 /**
  * New parts of calls.
  */
@@ -374,7 +386,11 @@ total_tokens: number,
 /**
  * What the prompt's tokens cost.
  */
-prompt_tokens_details: PromptTokensDetails, };
+prompt_tokens_details: PromptTokensDetails,
+/**
+ * Present if the model has thought.
+ */
+completion_tokens_details?: CompletionTokensDetails, };
 
 /**
  * Wall-clock milliseconds.
@@ -426,6 +442,15 @@ export type PromptTokensDetails = {
  * Tokens at the prompt's start that the previous request had left in the cache.
  */
 cached_tokens: number, };
+
+/**
+ * A part of [`Usage`].
+ */
+export type CompletionTokensDetails = {
+/**
+ * The generated tokens that were thoughts, or their markers.
+ */
+reasoning_tokens: number, };
 
 /**
  * The form of an answer's text.

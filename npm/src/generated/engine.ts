@@ -130,6 +130,10 @@ family: string,
  */
 vision: boolean,
 /**
+ * How to take frames from a video for it, if it takes pictures.
+ */
+video: VideoSampling | null,
+/**
  * How many values its checkpoint holds.
  */
 parameters: number,
@@ -173,6 +177,23 @@ device: "gpu" | "cpu",
  * The adapter that this was planned for. Without one, the plan is for WebGPU's default limits.
  */
 adapter: AdapterReport | null, };
+
+/**
+ * How to take frames from a video file for a model.
+ */
+export type VideoSampling = {
+/**
+ * Frames a second. A long clip gets half as many, until it has at most `max_frames`.
+ */
+fps: number,
+/**
+ * The most frames that the checkpoint asks for, and that the limits and the context hold.
+ */
+maxFrames: number,
+/**
+ * A frame is scaled down to so many pixels on its longer side. No model sees more of it.
+ */
+maxSide: number, };
 
 /**
  * Bytes of the device's memory. A request's pictures and their embeddings come on top while it runs.
@@ -250,7 +271,7 @@ text: string,
  */
 ids: Array<number>,
 /**
- * Its pictures, in order.
+ * Its pictures, in order. Frames that the tower takes together are one, and show their first.
  */
 pictures: Array<PictureReport>,
 /**
@@ -274,6 +295,10 @@ height: number,
  * The prompt tokens that stand for it.
  */
 tokens: number,
+/**
+ * The model's numbers for its right and lower edges, in the boxes that it writes.
+ */
+boxScale: [number, number],
 /**
  * What the vision tower sees, in order.
  */

@@ -12,7 +12,7 @@ use ocellus_plan::reference::activate;
 use ocellus_plan::{Command, Device, Driver, Form, Plan, Program, Role, Spans};
 use serde_json::json;
 
-use super::{Builder, Layer, LayerSpec, OutputGains, Qkv, Rope, Scratch, rotation};
+use super::{Builder, Layer, LayerSpec, OutputGains, Qkv, Rope, Rotary, Scratch, rotation};
 use crate::checkpoint::tensors::{Stored, Tensors};
 use crate::checkpoint::{Checkpoint, Origin};
 use crate::families::published;

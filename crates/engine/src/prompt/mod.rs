@@ -129,8 +129,9 @@ impl Prompter {
         let style = &model.style;
         let specials = self.tokenizer.special_tokens().filter(|token| !style.grounding.contains(token));
         let no_marker = || ErrorCode::InvalidRequest.with("the messages use every private-use character of Unicode");
-        let shield = Shield::new(specials.chain(style.placeholders()).chain([style.picture_token]).collect(), texts())
-            .ok_or_else(no_marker)?;
+        let mut reserved: Vec<&str> = style.placeholders().chain([style.picture_token]).collect();
+        reserved.extend(specials);
+        let shield = Shield::new(reserved, texts()).ok_or_else(no_marker)?;
         let ending = match request.add_generation_prompt {
             _ if request.continues() => Ending::LastText,
             Some(false) => Ending::LastTurn,

@@ -30,7 +30,6 @@ fn constrains(keyword: &str) -> bool {
 /// Writes the rules for one function.
 pub(crate) struct Writer<'a> {
     syntax: Syntax,
-    root: &'a Value,
     /// All rules of the grammar.
     rules: &'a mut Vec<String>,
     /// The places in `rules` that are kept for the targets of references. The empty reference is that to any value.
@@ -44,7 +43,7 @@ impl<'a> Writer<'a> {
     /// Adds the rules for arguments that follow `root`. It gives their name, and the constraints that are not enforced.
     pub fn write(syntax: Syntax, root: &'a Value, rules: &'a mut Vec<String>) -> Result<(String, BTreeSet<String>)> {
         let (references, waiting, lost) = Default::default();
-        let mut writer = Self { syntax, root, rules, references, waiting, lost };
+        let mut writer = Self { syntax, rules, references, waiting, lost };
         let name = writer.reference("#", Place::Arguments);
         while let Some((reference, place)) = writer.waiting.pop() {
             let target = if reference.is_empty() { Some(&Value::Bool(true)) } else { resolve(root, &reference) };

@@ -27,6 +27,8 @@ use super::routes::{Shared, refusal};
 const LONGEST_ANSWER: usize = 1 << 20;
 
 static FILES: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/../../web/src");
+/// The one file of the npm package that the page needs here.
+static FRAMES: &[u8] = include_bytes!(concat!(env!("CARGO_MANIFEST_DIR"), "/../../npm/src/pictures/frames.js"));
 
 /// The page's file at this address, if there is one.
 pub fn file(uri: &Uri) -> Option<Response> {
@@ -47,7 +49,8 @@ pub fn file(uri: &Uri) -> Option<Response> {
     };
     let headers =
         [(header::CONTENT_TYPE, kind), (header::CACHE_CONTROL, "no-cache"), (header::X_FRAME_OPTIONS, "DENY")];
-    Some((headers, FILES.get_file(name)?.contents()).into_response())
+    let contents = if name == "frames.js" { FRAMES } else { FILES.get_file(name)?.contents() };
+    Some((headers, contents).into_response())
 }
 
 pub fn routes() -> Router<Arc<Server>> {
