@@ -57,6 +57,15 @@ def checkpoint(config: dict[str, Any], tensors: dict[str, torch.Tensor], tokeniz
     return folder
 
 
+def internvl3() -> None:
+    """The converter finds this tower only under the names that transformers gives it in memory."""
+    config, tensors = read("internvl3")
+    convert(FIXTURES / "models/internvl3", "internvl3")
+    folder = checkpoint(config, {f"model.{name}": tensor for name, tensor in tensors.items()})
+    shutil.copy(FIXTURES / "models/internvl3/preprocessor_config.json", folder)
+    convert(folder, "mmproj-internvl3", "--mmproj")
+
+
 def llava() -> None:
     config, tensors = read("llava15")
     convert(checkpoint(config["text_config"], part(tensors, "language_model."), "llava15"), "llava15")
@@ -177,10 +186,11 @@ def main() -> None:
     OUTPUT.mkdir(exist_ok=True)
     types()
     convert(FIXTURES / "models/llama2", "llama2", "--split-max-tensors", 20)
-    for model in ["qwen2vl", "qwen25vl", "qwen3vl", "internvl2", "internvl3", "gemma3", "gemma4"]:
+    for model in ["qwen2vl", "qwen25vl", "qwen3vl", "internvl2", "gemma3", "gemma4"]:
         convert(FIXTURES / "models" / model, model)
         convert(FIXTURES / "models" / model, f"mmproj-{model}", "--mmproj")
     convert(FIXTURES / "models/qwen3", "qwen3")
+    internvl3()
     internlm2()
     llava()
     minicpmv()

@@ -1,4 +1,5 @@
 // Joins the splits that decode.wgsl left. A workgroup takes a head, a thread four dimensions.
+#include attention/window
 #include attention/splits
 
 @bind var<storage> partials: array<vec4f>;

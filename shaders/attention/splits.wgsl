@@ -1,4 +1,4 @@
-#include attention/window
+// It needs attention/window.
 
 // How many keys a step sees. They are the last of its span's.
 fn step_keys() -> u32 {

@@ -10,6 +10,8 @@ use ocellus_plan::{
 };
 
 const WIDTH: u32 = 256;
+/// Each buffer has room for the rotary angles of the largest heads.
+const BUFFER_WIDTH: u32 = Heads::MAX_SIZE;
 const OUTPUTS: u32 = 40;
 const ROWS: u32 = 5;
 const SLOTS: u32 = 70;
@@ -49,10 +51,12 @@ struct Trial {
 }
 
 impl Trial {
-    const OUTPUT_BYTES: u64 = 4 * (ROWS * WIDTH) as u64;
+    /// Attention has two heads.
+    const OUTPUT_VALUES: u32 = ROWS * 2 * Heads::MAX_SIZE;
+    const OUTPUT_BYTES: u64 = 4 * Self::OUTPUT_VALUES as u64;
 
     fn new(mut plan: Plan) -> Self {
-        let [input, gain, output] = [(); 3].map(|()| plan.rows("a self-test's rows", SLOTS, WIDTH));
+        let [input, gain, output] = [(); 3].map(|()| plan.rows("a self-test's rows", SLOTS, BUFFER_WIDTH));
         Self { plan, input, gain, output, segments: Vec::new(), commands: Vec::new() }
     }
 
@@ -96,7 +100,7 @@ impl Trial {
         let backend = device.allocate(&self.plan).await?;
         let mut random = fastrand::Rng::with_seed(1);
         for buffer in [self.input, self.gain] {
-            let values: Vec<f32> = (0..SLOTS * WIDTH).map(|_| 2.0 * random.f32() - 1.0).collect();
+            let values: Vec<f32> = (0..SLOTS * BUFFER_WIDTH).map(|_| 2.0 * random.f32() - 1.0).collect();
             backend.write(buffer.at(0), &values);
         }
         for segment in &self.segments {
@@ -126,7 +130,7 @@ pub(crate) async fn check(device: &dyn Device, plan: &Plan) -> Result<Vec<Check>
     let mut trial = Trial::new(Plan::new(device.target().capacities()));
     kernels.iter().for_each(|&(form, kernel)| trial.add(form, kernel));
     let [actual, expected] = [trial.outputs(device).await?, trial.outputs(&Interpreter).await?];
-    let outputs = actual.chunks((ROWS * WIDTH) as usize).zip(expected.chunks((ROWS * WIDTH) as usize));
+    let outputs = actual.chunks(Trial::OUTPUT_VALUES as usize).zip(expected.chunks(Trial::OUTPUT_VALUES as usize));
     let checks = kernels.into_iter().zip(outputs).map(|(kernel, (actual, expected))| {
         let kernel = match kernel {
             (Form::Step, Kernel::Linear(dtype)) => format!("matvec {}", dtype.layout().name),

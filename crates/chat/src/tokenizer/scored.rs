@@ -40,7 +40,8 @@ impl Scored {
             let bits = (score + 0.0).to_bits().cast_signed();
             if bits < 0 { bits ^ i32::MAX } else { bits }
         };
-        let whole = ids(USER_DEFINED);
+        // llama.cpp's converter spells these with plain spaces.
+        let whole: HashMap<_, _> = ids(USER_DEFINED).into_iter().map(|(text, id)| (text.replace(' ', "▁"), id)).collect();
         Self {
             normal: of_kind(NORMAL).map(|(id, piece)| (piece.0.clone(), (id, key(piece.1)))).collect(),
             longest_whole: whole.keys().map(String::len).max().unwrap_or(0),

@@ -38,15 +38,16 @@ fn a_convolution_with_its_channels_last_or_a_transposed_table_is_refused_in_ever
         edit_tensors(copy.path(), |tensors| {
             for (_, (shape, _)) in tensors
                 .iter_mut()
-                .filter(|(name, _)| name.contains("position_embedding") || name.contains("tile_embedding"))
+                .filter(|(name, _)| ["position_embedding", "tile_embedding", "visual.pos_embed"].iter().any(|table| name.contains(table)))
             {
                 shape.reverse();
                 count += 1;
             }
         });
-        if !model.ends_with("qwen2vl") {
-            assert_eq!(count, 1);
-            assert_refused(plan(copy.path()), "invalid_checkpoint", "_embedding");
+        // These two have only rotary positions.
+        if !model.ends_with("qwen2vl") && !model.ends_with("qwen25vl") {
+            assert_eq!(count, 1, "{model}");
+            assert_refused(plan(copy.path()), "invalid_checkpoint", "_embed");
         }
     }
 }

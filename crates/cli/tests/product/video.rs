@@ -31,7 +31,7 @@ fn internvl_numbers_its_frames_and_a_typed_placeholder_stays_text() {
 
 #[test]
 fn a_clip_is_told_from_its_pictures_and_from_itself_in_another_order() {
-    let mut engine = load("models/qwen2vl", &options(Quant::None)).unwrap();
+    let mut engine = load("models/qwen25vl", &options(Quant::None)).unwrap();
     let contents = [clip(&["pan-1", "pan-7"], 2.0), clip(&["pan-1", "pan-2"], 2.0), clip(&["pan-7", "pan-1"], 2.0), clip(&["pan-1"], 2.0), photo("pan-1")];
     let prints = contents.map(|part| fingerprint(&mut engine, json!([part, text("Hi")])));
     assert!((0..3).all(|index| prints[index] != prints[index + 1]));

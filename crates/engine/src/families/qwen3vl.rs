@@ -46,16 +46,16 @@ fn build(builder: &mut Builder<'_>) -> Result<Model> {
     let mut decoder = Decoder::load(builder, root.get("text_config").unwrap_or(root), &DECODER)?;
     // The reference does so whatever the config says.
     decoder.rope.interleaves = true;
-    with_tower(builder, decoder, &[8, 16, 24])
+    qwen_vision::build(builder, decoder, design(root, &[8, 16, 24])?)
 }
 
-/// Loads the tower, with these taps unless its config lists others.
-pub(super) fn with_tower(builder: &mut Builder<'_>, decoder: Decoder, usual_taps: &[u32]) -> Result<Model> {
+/// The tower, with these taps unless its config lists others.
+pub(super) fn design(root: &Value, usual_taps: &[u32]) -> Result<qwen_vision::Design> {
     let defaults = json!({
         "depth": 27, "hidden_size": 1152, "intermediate_size": 4304, "hidden_act": "gelu_pytorch_tanh", "patch_size": 16,
         "num_position_embeddings": 2304, "deepstack_visual_indexes": usual_taps,
     });
-    let config = Config::<Own>::read(&builder.checkpoint.config, &defaults)?;
+    let config = Config::<Own>::read(root, &defaults)?;
     let entries = config.own.num_position_embeddings;
     if entries == 0 || entries.isqrt().pow(2) != entries {
         return Err(unsupported(&format!("num_position_embeddings {entries}, rather than a square,")));
@@ -65,7 +65,7 @@ pub(super) fn with_tower(builder: &mut Builder<'_>, decoder: Decoder, usual_taps
     design.merger = ["norm", "linear_fc1", "linear_fc2"];
     design.position_side = Some(entries.isqrt().into());
     design.tapped_layers = config.own.deepstack_visual_indexes;
-    qwen_vision::build(builder, decoder, design)
+    Ok(design)
 }
 
 fn adopt_projector(projector: &mut Projector<'_>) -> Result<Value> {

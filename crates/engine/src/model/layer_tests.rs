@@ -12,7 +12,7 @@ use ocellus_plan::reference::activate;
 use ocellus_plan::{Command, Device, Driver, Form, Plan, Program, Role, Spans};
 use serde_json::json;
 
-use super::{Builder, Layer, LayerSpec, OutputGains, Qkv, Rope, Rotary, Scratch, rotation};
+use super::{AttentionForm, Builder, Layer, LayerSpec, OutputGains, Qkv, Rope, Rotary, Scratch, rotation};
 use crate::checkpoint::tensors::{Stored, Tensors};
 use crate::checkpoint::{Checkpoint, Origin};
 use crate::families::published;
@@ -241,7 +241,10 @@ fn check_each(spec_of: impl Fn(&super::Model) -> Option<LayerSpec>, is_decoder: 
             continue;
         };
         let shape = (spec.width, spec.mlp_width, spec.heads, spec.activation);
-        if !seen.contains(&shape) {
+        // The scalar reference knows the usual layer. The parts of the others are held to the interpreter at these sizes
+        // by the kernels' tests.
+        let is_usual = spec.attention == AttentionForm::PLAIN && !spec.norms_add_one;
+        if is_usual && !seen.contains(&shape) {
             seen.push(shape);
             pollster::block_on(check(&*device, name, spec, is_decoder));
         }
@@ -256,5 +259,5 @@ fn a_layer_of_each_published_decoder_matches() {
 
 #[test]
 fn a_layer_of_each_published_tower_matches() {
-    check_each(|model| Some(model.vision.as_ref()?.tower().spec), false, 7);
+    check_each(|model| Some(model.vision.as_ref()?.tower().spec), false, 8);
 }

@@ -70,7 +70,7 @@ pub(crate) enum Rotary {
 }
 
 /// How attention differs from the plainest. All but the window need [norms on the heads](LayerNames::head_norms).
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub(crate) struct AttentionForm {
     /// A token sees so many tokens, itself included.
     pub window: Option<u32>,

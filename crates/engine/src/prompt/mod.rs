@@ -116,7 +116,7 @@ impl Prompter {
         let (turns, tools) = self.tool_format.turns(request);
         let variables = request.template_variables();
         let tool_text = json!(tools).to_string();
-        let variable_text = json!(variables).to_string();
+        let variable_text = if variables.is_empty() { String::new() } else { json!(variables).to_string() };
         let texts = || turns.iter().flat_map(Turn::texts).chain([tool_text.as_str(), &variable_text]);
         let text_bytes: usize = texts().map(str::len).sum();
         let most_bytes = COUNTED_BYTES.0 + COUNTED_BYTES.1 * limit as usize;

@@ -46,7 +46,11 @@ impl<'a> Writer<'a> {
         let mut writer = Self { syntax, rules, references, waiting, lost };
         let name = writer.reference("#", Place::Arguments);
         while let Some((reference, place)) = writer.waiting.pop() {
-            let target = if reference.is_empty() { Some(&Value::Bool(true)) } else { resolve(root, &reference) };
+            let target = match reference.as_str() {
+                "" => Some(&Value::Bool(true)),
+                "#" => Some(root),
+                _ => resolve(root, &reference),
+            };
             let body = writer.value(target.unwrap_or(&Value::Bool(false)), place)?;
             let body = body.ok_or_else(|| unusable(format!("no value satisfies {reference:.100}")))?;
             let index = writer.references[&(reference, place)];

@@ -85,6 +85,17 @@ impl Gguf {
         stored.rows
     }
 
+    /// Makes two tensors of `whole`, if that is there. The second gets its last `count` rows.
+    pub fn part(&mut self, whole: &str, [first, second]: [String; 2], count: u64) {
+        let Some(Ok(rows)) = self.tensors.get(whole).map(|stored| stored.rows.clone()) else { return };
+        if let Ok(count) = u32::try_from(count) && count < rows.count {
+            let start = rows.count - count;
+            self.tensors.remove(whole);
+            self.tensors.insert(first, Stored::of(rows.clone().slice(0, start)));
+            self.tensors.insert(second, Stored::of(rows.slice(start, count)));
+        }
+    }
+
     /// Moves the tensors whose names start with one of `starts` to `to`. Both that and `parts` are pairs of
     /// GGUF's spelling and the checkpoint's.
     fn rename(&mut self, starts: &[(&str, &str)], parts: &[(&str, &str)], to: &mut Tensors) {

@@ -62,7 +62,10 @@ fn build(builder: &mut Builder<'_>) -> Result<Model> {
     require_type(root, "vision_config", &["qwen3_5", "qwen3_5_vision"])?;
     require(&root["vision_config"], &json!({"deepstack_visual_indexes": []}))?;
     let decoder = load_decoder(builder)?;
-    qwen3vl::with_tower(builder, decoder, &[])
+    let mut design = qwen3vl::design(root, &[])?;
+    // Memory is planned for the largest picture. With these two, the smallest model takes less than 1 GB.
+    (design.piece_rows, design.leaves_room_to_think) = (2560, true);
+    super::qwen_vision::build(builder, decoder, design)
 }
 
 fn load_decoder(builder: &mut Builder<'_>) -> Result<Decoder> {
@@ -127,6 +130,13 @@ fn adapt_gguf(file: &mut Gguf, config: &mut Value) {
     let layers = blocks.saturating_sub(drafts).min(Layer::MAX_LAYERS.into());
     let block_of = |name: &str| name.strip_prefix("blk.")?.split('.').next()?.parse::<u64>().ok();
     file.tensors.retain(|name, _| block_of(name).is_none_or(|block| block < layers));
+    // Later converters join the layers that have the same input.
+    for (whole, parts, key) in [("attn_qkv_gate", ["attn_qkv", "attn_gate"], "ssm.inner_size"), ("ssm_beta_alpha", ["ssm_beta", "ssm_alpha"], "ssm.time_step_rank")] {
+        for layer in 0..layers {
+            let name = |part: &str| format!("blk.{layer}.{part}.weight");
+            file.part(&name(whole), parts.map(name), file.setting(key).as_u64().unwrap_or(0));
+        }
+    }
     let attends = |layer| file.rows_of(&format!("blk.{layer}.attn_q.weight")) > 0;
     config["layer_types"] = (0..layers).map(|layer| LAYER_TYPES[usize::from(attends(layer))]).collect();
     config["num_hidden_layers"] = layers.into();

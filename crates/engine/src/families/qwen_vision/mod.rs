@@ -22,8 +22,6 @@ use sizing::{Ceiling, Preprocessor};
 pub(super) use video::Timing;
 
 const PICTURE_TOKEN: &str = "<|image_pad|>";
-/// The most patches that go through the tower at once. That is the megapixel which the makers recommend.
-const PIECE_ROWS: u64 = 5120;
 
 pub(super) const NAMES: LayerNames = LayerNames {
     attention_norm: "norm1",
@@ -90,6 +88,9 @@ impl<Own: serde::de::DeserializeOwned> Config<Own> {
             windows: None,
             timing: Timing::Counted,
             has_boxes_in_pixels: false,
+            // That is the megapixel which the makers recommend.
+            piece_rows: 5120,
+            leaves_room_to_think: false,
         })
     }
 }
@@ -112,6 +113,10 @@ pub(super) struct Design {
     pub timing: Timing,
     /// Whether the model's boxes are in pixels of the resized picture.
     pub has_boxes_in_pixels: bool,
+    /// The most patches that go through the tower at once.
+    pub piece_rows: u64,
+    /// Whether a picture takes at most half of a long context.
+    pub leaves_room_to_think: bool,
 }
 
 /// The squares within which most layers attend.
@@ -164,9 +169,9 @@ impl QwenVision {
         // A token's keys, its embeddings and its pixels.
         let embeddings = token_width.saturating_mul(4 * (1 + design.tapped_layers.len().min(1 << 10) as u32));
         let token_bytes = [2 * group * spec.width, embeddings, 4 * group * patch_size.pow(2)].into_iter().fold(1, u32::max);
-        let ceiling = Ceiling::new(builder, decoder.context, token_bytes.into());
+        let ceiling = Ceiling::new(builder, decoder.context, design.leaves_room_to_think, token_bytes.into());
         let widest = spec.widths().widest().max(patch_width).max(token_width / group);
-        let fitting = (builder.plan.capacities.part_bytes / (4 * u64::from(widest))).min(PIECE_ROWS) as u32 / group;
+        let fitting = (builder.plan.capacities.part_bytes / (4 * u64::from(widest))).min(design.piece_rows) as u32 / group;
         let window_tokens = design.windows.as_ref().map_or(1, |windows| windows.side.pow(2));
         let piece_tokens = fitting.max(window_tokens).min(ceiling.tokens);
 

@@ -40,13 +40,17 @@ pub(super) struct Ceiling {
     reason: &'static str,
 }
 
+/// What holds an A4 scan at 200 dpi, in tokens of 32 pixels.
+const SCAN_TOKENS: u32 = 4096;
 const FOR_CONTEXT: &str = "to fit the context; load the model with a larger one";
 
 impl Ceiling {
     /// Memory is planned for the largest picture. `token_bytes` is the most that a token takes of any one buffer.
-    pub fn new(builder: &Builder<'_>, context: u32, token_bytes: u64) -> Self {
+    pub fn new(builder: &Builder<'_>, context: u32, leaves_room_to_think: bool, token_bytes: u64) -> Self {
+        let share = if leaves_room_to_think { (context / 2).max(SCAN_TOKENS) } else { context };
         let ceilings = [
             (u64::from(context), FOR_CONTEXT),
+            (u64::from(share), "to leave half of the context, which can be raised, for thoughts and the answer"),
             (builder.limits.picture_tokens, "for the limit on a picture's tokens, which can be raised"),
             (builder.plan.capacities.buffer_bytes / token_bytes, "to fit the largest buffer of this device"),
         ];
