@@ -3,8 +3,8 @@
 //! These functions are hidden from the documentation, since programs only read answers.
 
 use crate::{
-    ChatChunk, ChatCompletion, Choice, ChunkChoice, CompletionTokensDetails, Delta, FinishReason, Logprob, Logprobs, PromptTokensDetails, Reply,
-    Timings, TokenLogprob, Usage,
+    ChatChunk, ChatCompletion, Choice, ChunkChoice, CompletionTokensDetails, Delta, FinishReason, Logprob, Logprobs,
+    PromptTokensDetails, Reply, Timings, TokenLogprob, Usage,
 };
 
 #[doc(hidden)]

@@ -36,7 +36,8 @@ pub fn parse_boxes(answer: &str, width: u32, height: u32) -> Vec<BoundingBox> {
 
 /// The same, where the model's numbers for the picture's right and lower edges are `scale`.
 pub fn parse_scaled_boxes(answer: &str, size: [u32; 2], scale: [u32; 2]) -> Vec<BoundingBox> {
-    let listed: Vec<BoundingBox> = answer.split_inclusive('}').filter_map(|text| of_object(text, size, scale)).collect();
+    let listed: Vec<BoundingBox> =
+        answer.split_inclusive('}').filter_map(|text| of_object(text, size, scale)).collect();
     if listed.is_empty() { in_text(answer, size, scale) } else { listed }
 }
 
@@ -60,7 +61,12 @@ fn of_object(text: &str, size: [u32; 2], scale: [u32; 2]) -> Option<BoundingBox>
     let [a, b, c, d]: [f64; 4] = serde_json::from_value(object[key].clone()).ok()?;
     let corners = if key == "box_2d" { [b, a, d, c] } else { [a, b, c, d] };
     let is_share = key == "bbox" && corners.iter().all(|corner| *corner <= 1.0);
-    Some(BoundingBox::new(object["label"].as_str().unwrap_or_default(), corners, size, if is_share { [1, 1] } else { scale }))
+    Some(BoundingBox::new(
+        object["label"].as_str().unwrap_or_default(),
+        corners,
+        size,
+        if is_share { [1, 1] } else { scale },
+    ))
 }
 
 /// A label is the text since the last reference tag, box or line break. A box without one shares the label before it.

@@ -32,8 +32,8 @@ pub use message::{Detail, Image, ImageSource, Message, Part, Role, Video};
 pub use reply::ReplyBuilder;
 pub use request::{ChatRequest, JsonSchema, ResponseFormat, StreamOptions};
 pub use response::{
-    ChatChunk, ChatCompletion, Choice, ChunkChoice, CompletionTokensDetails, Delta, FinishReason, Logprob, Logprobs, PromptTokensDetails, Reply,
-    Timings, TokenLogprob, Usage,
+    ChatChunk, ChatCompletion, Choice, ChunkChoice, CompletionTokensDetails, Delta, FinishReason, Logprob, Logprobs,
+    PromptTokensDetails, Reply, Timings, TokenLogprob, Usage,
 };
 pub use responses::{Responder, Responses};
 pub use shield::{Shield, Strength};

@@ -194,14 +194,21 @@ fn part(mut value: Value) -> Result<Part, String> {
         }
         Some("video") => {
             let detail = detail(&take("/detail"))?;
-            let frame = |url: Value| if let Value::String(url) = url { Some(Image { source: ImageSource::Url(url), detail }) } else { None };
-            let frames = if let Value::Array(urls) = take("/video") { urls.into_iter().map(frame).collect() } else { None };
+            let frame = |url: Value| {
+                if let Value::String(url) = url { Some(Image { source: ImageSource::Url(url), detail }) } else { None }
+            };
+            let frames =
+                if let Value::Array(urls) = take("/video") { urls.into_iter().map(frame).collect() } else { None };
             let frames = frames.ok_or("needs a list of its frames' URLs as its `video`")?;
             let fps = take("/fps");
-            Ok(Part::Video(Video::new(frames, if fps.is_null() { 2.0 } else { fps.as_f64().ok_or("needs a number as its `fps`")? })))
+            Ok(Part::Video(Video::new(
+                frames,
+                if fps.is_null() { 2.0 } else { fps.as_f64().ok_or("needs a number as its `fps`")? },
+            )))
         }
         Some("video_url") => Err("is a video file, which only a browser's page and `ocellus run --video` decode; \
-            give its frames in a part of the type \"video\"".to_owned()),
+            give its frames in a part of the type \"video\""
+            .to_owned()),
         Some(other) => Err(format!("has the type {other:.40}; the supported types are {TYPES}")),
         None => Err(format!("needs a `type`; the supported types are {TYPES}")),
     }

@@ -2,7 +2,9 @@
 
 use crate::calls::CallParser;
 use crate::thoughts::CHANNEL_NAME;
-use crate::{AnswerText, ChatRequest, Delta, FinishReason, FunctionCall, Meaning, Reply, Tokenizer, ToolCall, ToolFormat};
+use crate::{
+    AnswerText, ChatRequest, Delta, FinishReason, FunctionCall, Meaning, Reply, Tokenizer, ToolCall, ToolFormat,
+};
 
 /// Turns tokens into deltas, and keeps their sum. So a streamed answer is exactly the whole one.
 pub struct ReplyBuilder<'a> {

@@ -203,7 +203,8 @@ impl ChatRequest {
         let sets_own_variable =
             self.chat_template_kwargs.iter().flatten().any(|(name, _)| OWN_VARIABLES.contains(&name.as_str()));
         let ends_in_text = self.messages.last().is_some_and(|last| {
-            last.tool_calls.as_ref().is_none_or(Vec::is_empty) && !matches!(last.content.last(), Some(Part::Image(_) | Part::Video(_)))
+            last.tool_calls.as_ref().is_none_or(Vec::is_empty)
+                && !matches!(last.content.last(), Some(Part::Image(_) | Part::Video(_)))
         });
         let mut parts = self.messages.iter().flat_map(|message| &message.content);
         let has_faulty_video = parts.any(|part| matches!(part, Part::Video(video) if !video.is_valid()));

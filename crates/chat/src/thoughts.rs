@@ -103,13 +103,17 @@ impl Thinking {
 
     /// Takes the next token.
     pub fn push(&mut self, token: u32) -> Meaning {
-        let Some(ThoughtFormat { open, close, blank_line, is_channel, .. }) = self.format else { return Meaning::Answer };
+        let Some(ThoughtFormat { open, close, blank_line, is_channel, .. }) = self.format else {
+            return Meaning::Answer;
+        };
         let meaning;
         (self.phase, meaning) = match self.phase {
             Phase::Thinking if token == close => (Phase::Closed, Meaning::Marker),
             Phase::Thinking => (Phase::Thinking, Meaning::Thought),
             Phase::Closed if Some(token) == blank_line => (Phase::Answering, Meaning::Marker),
-            phase if token == open && (phase == Phase::Start || !self.is_constrained) => (Phase::Thinking, if is_channel { Meaning::Channel } else { Meaning::Marker }),
+            phase if token == open && (phase == Phase::Start || !self.is_constrained) => {
+                (Phase::Thinking, if is_channel { Meaning::Channel } else { Meaning::Marker })
+            }
             _ => (Phase::Answering, Meaning::Answer),
         };
         meaning
@@ -126,7 +130,8 @@ mod tests {
     const BLANK: u32 = 3;
 
     fn start(is_constrained: bool) -> Thinking {
-        let format = ThoughtFormat { open: OPEN, close: CLOSE, is_channel: false, blank_line: Some(BLANK), is_expected: true };
+        let format =
+            ThoughtFormat { open: OPEN, close: CLOSE, is_channel: false, blank_line: Some(BLANK), is_expected: true };
         Thinking { format: Some(format), phase: Phase::Start, is_constrained }
     }
 
@@ -134,8 +139,14 @@ mod tests {
     fn a_grammar_starts_after_a_thought_and_its_empty_line() {
         let mut thinking = start(true);
         let steps = [OPEN, 9, BLANK, CLOSE, BLANK, 9].map(|token| (thinking.further_token(), thinking.push(token)));
-        let expected =
-            [(Some(OPEN), Marker), (None, Thought), (None, Thought), (None, Marker), (Some(BLANK), Marker), (None, Answer)];
+        let expected = [
+            (Some(OPEN), Marker),
+            (None, Thought),
+            (None, Thought),
+            (None, Marker),
+            (Some(BLANK), Marker),
+            (None, Answer),
+        ];
         assert_eq!(steps, expected);
     }
 

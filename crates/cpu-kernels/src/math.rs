@@ -64,7 +64,13 @@ pub(crate) fn exp2<S: Simd, const N: usize>(simd: S, x: [S::Floats; N]) -> [S::F
 
 /// `tops * sigmoid(linear * x + cubic * x^3)`.
 #[inline(always)]
-fn damped<S: Simd, const N: usize>(simd: S, tops: [S::Floats; N], x: [S::Floats; N], linear: f32, cubic: f32) -> [S::Floats; N] {
+fn damped<S: Simd, const N: usize>(
+    simd: S,
+    tops: [S::Floats; N],
+    x: [S::Floats; N],
+    linear: f32,
+    cubic: f32,
+) -> [S::Floats; N] {
     let [linear, cubic] = [simd.splat(-LOG2_E * linear), simd.splat(-LOG2_E * cubic)];
     let slope = each!(simd, at => simd.mul_add(simd.mul(x[at], cubic), x[at], linear));
     let power = exp2(simd, each!(simd, at => simd.at_most(simd.mul(x[at], slope[at]), simd.splat(80.0))));

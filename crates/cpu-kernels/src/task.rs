@@ -5,8 +5,8 @@ use core::ops::Range;
 use crate::region::Scratch;
 use crate::simd::{self, Simd};
 use crate::{
-    Convolve, DeltaRule, Map, Arithmetic, AttendRows, AttendStep, Embed, Encode, InstructionSet, Interleave, Matmul, Matvec, Merge,
-    Normalize, PrepareHeads, Reading, Weights,
+    Arithmetic, AttendRows, AttendStep, Convolve, DeltaRule, Embed, Encode, InstructionSet, Interleave, Map, Matmul,
+    Matvec, Merge, Normalize, PrepareHeads, Reading, Weights,
 };
 
 /// A kernel with its operands. Its tiles may run in any order and at once, but only after all earlier tasks.

@@ -3,8 +3,8 @@
 use ocellus_cpu_kernels::{self as kernels, Cache, Encoding, InstructionSet, Region, Rows, Task, Weights};
 use ocellus_formats::Dtype;
 use ocellus_plan::{
-    Activation, Attend, Attention, BufferId, Columns, Combine, Convolve, DeltaRule, Function, Map, Embed, Epilogue, Form, Heads, KvCache, Multiply, Norm, Normalize, Op,
-    PrepareHeads, Segment, Spans,
+    Activation, Attend, Attention, BufferId, Columns, Combine, Convolve, DeltaRule, Embed, Epilogue, Form, Function,
+    Heads, KvCache, Map, Multiply, Norm, Normalize, Op, PrepareHeads, Segment, Spans,
 };
 
 use crate::arena::{Arena, Extent};
@@ -223,9 +223,15 @@ impl Lowering<'_> {
             input: self.rows(input, op.input_width),
             query_factor: op.query_factor,
             normalizes_values: op.normalizes_values,
-            norms: [query_gain, key_gain.unwrap_or(query_gain)].map(|gain| self.norm(&Norm { gain, bias: None, epsilon }, heads.size)),
+            norms: [query_gain, key_gain.unwrap_or(query_gain)]
+                .map(|gain| self.norm(&Norm { gain, bias: None, epsilon }, heads.size)),
             heads: [heads.query as usize, heads.kv as usize],
-            output: kernels::Output { first_column: 0, columns: (op.row_heads() * heads.size) as usize, bias: Region::EMPTY, epilogue },
+            output: kernels::Output {
+                first_column: 0,
+                columns: (op.row_heads() * heads.size) as usize,
+                bias: Region::EMPTY,
+                epilogue,
+            },
         })
     }
 

@@ -37,9 +37,9 @@ pub use base::{
 #[cfg(not(target_arch = "wasm32"))]
 pub use linked::LinkedModules;
 pub use load::{AdapterReport, Inspection, MemoryReport};
+pub use model::VideoSampling;
 pub use ocellus_chat as chat;
 pub use ocellus_plan::Counters;
 #[cfg(not(target_arch = "wasm32"))]
 pub use picture::check_picture;
 pub use storage::{CachedModel, Remote, cached_models, remove_cached_model};
-pub use model::VideoSampling;

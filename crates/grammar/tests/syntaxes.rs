@@ -18,14 +18,18 @@ fn models() -> [Model; 3] {
 }
 
 fn offering(parameters: &Value, fields: Value) -> Value {
-    let mut request = json!({"tools": [{"function": {"name": "f", "parameters": parameters}}, {"function": {"name": "f_2"}}]});
+    let mut request =
+        json!({"tools": [{"function": {"name": "f", "parameters": parameters}}, {"function": {"name": "f_2"}}]});
     request.as_object_mut().unwrap().extend(fields.as_object().unwrap().clone());
     request
 }
 
 /// What the model's own template writes for these calls, each a name and arguments.
 fn written(model: &Model, calls: &[(&str, &Value)]) -> String {
-    let calls: Vec<Value> = calls.iter().map(|(name, arguments)| json!({"id": "a", "function": {"name": name, "arguments": arguments}})).collect();
+    let calls: Vec<Value> = calls
+        .iter()
+        .map(|(name, arguments)| json!({"id": "a", "function": {"name": name, "arguments": arguments}}))
+        .collect();
     let messages = json!([{"role": "user", "content": "Hi"}, {"role": "assistant", "tool_calls": calls}]);
     let request = support::request(json!({"messages": messages}));
     let text = support::render(&model.template, &model.format.turns(&request).0, &[], false).unwrap();
@@ -37,7 +41,11 @@ fn written(model: &Model, calls: &[(&str, &Value)]) -> String {
 fn arguments_in(model: &Model, parameters: &Value, text: &str) -> Option<Vec<Value>> {
     let said = model.say(offering(parameters, json!({})), text)?;
     let calls = said[1].as_array().unwrap().iter().map(|call| call.as_str().unwrap().splitn(3, ' ').nth(2).unwrap());
-    Some(calls.map(|arguments| serde_json::from_str(arguments).unwrap_or_else(|_| panic!("{arguments} is from {text}"))).collect())
+    Some(
+        calls
+            .map(|arguments| serde_json::from_str(arguments).unwrap_or_else(|_| panic!("{arguments} is from {text}")))
+            .collect(),
+    )
 }
 
 fn object(properties: Value, required: &[&str]) -> Value {
@@ -76,7 +84,10 @@ fn what_a_template_writes_is_allowed_and_read_back() {
             assert_eq!(arguments_in(&model, &parameters, &text), Some(vec![arguments.clone(), json!({})]), "{text}");
         }
         let text = format!("Let me see.\n{}", written(&model, &[("f_2", &json!({}))]));
-        assert_eq!(model.say(offering(&parameters, json!({})), &text), Some(json!(["Let me see.", ["call_0 f_2 {}"], "tool_calls"])));
+        assert_eq!(
+            model.say(offering(&parameters, json!({})), &text),
+            Some(json!(["Let me see.", ["call_0 f_2 {}"], "tool_calls"]))
+        );
     }
 }
 
@@ -89,7 +100,11 @@ fn a_bare_string_keeps_its_quotes_and_lines_and_a_missing_value_is_null() {
         r#"<|tool_call_start|>[f(a="\"\\\n\n</b>\n", b=None)]<|tool_call_end|>"#,
     ];
     for (model, text) in models().iter().zip(texts) {
-        assert_eq!(arguments_in(model, &parameters, text), Some(vec![json!({"a": "\"\\\n\n</b>\n", "b": null})]), "{text}");
+        assert_eq!(
+            arguments_in(model, &parameters, text),
+            Some(vec![json!({"a": "\"\\\n\n</b>\n", "b": null})]),
+            "{text}"
+        );
     }
 }
 
@@ -109,12 +124,16 @@ fn arguments_that_break_their_schema_cannot_be_written() {
     ];
     for model in models() {
         for (schema, value) in &cases {
-            let (parameters, text) = (object(json!({"a": schema}), &["a"]), written(&model, &[("f", &json!({"a": value}))]));
+            let (parameters, text) =
+                (object(json!({"a": schema}), &["a"]), written(&model, &[("f", &json!({"a": value}))]));
             assert_eq!(arguments_in(&model, &parameters, &text), None, "{text}");
             assert!(arguments_in(&model, &object(json!({"a": {}}), &[]), &text).is_some(), "{text}");
         }
         for arguments in [json!({}), json!({"a": 1, "b": 1})] {
-            assert_eq!(arguments_in(&model, &object(json!({"a": {}}), &["a"]), &written(&model, &[("f", &arguments)])), None);
+            assert_eq!(
+                arguments_in(&model, &object(json!({"a": {}}), &["a"]), &written(&model, &[("f", &arguments)])),
+                None
+            );
         }
     }
 }

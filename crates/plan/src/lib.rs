@@ -32,10 +32,10 @@ pub use interpreter::{Interpreter, reference};
 pub use map::{Columns, Combine, Function, Map};
 pub use matrix::{Matrix, Segment};
 pub use op::{
-    Activation, Attend, Attention, Embed, Epilogue, Heads, KvCache, Linear, Multiply, Norm, NormFirst, Normalize,
-    Op, PrepareHeads, Sample,
+    Activation, Attend, Attention, Embed, Epilogue, Heads, KvCache, Linear, Multiply, Norm, NormFirst, Normalize, Op,
+    PrepareHeads, Sample,
 };
-pub use picture::{Filter, FilterWeights, Pass, Patches, Pictures, Resize, Rgb, Size, Window};
+pub use picture::{Filter, FilterWeights, Pass, PassOrder, Patches, Pictures, Resize, Rgb, Size, Window};
 pub use plan::{Capacities, Plan, ProgramId};
 pub use program::{Form, List, Program, Recorded};
 pub use recurrent::{Convolve, DeltaHeads, DeltaRule};

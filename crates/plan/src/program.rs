@@ -1,8 +1,8 @@
 //! Recording operations.
 
 use crate::{
-    Attend, Attention, BufferId, Columns, Combine, Function, Map, Embed, Epilogue, Heads, KvCache, Linear, Matrix, Multiply, Norm, NormFirst,
-    Normalize, Op,
+    Attend, Attention, BufferId, Columns, Combine, Embed, Epilogue, Function, Heads, KvCache, Linear, Map, Matrix,
+    Multiply, Norm, NormFirst, Normalize, Op,
 };
 
 /// What a program's runs look like. A back end has other kernels for each form.

@@ -56,7 +56,11 @@ impl<'a> ArgumentReader<'a> {
                 let ends = character == quote && !is_escaped;
                 json.push_str(if character == '"' && quote != '"' { "\\" } else { "" });
                 json.push(if ends { '"' } else { character });
-                self.state = if ends { State::Between } else { State::Quoted { quote, is_escaped: character == '\\' && !is_escaped } };
+                self.state = if ends {
+                    State::Between
+                } else {
+                    State::Quoted { quote, is_escaped: character == '\\' && !is_escaped }
+                };
             }
             State::Bare => self.push_bare(character, json),
             State::Untyped(ref kinds) => {
@@ -90,7 +94,11 @@ impl<'a> ArgumentReader<'a> {
             '}' | ']' | ')' => _ = self.open.pop(),
             _ => {}
         }
-        let has_bare_keys = if is_python { self.open.len() == 1 } else { self.syntax == Syntax::Gemma && self.open.last() == Some(&'{') };
+        let has_bare_keys = if is_python {
+            self.open.len() == 1
+        } else {
+            self.syntax == Syntax::Gemma && self.open.last() == Some(&'{')
+        };
         if has_bare_keys && matches!(character, '{' | ',') {
             self.state = State::Key;
         }
@@ -122,7 +130,9 @@ impl<'a> ArgumentReader<'a> {
         if tag == Syntax::TAGS_END {
             json.push('}');
             self.open.clear();
-        } else if let Some(key) = tag.strip_prefix(Syntax::KEY_TAG[0]).and_then(|rest| rest.strip_suffix(Syntax::KEY_TAG[1])) {
+        } else if let Some(key) =
+            tag.strip_prefix(Syntax::KEY_TAG[0]).and_then(|rest| rest.strip_suffix(Syntax::KEY_TAG[1]))
+        {
             let kinds = Kinds::of_parameter(self.parameters, key);
             json.push_str(&format!("{separator}{}:{}", json!(key), if kinds.is_string() { "\"" } else { "" }));
             self.state = if kinds.is_string() { State::Bare } else { State::Untyped(kinds) };
@@ -144,6 +154,7 @@ impl<'a> ArgumentReader<'a> {
 
     fn end_bare_value(&mut self) {
         // The comma waits for another key.
-        (self.state, self.held) = if self.syntax == Syntax::Tags { (State::Key, ",".to_owned()) } else { (State::Between, String::new()) };
+        (self.state, self.held) =
+            if self.syntax == Syntax::Tags { (State::Key, ",".to_owned()) } else { (State::Between, String::new()) };
     }
 }

@@ -129,7 +129,8 @@ impl ToolFormat {
     /// Whether calls are written with this special token.
     pub(crate) fn uses(&self, token: &str) -> bool {
         let is_quote = self.syntax == Syntax::Gemma && token == Syntax::GEMMA_QUOTE;
-        is_quote || [&self.open, &self.middle, &self.close].into_iter().chain(&self.joint).any(|part| part.contains(token))
+        is_quote
+            || [&self.open, &self.middle, &self.close].into_iter().chain(&self.joint).any(|part| part.contains(token))
     }
 
     pub(crate) fn write(&self, calls: &[ToolCall]) -> String {

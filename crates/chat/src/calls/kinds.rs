@@ -31,7 +31,8 @@ fn with_branches<'a>(root: &'a Value, mut waiting: Vec<&'a Value>) -> Vec<&'a Va
     while let Some(schema) = waiting.pop() {
         let reference = schema["$ref"].as_str().filter(|reference| followed.insert(*reference));
         waiting.extend(reference.and_then(|reference| root.pointer(reference.strip_prefix('#')?)));
-        waiting.extend(["anyOf", "oneOf", "allOf"].into_iter().filter_map(|keyword| schema[keyword].as_array()).flatten());
+        waiting
+            .extend(["anyOf", "oneOf", "allOf"].into_iter().filter_map(|keyword| schema[keyword].as_array()).flatten());
         all.push(schema);
     }
     all
@@ -72,6 +73,10 @@ impl Kinds {
             "string" => false,
             name => allows(name) || (name == "integer" && allows("number")),
         });
-        if (is_other || !allows("string")) && !self.listed.contains(text) { spelled.to_owned() } else { json!(text).to_string() }
+        if (is_other || !allows("string")) && !self.listed.contains(text) {
+            spelled.to_owned()
+        } else {
+            json!(text).to_string()
+        }
     }
 }

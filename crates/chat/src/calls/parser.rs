@@ -73,7 +73,9 @@ impl<'a> CallParser<'a> {
         let held = if matches!(self.state, State::AfterCall) { &self.held } else { self.held.trim_start() };
         let Some(rest) = held.strip_prefix(before) else { return before.starts_with(held) };
         let functions = || self.tools.iter().map(|tool| &tool.function);
-        let Some(function) = functions().find(|function| rest.strip_prefix(&function.name) == Some(&self.format.middle)) else {
+        let Some(function) =
+            functions().find(|function| rest.strip_prefix(&function.name) == Some(&self.format.middle))
+        else {
             return functions().any(|function| format!("{}{}", function.name, self.format.middle).starts_with(rest));
         };
         self.held.clear();

@@ -77,10 +77,10 @@ impl ToolFormat {
     pub fn turns<'a>(&self, request: &'a ChatRequest) -> (Vec<Turn<'a>>, &'a [Tool]) {
         let given = request.messages.iter().map(|message| {
             let part = |part: &'a Part| match part {
- Part::Text(text) => TurnPart::Text(text.into()),
- Part::Image(_) => TurnPart::Picture,
- Part::Video(video) => TurnPart::Video(video.frames.len()),
- };
+                Part::Text(text) => TurnPart::Text(text.into()),
+                Part::Image(_) => TurnPart::Picture,
+                Part::Video(video) => TurnPart::Video(video.frames.len()),
+            };
             let calls = message.tool_calls.as_deref().unwrap_or_default();
             let keys = [
                 ("name", &message.name),
@@ -112,7 +112,7 @@ impl ToolFormat {
                     for part in turn.parts {
                         match part {
                             TurnPart::Text(text) => last.append(&text),
- other => last.parts.push(other),
+                            other => last.parts.push(other),
                         }
                     }
                 }

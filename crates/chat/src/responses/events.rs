@@ -224,7 +224,7 @@ impl Responder {
         self.response["incomplete_details"] = json!(self.is_cut.then(|| json!({"reason": "max_output_tokens"})));
         self.response["usage"] = json!({
             "input_tokens": usage.prompt_tokens, "output_tokens": usage.completion_tokens, "total_tokens": usage.total_tokens,
-            "input_tokens_details": usage.prompt_tokens_details, 
+            "input_tokens_details": usage.prompt_tokens_details,
             "output_tokens_details": usage.completion_tokens_details.unwrap_or_default(),
         });
         self.emit(status, json!({"response": self.response}));

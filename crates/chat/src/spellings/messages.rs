@@ -114,10 +114,14 @@ fn rewrite_part(part: &mut Fields, usual_detail: Detail, place: &str) -> Result<
             part.extend([("type".to_owned(), json!("image_url")), ("image_url".to_owned(), picture.into())]);
         }
         Some("video") => {
-            if let Some(key) = SIZING.into_iter().chain(["total_pixels"]).find(|key| !part.get(*key).is_none_or(is_empty)) {
+            if let Some(key) =
+                SIZING.into_iter().chain(["total_pixels"]).find(|key| !part.get(*key).is_none_or(is_empty))
+            {
                 return Err(Error::Unsupported(format!("`{key}` in a video of {place}")));
             }
-            if usual_detail == Detail::Low && part.get("detail").is_none_or(|detail| detail.is_null() || detail == "auto") {
+            if usual_detail == Detail::Low
+                && part.get("detail").is_none_or(|detail| detail.is_null() || detail == "auto")
+            {
                 part.insert("detail".to_owned(), json!("low"));
             }
         }

@@ -69,7 +69,12 @@ impl TokenizerDraft {
     fn from_gguf_merges(pieces: &[Piece], merges: &Value, rule: Rule) -> Result<Self> {
         let model = Merging { ignore_merges: Some(rule.ignores_merges), ..Merging::default() };
         let vocabulary = merging_vocabulary(pieces, merges, model, &[CONTROL, UNKNOWN])?;
-        Ok(Self { vocabulary, cutting: rule.cutting, spelling: Spelling::ByteLevel, leading: Leading::Known(Vec::new()) })
+        Ok(Self {
+            vocabulary,
+            cutting: rule.cutting,
+            spelling: Spelling::ByteLevel,
+            leading: Leading::Known(Vec::new()),
+        })
     }
 
     /// It merges over whole texts in SentencePiece's spelling. The converter calls some of its control tokens user-defined.
@@ -77,7 +82,8 @@ impl TokenizerDraft {
         let model = Merging { byte_fallback: Some(true), ..Merging::default() };
         let vocabulary = merging_vocabulary(pieces, merges, model, &[CONTROL, UNKNOWN, USER_DEFINED])?;
         let normalizer = json!({"type": "Replace", "pattern": {"String": " "}, "content": "▁"});
-        let (cutting, spelling) = (Cutting { normalizer, ..Cutting::default() }, Spelling::Metaspace { prefixed: false });
+        let (cutting, spelling) =
+            (Cutting { normalizer, ..Cutting::default() }, Spelling::Metaspace { prefixed: false });
         Ok(Self { vocabulary, cutting, spelling, leading: Leading::Known(Vec::new()) })
     }
 }

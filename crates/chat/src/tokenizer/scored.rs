@@ -41,7 +41,8 @@ impl Scored {
             if bits < 0 { bits ^ i32::MAX } else { bits }
         };
         // llama.cpp's converter spells these with plain spaces.
-        let whole: HashMap<_, _> = ids(USER_DEFINED).into_iter().map(|(text, id)| (text.replace(' ', "▁"), id)).collect();
+        let whole: HashMap<_, _> =
+            ids(USER_DEFINED).into_iter().map(|(text, id)| (text.replace(' ', "▁"), id)).collect();
         Self {
             normal: of_kind(NORMAL).map(|(id, piece)| (piece.0.clone(), (id, key(piece.1)))).collect(),
             longest_whole: whole.keys().map(String::len).max().unwrap_or(0),

@@ -94,7 +94,8 @@ pub(super) fn rule(name: &str) -> Option<Rule> {
     // llama.cpp leaves out this step of Qwen2's own tokenizer.
     let normalizer = ["qwen2", "qwen35", "deepseek-r1-qwen"].contains(&name).then(|| json!({"type": "NFC"}));
     let pre_tokenizer = json!({"type": "Sequence", "pretokenizers": steps});
-    let adds_start = ["lfm2", "llama3", "llama-v3", "llama-bpe", "falcon3", "midm-2.0", "tekken", "pixtral"].contains(&name);
+    let adds_start =
+        ["lfm2", "llama3", "llama-v3", "llama-bpe", "falcon3", "midm-2.0", "tekken", "pixtral"].contains(&name);
     // LFM2's own tokenizer follows its merges, where llama.cpp does not.
     let ignores_merges = (adds_start && name != "lfm2") || name == "minicpm5";
     Some(Rule { cutting: Cutting { normalizer: normalizer.into(), pre_tokenizer }, ignores_merges, adds_start })

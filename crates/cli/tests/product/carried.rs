@@ -57,7 +57,10 @@ fn another_question_about_a_picture_starts_after_it_and_further_answers_equal_th
         let (answer, encoded) = ask_watching(&mut engine, &second);
         let cached = answer.usage.prompt_tokens_details.cached_tokens;
         assert!(!encoded && cached > report(&model, &second).pictures[0].tokens, "{model}: {cached}");
-        assert!(answer.choices.iter().all(|choice| json!(choice.logprobs) == json!(answer.choices[0].logprobs)), "{model}");
+        assert!(
+            answer.choices.iter().all(|choice| json!(choice.logprobs) == json!(answer.choices[0].logprobs)),
+            "{model}"
+        );
         assert_as_cold(&model, device, &second, &[answer]);
     }
 }

@@ -36,10 +36,9 @@ fn a_convolution_with_its_channels_last_or_a_transposed_table_is_refused_in_ever
 
         let (copy, mut count) = (copy_of(&model), 0);
         edit_tensors(copy.path(), |tensors| {
-            for (_, (shape, _)) in tensors
-                .iter_mut()
-                .filter(|(name, _)| ["position_embedding", "tile_embedding", "visual.pos_embed"].iter().any(|table| name.contains(table)))
-            {
+            for (_, (shape, _)) in tensors.iter_mut().filter(|(name, _)| {
+                ["position_embedding", "tile_embedding", "visual.pos_embed"].iter().any(|table| name.contains(table))
+            }) {
                 shape.reverse();
                 count += 1;
             }

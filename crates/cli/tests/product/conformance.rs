@@ -49,7 +49,11 @@ pub fn check(engine: &mut Engine, case: &Value, tolerance: f64) {
     // The reference's text is a thought where the prompt has opened one.
     let message = &completion.choices[0].message;
     match &message.reasoning_content {
-        Some(thought) => assert_eq!((&**thought, message.text()), (expect["text"].as_str().unwrap().trim_matches('\n'), ""), "{name}"),
+        Some(thought) => assert_eq!(
+            (&**thought, message.text()),
+            (expect["text"].as_str().unwrap().trim_matches('\n'), ""),
+            "{name}"
+        ),
         None => assert_eq!(message.text(), expect["text"], "{name}"),
     }
     assert_eq!(json!(completion.choices[0].finish_reason), expect["finish_reason"], "{name}");

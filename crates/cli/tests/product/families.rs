@@ -14,7 +14,22 @@ use crate::conformance::{cases, check};
 use crate::support::*;
 use crate::tensors::{edit_tensors, rename};
 
-pub const VISION_MODELS: [&str; 14] = ["smolvlm", "llava15", "internvl2", "internvl2-internlm2", "mllama", "minicpmv26", "qwen2vl", "qwen25vl", "qwen3vl", "internvl3", "qwen35", "gemma3", "gemma4", "lfm2vl"];
+pub const VISION_MODELS: [&str; 14] = [
+    "smolvlm",
+    "llava15",
+    "internvl2",
+    "internvl2-internlm2",
+    "mllama",
+    "minicpmv26",
+    "qwen2vl",
+    "qwen25vl",
+    "qwen3vl",
+    "internvl3",
+    "qwen35",
+    "gemma3",
+    "gemma4",
+    "lfm2vl",
+];
 /// So many of the first have caches that can go back to any token. `carried.rs` has the others.
 pub const REWINDING: usize = 9;
 
@@ -235,10 +250,12 @@ fn a_variant_that_would_answer_wrongly_is_refused_by_name() {
         ("lfm2vl", "conv_bias", "true"),
     ];
     for (model, key, value) in variants {
-        let copy = changed(model, |folder| edit_json(folder.join("config.json"), |config| {
-            let is_of_decoder = ["gemma4", "qwen35", "lfm2vl"].contains(&model);
-            (if is_of_decoder { &mut config["text_config"] } else { config })[key] = json!(value);
-        }));
+        let copy = changed(model, |folder| {
+            edit_json(folder.join("config.json"), |config| {
+                let is_of_decoder = ["gemma4", "qwen35", "lfm2vl"].contains(&model);
+                (if is_of_decoder { &mut config["text_config"] } else { config })[key] = json!(value);
+            })
+        });
         assert_refused(load(copy.path(), &options(Quant::Q8)), "unsupported_model", key);
     }
 }

@@ -50,7 +50,10 @@ fn check_family(name: &str) {
             "lfm2vl" => json!({"min_image_tokens": 16, "max_image_tokens": 64}),
             _ => json!({}),
         };
-        settings.as_object_mut().unwrap().extend(case["request"]["mm_processor_kwargs"].as_object().cloned().unwrap_or_default());
+        settings
+            .as_object_mut()
+            .unwrap()
+            .extend(case["request"]["mm_processor_kwargs"].as_object().cloned().unwrap_or_default());
         case["request"]["mm_processor_kwargs"] = settings;
         check(&mut engine, &case, 0.05);
     }
@@ -80,7 +83,8 @@ families! {
 fn a_decoder_without_its_projector_answers_about_text() {
     for name in ["qwen3", "qwen35", "gemma3", "gemma4", "lfm2vl"] {
         let mut engine = load(format!("gguf/{name}.gguf"), &options(Quant::None)).unwrap();
-        let texts: Vec<_> = cases(name).into_iter().filter(|case| !case["request"].to_string().contains("image_url")).collect();
+        let texts: Vec<_> =
+            cases(name).into_iter().filter(|case| !case["request"].to_string().contains("image_url")).collect();
         assert!(!texts.is_empty());
         texts.iter().for_each(|case| check(&mut engine, case, 0.05));
     }

@@ -17,7 +17,8 @@ const PAGE_BYTES: u64 = 16 * 224 * 2 + 8;
 
 fn load_with_cache(cache: &Path) -> Engine {
     let platform = Platform { store: Some(Rc::new(DiskStore::new(cache.to_owned()))), ..platform(MODEL) };
-    block_on(Engine::load(&platform, &on_cpu(Quant::None), &|event| assert!(!format!("{event:?}").contains("memory")))).unwrap()
+    block_on(Engine::load(&platform, &on_cpu(Quant::None), &|event| assert!(!format!("{event:?}").contains("memory"))))
+        .unwrap()
 }
 
 fn pages_in(folder: &Path) -> Vec<std::path::PathBuf> {
@@ -54,7 +55,8 @@ fn a_pack_answers_as_its_checkpoint_does_in_each_family_with_layers_of_its_own()
         let (model, folder) = (format!("models/{name}"), tempfile::tempdir().unwrap());
         let packed = folder.path().join("packed");
         succeeds(ocellus(folder.path(), &["pack", "--quant", "q4", "--out"]).arg(&packed).arg(fixture(&model)));
-        let [actual, expected] = [packed, model.into()].map(|model| first_steps(&mut load(model, &on_cpu(Quant::Q4)).unwrap(), &cases(name)));
+        let [actual, expected] = [packed, model.into()]
+            .map(|model| first_steps(&mut load(model, &on_cpu(Quant::Q4)).unwrap(), &cases(name)));
         assert_eq!(actual, expected, "{name}");
     }
 }

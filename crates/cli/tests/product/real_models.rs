@@ -1,6 +1,6 @@
 //! Published checkpoints, from the hub. The first run downloads them into the user's cache.
 
-use ocellus_engine::{Engine, LoadOptions, Quant};
+use ocellus_engine::{DeviceKind, Engine, LoadOptions, Quant};
 use serde_json::{Value, json};
 
 use crate::conformance::{cases, check};
@@ -9,6 +9,7 @@ use crate::support::*;
 
 const SMOLLM2: &str = "HuggingFaceTB/SmolLM2-135M-Instruct";
 const SMOLVLM: &str = "HuggingFaceTB/SmolVLM-256M-Instruct";
+const SMOLVLM2: &str = "HuggingFaceTB/SmolVLM2-256M-Video-Instruct";
 
 #[test]
 fn smollm2_gives_the_reference_answers() {
@@ -31,6 +32,12 @@ fn smolvlm_reads_a_sign_unquantized_and_by_default() {
         let mut engine = load(SMOLVLM, &options_on(device, Quant::Auto)).unwrap();
         assert_eq!(answer(&mut engine, &case["request"]).trim(), "Platform 7 Closed Today");
     }
+}
+
+#[test]
+fn smolvlm2_gives_the_reference_answer_about_a_clip() {
+    let mut engine = load(SMOLVLM2, &options_on(DeviceKind::Cpu, Quant::None)).unwrap();
+    cases("smolvlm2").iter().for_each(|case| check(&mut engine, case, 0.1));
 }
 
 fn tuned_smolvlm(quant: Quant, tuning: &str) -> Engine {

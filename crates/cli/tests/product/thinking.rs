@@ -38,8 +38,13 @@ fn the_effort_switches_thinking_unless_the_templates_variable_does() {
     };
     for (model, usual) in [("qwen35", false), ("qwen35-grouped", true), ("gemma4", false)] {
         assert_eq!(thinks(model, json!({})), usual);
-        assert!(thinks(model, json!({"reasoning_effort": "low"})) && !thinks(model, json!({"reasoning_effort": "none"})));
-        assert!(!thinks(model, json!({"reasoning_effort": "high", "chat_template_kwargs": {"enable_thinking": false}})));
+        assert!(
+            thinks(model, json!({"reasoning_effort": "low"})) && !thinks(model, json!({"reasoning_effort": "none"}))
+        );
+        assert!(!thinks(
+            model,
+            json!({"reasoning_effort": "high", "chat_template_kwargs": {"enable_thinking": false}})
+        ));
     }
 }
 
@@ -47,5 +52,7 @@ fn the_effort_switches_thinking_unless_the_templates_variable_does() {
 fn an_answer_starts_inside_a_thought_that_its_prompt_has_opened() {
     let mut engine = load("models/qwen35-grouped", &options(Quant::None)).unwrap();
     let message = ask(&mut engine, &question(json!("Hi"), json!({}))).unwrap().choices.remove(0).message;
-    assert!(message.content.as_deref() == Some("") && message.reasoning_content.is_some_and(|thought| !thought.is_empty()));
+    assert!(
+        message.content.as_deref() == Some("") && message.reasoning_content.is_some_and(|thought| !thought.is_empty())
+    );
 }

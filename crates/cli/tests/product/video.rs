@@ -15,14 +15,20 @@ fn clip(frames: &[&str], fps: f64) -> Value {
 fn a_family_without_video_gets_the_frames_as_pictures() {
     for model in ["models/llava15", "models/gemma4", "models/mllama"] {
         let ids = |content| report(model, &question(content, json!({}))).ids;
-        assert_eq!(ids(json!([clip(&["pan-1", "pan-2"], 2.0), text("Hi")])), ids(json!([photo("pan-1"), photo("pan-2"), text("Hi")])));
+        assert_eq!(
+            ids(json!([clip(&["pan-1", "pan-2"], 2.0), text("Hi")])),
+            ids(json!([photo("pan-1"), photo("pan-2"), text("Hi")]))
+        );
     }
 }
 
 #[test]
 fn internvl_numbers_its_frames_and_a_typed_placeholder_stays_text() {
     for model in ["models/internvl2", "models/internvl3"] {
-        let report = report(model, &question(json!([clip(&["pan-1", "pan-2"], 2.0), photo("cat"), text("<video>?")]), json!({})));
+        let report = report(
+            model,
+            &question(json!([clip(&["pan-1", "pan-2"], 2.0), photo("cat"), text("<video>?")]), json!({})),
+        );
         let text = report.text.replace("<IMG_CONTEXT>", "");
         assert!(text.contains("user\nFrame1: <img></img>\nFrame2: <img></img>\n<img></img>\n<video>?"), "{text}");
         assert_eq!(report.pictures[0].tiles.len(), 1);
@@ -32,7 +38,13 @@ fn internvl_numbers_its_frames_and_a_typed_placeholder_stays_text() {
 #[test]
 fn a_clip_is_told_from_its_pictures_and_from_itself_in_another_order() {
     let mut engine = load("models/qwen25vl", &options(Quant::None)).unwrap();
-    let contents = [clip(&["pan-1", "pan-7"], 2.0), clip(&["pan-1", "pan-2"], 2.0), clip(&["pan-7", "pan-1"], 2.0), clip(&["pan-1"], 2.0), photo("pan-1")];
+    let contents = [
+        clip(&["pan-1", "pan-7"], 2.0),
+        clip(&["pan-1", "pan-2"], 2.0),
+        clip(&["pan-7", "pan-1"], 2.0),
+        clip(&["pan-1"], 2.0),
+        photo("pan-1"),
+    ];
     let prints = contents.map(|part| fingerprint(&mut engine, json!([part, text("Hi")])));
     assert!((0..3).all(|index| prints[index] != prints[index + 1]));
     // A picture is a frame that is shown twice.
@@ -60,7 +72,12 @@ fn a_faulty_clip_is_refused_with_its_cause() {
         assert_refused(ask(&mut engine, &question(json!([part]), json!({}))), code, mention);
     }
     let file = question(json!([{"type": "video_url", "video_url": {"url": "data:,"}}]), json!({}));
-    assert!(ocellus_engine::chat::ChatRequest::from_json(file.to_string().as_bytes()).unwrap_err().to_string().contains("--video"));
+    assert!(
+        ocellus_engine::chat::ChatRequest::from_json(file.to_string().as_bytes())
+            .unwrap_err()
+            .to_string()
+            .contains("--video")
+    );
 }
 
 /// The file has the seven pictures `pan-*`, each for half a second.

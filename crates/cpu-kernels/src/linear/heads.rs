@@ -37,7 +37,9 @@ impl PrepareHeads {
         let tiles: &mut [[f32; COLUMNS]] = scratch.take(self.output.columns.next_multiple_of(COLUMNS));
         let size = self.norms[0].gain.len();
         for row in rows {
-            let heads = self.input.row(row)[..self.output.columns].chunks_exact(size).zip(tiles.as_flattened_mut().chunks_exact_mut(size));
+            let heads = self.input.row(row)[..self.output.columns]
+                .chunks_exact(size)
+                .zip(tiles.as_flattened_mut().chunks_exact_mut(size));
             for (head, (input, output)) in heads.enumerate() {
                 let (norm, factor) = match head.checked_sub(self.heads[0]) {
                     None => (&self.norms[0], self.query_factor),

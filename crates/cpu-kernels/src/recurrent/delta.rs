@@ -146,7 +146,8 @@ impl Step<'_> {
                 let mut sums = [simd.splat(0.0); VECTORS];
                 for (entries, key) in block.chunks_exact(VECTORS * S::LANES).zip(self.key.chunks_exact(dimensions)) {
                     for at in 0..VECTORS {
-                        sums[at] = simd.mul_add(simd.load(&entries[at * S::LANES..]), simd.splat(key[at / across]), sums[at]);
+                        sums[at] =
+                            simd.mul_add(simd.load(&entries[at * S::LANES..]), simd.splat(key[at / across]), sums[at]);
                     }
                 }
                 fold(simd, &mut sums);

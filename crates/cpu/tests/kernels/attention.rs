@@ -87,14 +87,21 @@ fn a_window_hides_the_past_also_in_a_ring() {
     const RING: u32 = 256;
     for (size, window) in [(16, 1), (256, 40), (512, 130)] {
         let heads = Heads { query: 2, kv: 1, size };
-        let lists = [Spans::causal(3, 1), Spans::causal(700, 1), Spans::causal(0, 120), Spans::of_parts(750, [(9, true), (30, false), (70, true)])];
+        let lists = [
+            Spans::causal(3, 1),
+            Spans::causal(700, 1),
+            Spans::causal(0, 120),
+            Spans::of_parts(750, [(9, true), (30, false), (70, true)]),
+        ];
         for spans in lists {
             let mut case = Case::new(if spans.rows() == 1 { Form::Step } else { Form::Rows }, size.into());
             let seen = (spans.position() + 1).saturating_sub(window)..spans.position() + spans.rows();
             let [keys, values] = [(); 2].map(|()| {
                 let mut halves = vec![f16::NAN.to_bits(); (RING * size) as usize];
                 for slot in seen.clone().map(|slot| slot % RING * size) {
-                    (slot..).zip(case.values(size)).for_each(|(at, value)| halves[at as usize] = f16::from_f32(value).to_bits());
+                    (slot..)
+                        .zip(case.values(size))
+                        .for_each(|(at, value)| halves[at as usize] = f16::from_f32(value).to_bits());
                 }
                 case.input(&halves)
             });

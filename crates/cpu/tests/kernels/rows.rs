@@ -38,12 +38,23 @@ fn queries_and_keys_are_normalized_rotated_and_stored() {
     for (form, rows, size) in [(Form::Rows, 7, 24), (Form::Rows, 3, 128), (Form::Step, 1, 72)] {
         let mut case = Case::new(form, size.into());
         let heads = Heads { query: 3, kv: 1, size };
-        let attention = Attention { heads, queries: case.blank(rows * heads.query_width()), cache: case.blank_cache(heads, 12) };
+        let attention =
+            Attention { heads, queries: case.blank(rows * heads.query_width()), cache: case.blank_cache(heads, 12) };
         let input = case.random_input(rows * (heads.qkv_width() + 8));
         let [query_gain, key_gain] = [(); 2].map(|()| case.random_input(size));
         let rotations = (size != 128).then(|| case.random_input(rows * size));
         let (input_width, normalizes_values) = (heads.qkv_width() + 8, rotations.is_some());
-        let op = PrepareHeads { input, input_width, query_gain, key_gain: Some(key_gain), query_factor: 1.5, normalizes_values, epsilon: 0.01, attention, rotations };
+        let op = PrepareHeads {
+            input,
+            input_width,
+            query_gain,
+            key_gain: Some(key_gain),
+            query_factor: 1.5,
+            normalizes_values,
+            epsilon: 0.01,
+            attention,
+            rotations,
+        };
         case.program.record(Op::PrepareHeads(op));
         let attention = Attention { queries: case.blank(rows * heads.query_width()), ..attention };
         case.program.record(Op::PrepareHeads(PrepareHeads { key_gain: None, attention, ..op }));
@@ -88,14 +99,28 @@ fn functions_of_columns_and_norms_are_combined_with_their_outputs() {
     let (rows, width) = (3, 520);
     let [source, gain] = [(); 2].map(|()| case.random_input(rows * 4 * width));
     let bounds = [-0.2_f32, 0.4].map(|bound| case.input(&[bound]));
-    let functions = [Function::Activate(Activation::Sigmoid), Function::Times(3.0), Function::Gain(gain), Function::Clamp(bounds), Function::Cap(0.3), Function::Mean(3)];
-    for (function, combine) in functions.into_iter().zip([Combine::Replace, Combine::Add, Combine::Multiply].into_iter().cycle()) {
+    let functions = [
+        Function::Activate(Activation::Sigmoid),
+        Function::Times(3.0),
+        Function::Gain(gain),
+        Function::Clamp(bounds),
+        Function::Cap(0.3),
+        Function::Mean(3),
+    ];
+    for (function, combine) in
+        functions.into_iter().zip([Combine::Replace, Combine::Add, Combine::Multiply].into_iter().cycle())
+    {
         let before = case.values(rows * (width + 12));
         let output = Columns::of(case.output(&before), width + 12).skip(8);
         case.program.map(width, Columns::of(source, 4 * width).skip(4), function, combine, output);
         case.program.map(width, output, Function::Cap(30.0), Combine::Replace, output);
     }
-    let sums = Normalize::rows(Norm { gain, bias: None, epsilon: 0.01 }, width, source, case.output(&vec![1.0; (rows * width) as usize]));
+    let sums = Normalize::rows(
+        Norm { gain, bias: None, epsilon: 0.01 },
+        width,
+        source,
+        case.output(&vec![1.0; (rows * width) as usize]),
+    );
     case.program.record(Op::Normalize(Normalize { accumulate: true, ..sums }));
     case.check(&Spans::plain(rows), "functions");
 }

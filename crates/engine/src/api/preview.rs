@@ -118,7 +118,13 @@ impl PictureReport {
             Ok(TileReport { width: window.size.width, height: window.size.height, png })
         });
         let Size { width, height } = picture.files[0].size;
-        Ok(Self { width, height, tokens: picture.token_indices.len() as u32, box_scale: picture.plan.box_scale, tiles: tiles.collect::<Result<_>>()? })
+        Ok(Self {
+            width,
+            height,
+            tokens: picture.token_indices.len() as u32,
+            box_scale: picture.plan.box_scale,
+            tiles: tiles.collect::<Result<_>>()?,
+        })
     }
 }
 

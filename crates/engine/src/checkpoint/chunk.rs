@@ -123,7 +123,9 @@ impl Chunk {
 
     /// The type that it gives rows of a tensor of this width, if it takes them as they are, in whole blocks.
     pub fn stores_rows_of(&self, width: u32) -> Option<Dtype> {
-        let (Destination::Segment(Segment { dtype, .. }) | Destination::Host(dtype)) = self.destination else { return None };
+        let (Destination::Segment(Segment { dtype, .. }) | Destination::Host(dtype)) = self.destination else {
+            return None;
+        };
         (self.rows.whole_rows && self.rows.width == width && width.is_multiple_of(32)).then_some(dtype)
     }
 

@@ -69,13 +69,21 @@ impl Design {
         whole["hidden_act"] = whole["hidden_activation"].take();
 
         let by_type = whole["rope_parameters"].take();
-        if !by_type.is_null() && !by_type.as_object().is_some_and(|all| all.keys().all(|key| LAYER_TYPES.contains(&&**key))) {
+        if !by_type.is_null()
+            && !by_type.as_object().is_some_and(|all| all.keys().all(|key| LAYER_TYPES.contains(&&**key)))
+        {
             return Err(Error::in_file("config.json", "has rope_parameters that are not given by the type of layer"));
         }
         whole["rope_parameters"] = overlay(json!({}), by_type["full_attention"].as_object());
-        let local = json!({"rope_theta": whole["rope_local_base_freq"], "rope_parameters": by_type["sliding_attention"]});
+        let local =
+            json!({"rope_theta": whole["rope_local_base_freq"], "rope_parameters": by_type["sliding_attention"]});
         let window_rope = Rope::new(&local, config.head_dim, config.max_position_embeddings)?;
-        Ok(Self { is_global, window: config.sliding_window.get(), window_rope, logit_cap: config.final_logit_softcapping })
+        Ok(Self {
+            is_global,
+            window: config.sliding_window.get(),
+            window_rope,
+            logit_cap: config.final_logit_softcapping,
+        })
     }
 
     /// The window of a layer, if it has one.
@@ -98,7 +106,13 @@ pub(super) fn pool(builder: &mut Builder<'_>, tower: &Tower, group: u32, norm: &
     let output = tower.tokens(builder, tower.rows / group, projection.matrix.rows);
     tower.change_rows(builder);
     let program = tower.record(builder);
-    program.map(width, Columns::of(stream, group * width), Function::Mean(group), Combine::Replace, Columns::of(narrow, width));
+    program.map(
+        width,
+        Columns::of(stream, group * width),
+        Function::Mean(group),
+        Combine::Replace,
+        Columns::of(narrow, width),
+    );
     program.norm(norm, width, narrow, stream);
     program.linear(stream, projection, Epilogue::write(output));
     output
@@ -107,7 +121,8 @@ pub(super) fn pool(builder: &mut Builder<'_>, tower: &Tower, group: u32, norm: &
 /// Adds what both generations' GGUF files have to their config.
 pub(super) fn adapt_gguf(file: &Gguf, config: &mut Value) {
     config["rope_local_base_freq"] = file.setting("rope.freq_base_swa");
-    config["final_logit_softcapping"] = json!(file.setting("final_logit_softcapping").as_f64().filter(|&cap| cap != 0.0));
+    config["final_logit_softcapping"] =
+        json!(file.setting("final_logit_softcapping").as_f64().filter(|&cap| cap != 0.0));
     config["sliding_window"] = file.setting("attention.sliding_window");
     match file.setting("attention.sliding_window_pattern") {
         Value::Array(slides) => {

@@ -1,6 +1,6 @@
 //! Gemma 3: one square view through SigLIP, averaged down to tokens that see each other in the decoder.
 
-use ocellus_plan::{BufferId, Linear, Patches, Size};
+use ocellus_plan::{BufferId, Linear, PassOrder, Patches, Size};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -35,7 +35,11 @@ pub(super) const TEXT_FAMILY: Family = Family {
         let (decoder, _) = load_decoder(builder, &builder.checkpoint.config)?;
         Ok(Model { decoder, vision: None, style: Style { stops: STOPS, ..Style::text() } })
     },
-    gguf_decoder: Some(DecoderForm { parts: gemma::GGUF_PARTS, adapt: adapt_gguf, ..DecoderForm::plain("gemma3", "gemma3_text") }),
+    gguf_decoder: Some(DecoderForm {
+        parts: gemma::GGUF_PARTS,
+        adapt: adapt_gguf,
+        ..DecoderForm::plain("gemma3", "gemma3_text")
+    }),
     gguf_projector: None,
     ..FAMILY
 };
@@ -103,7 +107,8 @@ fn build(builder: &mut Builder<'_>) -> Result<Model> {
         return Err(unsupported(&format!("a sliding_window of {window} for pictures of {tokens} tokens,")));
     }
 
-    let (spec, rows, merge) = (config.spec(TowerConfig::CLIP_NAMES)?, config.side().pow(2), config.side() / tokens.isqrt());
+    let (spec, rows, merge) =
+        (config.spec(TowerConfig::CLIP_NAMES)?, config.side().pow(2), config.side() / tokens.isqrt());
     let prefix = builder.prefix("embeddings.patch_embedding.weight");
     let name = |part: &str| format!("{prefix}{part}");
     let tile = TileRows { rows, joined: merge * merge, token_width: decoder.spec.width };
@@ -146,10 +151,11 @@ impl Vision for Gemma3 {
         options.require("size", &[json!({"height": side, "width": side}), json!(side)])?;
         options.require("do_resize", &[json!(true)])?;
         options.require("do_pan_and_scan", &[json!(false)])?;
-        let pixels: PixelConfig = options.read(json!({"resample": 2, "image_mean": [0.5, 0.5, 0.5], "image_std": [0.5, 0.5, 0.5]}))?;
+        let pixels: PixelConfig =
+            options.read(json!({"resample": 2, "image_mean": [0.5, 0.5, 0.5], "image_std": [0.5, 0.5, 0.5]}))?;
         let patches = pixels.patches(Size::square(self.config.side()), self.config.patch_size, self.merge);
 
-        let mut plan = PicturePlan::new(source);
+        let mut plan = PicturePlan::with_order(source, PassOrder::Pillow12);
         let picture = plan.resize(0, Size::square(side), pixels.filter(options)?);
         self.tower.enqueue(&mut plan, (picture, [0, 0]), patches, &[self.positions], Patches::order);
         plan.text = format!("\n\n{START}{}<end_of_image>\n\n", PICTURE_TOKEN.repeat(plan.rows() as usize));

@@ -78,7 +78,11 @@ impl Config {
     fn mlp_width(&self) -> u64 {
         let stated = u64::from(self.block_ff_dim.unwrap_or(self.intermediate_size));
         let adjusted = (self.block_ffn_dim_multiplier * (2 * stated / 3) as f64) as u32;
-        if self.block_auto_adjust_ff_dim { u64::from(adjusted).next_multiple_of(self.block_multiple_of.get().into()) } else { stated }
+        if self.block_auto_adjust_ff_dim {
+            u64::from(adjusted).next_multiple_of(self.block_multiple_of.get().into())
+        } else {
+            stated
+        }
     }
 }
 
@@ -95,7 +99,9 @@ pub(super) fn load_decoder(builder: &mut Builder<'_>, text_config: &Value) -> Re
     }
     Decoder::load_with(builder, &whole, &DECODER, &|builder, site| match attends[site.index as usize] {
         true => site.usual_layer(builder),
-        false => Layer::around(builder, site.spec, &site.prefix, |builder| Ok(Box::new(ShortConv::load(builder, site, config.taps)?))),
+        false => Layer::around(builder, site.spec, &site.prefix, |builder| {
+            Ok(Box::new(ShortConv::load(builder, site, config.taps)?))
+        }),
     })
 }
 

@@ -3,7 +3,7 @@
 use std::fmt::Write;
 
 use ocellus_chat::Detail;
-use ocellus_plan::{BufferId, Epilogue, Linear, Patches, Size};
+use ocellus_plan::{BufferId, Epilogue, Linear, PassOrder, Patches, Size};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -13,7 +13,8 @@ use crate::Result;
 use crate::base::{overlay, read_config};
 use crate::checkpoint::gguf::{self, Projector, ProjectorForm};
 use crate::model::{
-    Builder, LayerSpec, Model, PictureOptions, PicturePlan, PixelConfig, Precision, Style, TileShape, Tower, TowerConfig, Vision,
+    Builder, LayerSpec, Model, PictureOptions, PicturePlan, PixelConfig, Precision, Style, TileShape, Tower,
+    TowerConfig, Vision,
 };
 
 pub(super) const FAMILY: Family = Family {
@@ -87,7 +88,8 @@ fn build(builder: &mut Builder<'_>) -> Result<Model> {
     let config: Config = read_config("config.json", &overlay(defaults, root.as_object()))?;
     let tower_config = TowerConfig::read(&root["vision_config"], TowerConfig::siglip_defaults())?;
     let entries = root["vision_config"]["num_patches"].as_u64().unwrap_or(256).min(1 << 14) as u32;
-    let (spec, merge, side) = (tower_config.spec(TowerConfig::CLIP_NAMES)?, u32::from(config.downsample_factor.get()), entries.isqrt());
+    let (spec, merge, side) =
+        (tower_config.spec(TowerConfig::CLIP_NAMES)?, u32::from(config.downsample_factor.get()), entries.isqrt());
     if entries == 0 || side * side != entries || merge > 4 {
         return Err(unsupported(&format!("num_patches {entries} with a downsample_factor of {merge},")));
     }
@@ -115,7 +117,11 @@ fn build(builder: &mut Builder<'_>) -> Result<Model> {
     let output = project(builder, &tower, &config, token_width)?;
 
     let vision = Lfm2Vl { tower, patch_size, merge, channels_last, room, side, shares, output };
-    Ok(Model { decoder, vision: Some(Box::new(vision)), style: Style { stops: lfm2::STOPS, ..Style::with_picture(PICTURE_TOKEN) } })
+    Ok(Model {
+        decoder,
+        vision: Some(Box::new(vision)),
+        style: Style { stops: lfm2::STOPS, ..Style::with_picture(PICTURE_TOKEN) },
+    })
 }
 
 /// Makes a token of each group of the stream's rows, and returns their buffer.
@@ -182,23 +188,29 @@ impl Vision for Lfm2Vl {
         let (unit, tile_size) = (self.patch_size * self.merge, u32::from(settings.tile_size));
         let tile_tokens = Size::square(tile_size / unit);
         if !tile_size.is_multiple_of(unit) || !(1..=self.room.into()).contains(&tile_tokens.area()) {
-            return Err(options.fault(format!("tile_size must be a multiple of {unit}, up to {}", self.room.isqrt() * unit)));
+            return Err(
+                options.fault(format!("tile_size must be a multiple of {unit}, up to {}", self.room.isqrt() * unit))
+            );
         }
         if !(1..=settings.max_tiles).contains(&settings.min_tiles) || settings.max_tiles > MAX_TILES {
             return Err(options.fault(format!("min_tiles and max_tiles must be in order, from 1 to {MAX_TILES}")));
         }
-        let range = [settings.min_image_tokens, settings.max_image_tokens].map(|tokens| f64::from(tokens) * f64::from(unit * unit));
+        let range = [settings.min_image_tokens, settings.max_image_tokens]
+            .map(|tokens| f64::from(tokens) * f64::from(unit * unit));
         let rounded = [source.width, source.height].map(|side| (f64::from(side) / f64::from(unit)).round_ties_even());
-        let rounded_pixels: f64 = rounded.iter().map(|side| (side * f64::from(unit)).max(self.patch_size.into())).product();
+        let rounded_pixels: f64 =
+            rounded.iter().map(|side| (side * f64::from(unit)).max(self.patch_size.into())).product();
         let is_large = rounded_pixels > range[1] * settings.max_pixels_tolerance;
-        let has_tiles = is_large && settings.do_image_splitting && settings.max_tiles > 1 && options.detail == Detail::High;
+        let has_tiles =
+            is_large && settings.do_image_splitting && settings.max_tiles > 1 && options.detail == Detail::High;
 
         let filter = settings.pixels.filter(options)?;
-        let mut plan = PicturePlan::new(source);
+        let mut plan = PicturePlan::with_order(source, PassOrder::Pillow12);
         plan.text += "<|image_start|>";
         if has_tiles {
             let grid = closest_grid(source, Size::square(tile_size), settings.min_tiles, settings.max_tiles);
-            let canvas = plan.resize(0, Size { width: grid.width * tile_size, height: grid.height * tile_size }, filter);
+            let canvas =
+                plan.resize(0, Size { width: grid.width * tile_size, height: grid.height * tile_size }, filter);
             for origin in PicturePlan::origins(grid, Size::square(tile_size)) {
                 _ = write!(plan.text, "<|img_row_{}_col_{}|>", origin[1] / tile_size + 1, origin[0] / tile_size + 1);
                 self.encode(&mut plan, (canvas, origin), tile_tokens, &settings.pixels);
@@ -208,7 +220,8 @@ impl Vision for Lfm2Vl {
             let asked = scaled_grid(source, rounded.map(|side| side.max(1.0)), unit, range);
             let tokens = within(asked, source, unit, self.room);
             let counts = format!("{} tokens in place of {}", tokens.area(), asked.area());
-            plan.warning = (tokens != asked).then(|| format!("picture {} was scaled down to {counts}, to fit the tower", options.index + 1));
+            plan.warning = (tokens != asked)
+                .then(|| format!("picture {} was scaled down to {counts}, to fit the tower", options.index + 1));
             let view = plan.resize(0, Size { width: tokens.width * unit, height: tokens.height * unit }, filter);
             plan.text += if has_tiles { "<|img_thumbnail|>" } else { "" };
             self.encode(&mut plan, (view, [0, 0]), tokens, &settings.pixels);
@@ -220,7 +233,8 @@ impl Vision for Lfm2Vl {
 
 /// Reads an mmproj file as the checkpoint that it was converted from.
 fn adopt_projector(projector: &mut Projector<'_>) -> Result<Value> {
-    let [entries, inner_width, norm_width] = ["v.position_embd", "mm.1", "mm.input_norm"].map(|name| projector.file.rows_of(&format!("{name}.weight")));
+    let [entries, inner_width, norm_width] =
+        ["v.position_embd", "mm.1", "mm.input_norm"].map(|name| projector.file.rows_of(&format!("{name}.weight")));
     let starts = [
         ("v.", "vision_tower."),
         ("mm.input_norm.", "multi_modal_projector.layer_norm."),
@@ -232,7 +246,8 @@ fn adopt_projector(projector: &mut Projector<'_>) -> Result<Value> {
         projector.preprocessor[key] = projector.setting(&format!("preproc_{key}"));
     }
     let filter = projector.setting("image_resize_algo");
-    projector.preprocessor["resample"] = json!(["lanczos", "bilinear", "bicubic"].iter().position(|name| filter == *name).map(|index| index + 1));
+    projector.preprocessor["resample"] =
+        json!(["lanczos", "bilinear", "bicubic"].iter().position(|name| filter == *name).map(|index| index + 1));
     projector.vision_config["num_patches"] = entries.into();
     Ok(json!({
         "model_type": "lfm2_vl", "text_config": projector.text_config, "vision_config": projector.vision_config,

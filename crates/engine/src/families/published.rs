@@ -41,7 +41,9 @@ pub(crate) fn configs() -> Vec<(&'static str, f64, Value)> {
     let qwen3vl = json!({
         "vision_config": {"depth": 24, "hidden_size": 1024, "intermediate_size": 4096, "deepstack_visual_indexes": [5, 11, 17]},
     });
-    let tied = |model_type, sizes, more: Value| with(with(decoder(model_type, sizes), json!({"tie_word_embeddings": true})), more);
+    let tied = |model_type, sizes, more: Value| {
+        with(with(decoder(model_type, sizes), json!({"tie_word_embeddings": true})), more)
+    };
     let qwen35 = json!({
         "model_type": "qwen3_5", "text_config": tied("qwen3_5_text", [1024, 3584, 24, 8, 2, 248_320], json!({"linear_num_value_heads": 16})),
         "vision_config": {"depth": 12, "hidden_size": 768, "intermediate_size": 3072, "num_heads": 12},
@@ -53,7 +55,8 @@ pub(crate) fn configs() -> Vec<(&'static str, f64, Value)> {
         },
     });
     let shared = json!({"sliding_window_pattern": 5, "num_kv_shared_layers": 20, "use_double_wide_mlp": true});
-    let gemma4 = json!({"model_type": "gemma4", "text_config": tied("gemma4_text", [1536, 6144, 35, 8, 1, 262_144], shared)});
+    let gemma4 =
+        json!({"model_type": "gemma4", "text_config": tied("gemma4_text", [1536, 6144, 35, 8, 1, 262_144], shared)});
     let lfm2 = tied("lfm2", [1024, 6656, 16, 16, 8, 65536], json!({"full_attn_idxs": [2, 5, 8, 10, 12, 14]}));
     vec![
         ("Qwen3.5-0.8B", 0.853, qwen35),
@@ -70,7 +73,11 @@ pub(crate) fn configs() -> Vec<(&'static str, f64, Value)> {
         ("Qwen2-VL-7B", 8.29, with(decoder("qwen2_vl", [3584, 18944, 28, 28, 4, 152_064]), mrope(false))),
         ("Qwen3-0.6B", 0.596, qwen3.clone()),
         ("InternVL3.5-1B", 0.906, json!({"model_type": "internvl", "text_config": qwen3})),
-        ("Qwen2.5-VL-3B", 3.75, with(with(decoder("qwen2_5_vl", [2048, 11008, 36, 16, 2, 151_936]), mrope(true)), qwen25vl)),
+        (
+            "Qwen2.5-VL-3B",
+            3.75,
+            with(with(decoder("qwen2_5_vl", [2048, 11008, 36, 16, 2, 151_936]), mrope(true)), qwen25vl),
+        ),
         ("Qwen3-VL-2B", 2.13, with(with(decoder("qwen3_vl", [2048, 6144, 28, 16, 8, 151_936]), mrope(true)), qwen3vl)),
     ]
 }
@@ -150,7 +157,9 @@ fn qwen2_vl_gives_an_a4_scan_the_reference_tokens_within_the_default_limits_of_w
 
 #[test]
 fn the_smallest_recurrent_models_plan_under_1_gb() {
-    for (name, _, config) in configs().into_iter().filter(|(name, ..)| ["Qwen3.5-0.8B", "LFM2.5-VL-450M"].contains(name)) {
+    for (name, _, config) in
+        configs().into_iter().filter(|(name, ..)| ["Qwen3.5-0.8B", "LFM2.5-VL-450M"].contains(name))
+    {
         let Blueprint { decoder, needs, .. } = blueprint(&config, Quant::Q4, Tuning::HARDWARE);
         assert!(decoder.context == 8192 && needs.memory.total < 1_000_000_000, "{name}: {:?}", needs.memory);
     }

@@ -54,6 +54,7 @@ fn build(builder: &mut Builder<'_>) -> Result<Model> {
     let mut design = config.design(NAMES, config.own.hidden_size, config.own.intermediate_size)?;
     design.spec.layer_norm = false;
     design.timing = Timing::PerSecond(config.own.tokens_per_second);
+    design.pass_order = ocellus_plan::PassOrder::Pillow12;
     design.has_boxes_in_pixels = true;
     design.windows = Some(Windows { side, full_layers: config.own.fullatt_block_indexes });
     qwen_vision::build(builder, decoder, design)

@@ -62,6 +62,7 @@ pub(super) fn design(root: &Value, usual_taps: &[u32]) -> Result<qwen_vision::De
     }
     let mut design = config.design(NAMES, config.own.hidden_size, config.own.intermediate_size)?;
     design.timing = Timing::Stamped;
+    design.pass_order = ocellus_plan::PassOrder::Pillow12;
     design.merger = ["norm", "linear_fc1", "linear_fc2"];
     design.position_side = Some(entries.isqrt().into());
     design.tapped_layers = config.own.deepstack_visual_indexes;

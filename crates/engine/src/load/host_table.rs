@@ -76,7 +76,9 @@ impl HostTable {
         let (first_row, pages) = self.chunks.range(..=page * PAGE_ROWS).next_back().expect("a table starts at row 0");
         let index = (page - first_row / PAGE_ROWS) as usize;
         match pages {
-            Pages::Held(bytes) => Ok(bytes.chunks(Chunk::page_bytes(self.dtype, self.width)).nth(index).unwrap_or_default().to_vec()),
+            Pages::Held(bytes) => {
+                Ok(bytes.chunks(Chunk::page_bytes(self.dtype, self.width)).nth(index).unwrap_or_default().to_vec())
+            }
             Pages::Cached(entry, stamp) => {
                 if let Some(bytes) = self.shelf.get(&page_entry(entry, index), *stamp).await {
                     return Ok(bytes);

@@ -6,8 +6,8 @@ use ocellus_plan::{Hardware, PlannedBuffer, Role};
 use serde::Serialize;
 
 use super::upload::STAGING_BYTES;
-use crate::{Quant, VideoSampling};
 use crate::base::show_size;
+use crate::{Quant, VideoSampling};
 
 /// A model's family, size and memory plan.
 #[derive(Clone, Debug, Serialize)]

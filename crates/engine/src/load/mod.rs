@@ -18,7 +18,7 @@ mod upload;
 pub(crate) use blueprint::Blueprint;
 pub(crate) use device::open_device;
 pub(crate) use fetch::{Arrival, fetch};
+pub(crate) use host_table::HostTable;
 pub use inspection::{AdapterReport, Inspection, MemoryReport};
 pub(crate) use open::{is_bare_config, look_at, open_checkpoint, open_config};
 pub(crate) use upload::upload;
-pub(crate) use host_table::HostTable;

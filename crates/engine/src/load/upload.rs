@@ -50,7 +50,9 @@ pub(crate) async fn upload(
 fn hold(files: &Files<'_>, pages: Vec<u8>) -> Result<Pages> {
     let fault = "the cache does not take this model's table of per-layer embeddings";
     if Vec::<u8>::new().try_reserve_exact(4 * STAGING_BYTES as usize).is_err() {
-        return Err(ErrorCode::OutOfMemory.with(format!("{fault}, and neither does the memory; make room in the cache")));
+        return Err(
+            ErrorCode::OutOfMemory.with(format!("{fault}, and neither does the memory; make room in the cache"))
+        );
     }
     (files.notify)(Event::Warning(format!("{fault}, so that stays in memory")));
     Ok(Pages::Held(pages))

@@ -37,7 +37,14 @@ impl HeadNorms {
     }
 
     /// Normalizes, rotates and stores the heads in the rows of `input`.
-    pub fn record(self, program: &mut Program, spec: &LayerSpec, input: Columns, attention: Attention, scratch: &Scratch) {
+    pub fn record(
+        self,
+        program: &mut Program,
+        spec: &LayerSpec,
+        input: Columns,
+        attention: Attention,
+        scratch: &Scratch,
+    ) {
         program.record(Op::PrepareHeads(PrepareHeads {
             input: input.buffer,
             input_width: input.row_width,
@@ -76,7 +83,11 @@ impl Body for SelfAttention {
     fn record(&self, program: &mut Program, scratch: &Scratch, norm: NormFirst, onto: Epilogue) {
         let LayerSpec { heads, attention: form, .. } = self.spec;
         self.record_keys(program, scratch, norm);
-        program.record(Op::Attend(Attend { attention: self.inputs(scratch), window: form.window, output: scratch.narrow }));
+        program.record(Op::Attend(Attend {
+            attention: self.inputs(scratch),
+            window: form.window,
+            output: scratch.narrow,
+        }));
         if form.is_gated {
             let (gates, width) = (self.waiting(scratch).skip(heads.qkv_width()), heads.query_width());
             let open = Function::Activate(Activation::Sigmoid);
@@ -121,11 +132,18 @@ fn load_input(builder: &mut Builder<'_>, spec: &LayerSpec, prefix: &str) -> Resu
                 return builder.fused([(&query, queries), (&key, keys), (&value, keys)], width, precision, join);
             }
             // Each head's gates follow its query.
-            let halves = |both: Rows| [0, heads.size].map(|start| both.clone().select(queries, move |row| 2 * row - row % heads.size + start));
-            return builder.fused([(&query, 2 * queries), (&key, keys), (&value, keys)], width, precision, |[both, key, value]| {
-                let [query, gates] = halves(both);
-                join([query, key, value]).then(gates)
-            });
+            let halves = |both: Rows| {
+                [0, heads.size].map(|start| both.clone().select(queries, move |row| 2 * row - row % heads.size + start))
+            };
+            return builder.fused(
+                [(&query, 2 * queries), (&key, keys), (&value, keys)],
+                width,
+                precision,
+                |[both, key, value]| {
+                    let [query, gates] = halves(both);
+                    join([query, key, value]).then(gates)
+                },
+            );
         }
         Qkv::Stacked(name) => (name, 1),
         Qkv::Grouped(name) => (name, heads.kv),

@@ -210,7 +210,8 @@ impl<'a> Builder<'a> {
     /// The weights of the convolution `name` of each of `width` channels by itself, as a row for each tap.
     pub fn taps(&mut self, name: &str, width: u32, taps: u32) -> Result<BufferId> {
         if !(2..=Convolve::MAX_TAPS).contains(&taps) {
-            let message = format!("a convolution of {taps} taps is not supported, only those of 2 to {}", Convolve::MAX_TAPS);
+            let message =
+                format!("a convolution of {taps} taps is not supported, only those of 2 to {}", Convolve::MAX_TAPS);
             return Err(ErrorCode::UnsupportedModel.with(message));
         }
         Ok(self.vector(self.floats(&format!("{name}.weight"), width, taps)?.transpose()))

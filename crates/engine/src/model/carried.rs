@@ -22,9 +22,15 @@ struct Part {
 
 #[derive(Clone, Copy)]
 enum Shape {
-    Whole { bytes: u64 },
+    Whole {
+        bytes: u64,
+    },
     /// A copy has the last `kept` slots of each head.
-    Ring { heads: Heads, capacity: u32, kept: u32 },
+    Ring {
+        heads: Heads,
+        capacity: u32,
+        kept: u32,
+    },
 }
 
 /// All that a decoder carries.
@@ -53,7 +59,12 @@ impl CarriedPlan {
                 Carried::Ring { cache: KvCache { keys, values, capacity }, heads, window } => {
                     let kept = window - 1;
                     for buffer in [keys, values] {
-                        add(plan, buffer, Shape::Ring { heads, capacity, kept }, 2 * u64::from(kept) * u64::from(heads.kv_width()));
+                        add(
+                            plan,
+                            buffer,
+                            Shape::Ring { heads, capacity, kept },
+                            2 * u64::from(kept) * u64::from(heads.kv_width()),
+                        );
                     }
                     slack = slack.min(capacity - kept);
                 }
@@ -79,7 +90,9 @@ impl CarriedPlan {
     pub fn save(&self, snapshot: usize, length: u32) -> Vec<Command> {
         let mut commands = Vec::new();
         for Part { live, copies, shape } in &self.parts {
-            let mut copy = |from, to, bytes| commands.push(Command::Copy { from: live.at(from), to: copies[snapshot].at(to), bytes });
+            let mut copy = |from, to, bytes| {
+                commands.push(Command::Copy { from: live.at(from), to: copies[snapshot].at(to), bytes })
+            };
             match *shape {
                 Shape::Whole { bytes } => copy(0, 0, bytes),
                 Shape::Ring { heads, capacity, kept } => {
@@ -91,7 +104,8 @@ impl CarriedPlan {
                     let turn = (first + 1).next_multiple_of(capacity).min(length);
                     for slots in [first..turn, turn..length].into_iter().filter(|slots| !slots.is_empty()) {
                         for head in 0..heads.kv {
-                            let (from, to) = (bytes(head, capacity, slots.start % capacity), bytes(head, kept, slots.start - first));
+                            let (from, to) =
+                                (bytes(head, capacity, slots.start % capacity), bytes(head, kept, slots.start - first));
                             copy(from, to, bytes(0, 0, slots.end - slots.start));
                         }
                     }

@@ -5,7 +5,7 @@ use ocellus_plan::{BufferId, Heads, KvCache, Linear, Matrix, Norm, Role, Sampler
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{AttentionForm, Recorder, Rotary, Builder, Layer, LayerNames, LayerSpec, Precision, Qkv, Rope, Tower};
+use super::{AttentionForm, Builder, Layer, LayerNames, LayerSpec, Precision, Qkv, Recorder, Rope, Rotary, Tower};
 use crate::base::{overlay, read_config};
 use crate::{Error, ErrorCode, Result};
 
@@ -115,7 +115,9 @@ impl LayerSite<'_> {
 
     /// Declares the cache of such a layer. With a window, it is a ring with room for that and one run.
     pub fn cache_for(&self, builder: &mut Builder<'_>, spec: &LayerSpec) -> KvCache {
-        let ring = |window: u32| (window.min(self.context) + builder.plan.capacities.prefill_rows).next_multiple_of(KvCache::RING_UNIT);
+        let ring = |window: u32| {
+            (window.min(self.context) + builder.plan.capacities.prefill_rows).next_multiple_of(KvCache::RING_UNIT)
+        };
         let slots = spec.attention.window.map_or(self.context, ring).min(self.context);
         builder.plan.kv_cache(Role::Cache, spec.heads, slots)
     }
@@ -224,7 +226,22 @@ impl Decoder {
             );
             return Err(ErrorCode::UnsupportedModel.with(message));
         }
-        Ok(Self { spec, rope, window_rope: None, context, longest_context, embedding, embedding_factor: 1.0, token_inputs: None, forgetful_layers: 0, logit_cap: None, taps: 0, layers, norm, head })
+        Ok(Self {
+            spec,
+            rope,
+            window_rope: None,
+            context,
+            longest_context,
+            embedding,
+            embedding_factor: 1.0,
+            token_inputs: None,
+            forgetful_layers: 0,
+            logit_cap: None,
+            taps: 0,
+            layers,
+            norm,
+            head,
+        })
     }
 
     /// Whether some layer keeps what later tokens overwrite.

@@ -1,6 +1,8 @@
 //! A decoder's buffers and programs.
 
-use ocellus_plan::{BufferId, Draw, Embed, Epilogue, Form, Function, List, NormFirst, Op, Plan, Program, ProgramId, Sample, Sampler};
+use ocellus_plan::{
+    BufferId, Draw, Embed, Epilogue, Form, Function, List, NormFirst, Op, Plan, Program, ProgramId, Sample, Sampler,
+};
 
 use super::{Body, CarriedPlan, Decoder, Layer, Scratch, Widths};
 
@@ -68,12 +70,17 @@ impl Decoder {
         let vocabulary = self.head.matrix.rows;
         let bodies = || self.layers.iter().flat_map(Layer::bodies);
         let input_width = self.token_inputs.as_ref().map_or(0, |inputs| inputs.width);
-        let widths = bodies().map(Body::widths).fold(spec.widths(), Widths::or).or(Widths { spare: input_width, ..Widths::default() });
+        let widths = bodies()
+            .map(Body::widths)
+            .fold(spec.widths(), Widths::or)
+            .or(Widths { spare: input_width, ..Widths::default() });
         let prefill_rows =
             plan.capacities.prefill_rows.min(self.context).min(plan.rows_in_a_buffer(4 * u64::from(widths.widest())));
         let mut scratch = Scratch::new(plan, spec, widths, prefill_rows);
-        scratch.window_rotations = self.window_rope.as_ref().map(|rope| plan.rows("rotary angles", prefill_rows, rope.width()));
-        let taps: Vec<_> = (0..self.taps).map(|_| plan.rows("a picture's further features", prefill_rows, spec.width)).collect();
+        scratch.window_rotations =
+            self.window_rope.as_ref().map(|rope| plan.rows("rotary angles", prefill_rows, rope.width()));
+        let taps: Vec<_> =
+            (0..self.taps).map(|_| plan.rows("a picture's further features", prefill_rows, spec.width)).collect();
         let ids = plan.rows("token ids", prefill_rows, 1);
         let logits = plan.rows("logits", 1, vocabulary);
         let sampler = plan.sampler(vocabulary);
@@ -140,11 +147,16 @@ impl Decoder {
     ) -> TextPrograms {
         let mut record = |form, taps: &[BufferId], left_out: usize| {
             let mut program = Program::new(form);
-            program.record(Op::Embed(Embed { factor: self.embedding_factor, ..Embed::plain(&self.embedding, ids, scratch.stream) }));
+            program.record(Op::Embed(Embed {
+                factor: self.embedding_factor,
+                ..Embed::plain(&self.embedding, ids, scratch.stream)
+            }));
             if let Some(inputs) = &self.token_inputs {
                 (inputs.prepare)(&mut program, scratch);
             }
-            let layers = self.layers[..self.layers.len() - left_out].iter().filter(|layer| sees_pictures || layer.picture_slots().is_none());
+            let layers = self.layers[..self.layers.len() - left_out]
+                .iter()
+                .filter(|layer| sees_pictures || layer.picture_slots().is_none());
             for (index, layer) in layers.enumerate() {
                 layer.record(&mut program, scratch);
                 if let Some(&tap) = taps.get(index) {

@@ -35,7 +35,8 @@ pub(crate) struct PlacedPicture<'a> {
 impl Item {
     /// The items of a prompt without pictures.
     pub fn text(tokens: &[u32]) -> Vec<Self> {
-        let item = |(slot, &token)| Self { token, picture_row: None, position: [slot; 3], sees: 0..0, sees_next: false };
+        let item =
+            |(slot, &token)| Self { token, picture_row: None, position: [slot; 3], sees: 0..0, sees_next: false };
         (0..).zip(tokens).map(item).collect()
     }
 

@@ -88,7 +88,8 @@ impl Layer {
         let first_norm = norm(builder, spec.names.attention_norm)?;
         let first_body = first_body(builder)?;
         let gains = spec.gains(builder, prefix)?;
-        let first = Branch { norm: first_norm, body: first_body, gain: gains.attention, output_norm: output_norm(builder, 0)? };
+        let first =
+            Branch { norm: first_norm, body: first_body, gain: gains.attention, output_norm: output_norm(builder, 0)? };
         let second = Branch {
             norm: norm(builder, spec.names.mlp_norm)?,
             body: second_body(builder)?,

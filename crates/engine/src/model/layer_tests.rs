@@ -111,8 +111,11 @@ impl Weights {
             let heads = rows.iter().flat_map(|row| row.chunks(size)).map(<[f64]>::to_vec).collect();
             *rows = self.norm(spec, name, &heads).concat().chunks(rows[0].len()).map(<[f64]>::to_vec).collect();
         }
-        for (row, turns) in
-            queries.iter_mut().chain(&mut keys).zip(table.chunks(size / 2).cycle()).filter(|_| spec.rotary != Rotary::None)
+        for (row, turns) in queries
+            .iter_mut()
+            .chain(&mut keys)
+            .zip(table.chunks(size / 2).cycle())
+            .filter(|_| spec.rotary != Rotary::None)
         {
             for (head, at) in (0..row.len()).step_by(size).flat_map(|head| (0..size / 2).map(move |at| (head, at))) {
                 let ([cos, sin], low, high) = (turns[at].map(f64::from), head + at, head + at + size / 2);

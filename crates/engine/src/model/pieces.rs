@@ -96,7 +96,17 @@ impl Tower {
             start = end;
         }
         let rotation_bytes = 4 * u64::from(head_size);
-        Pieces { rows: self.rows, row_bytes, stores, store_rows, rotations, rotation_bytes, patches: self.patches, scratch, passes }
+        Pieces {
+            rows: self.rows,
+            row_bytes,
+            stores,
+            store_rows,
+            rotations,
+            rotation_bytes,
+            patches: self.patches,
+            scratch,
+            passes,
+        }
     }
 }
 
@@ -157,15 +167,17 @@ impl Pieces {
                 // With one piece, the layer itself caches every key before it attends.
                 Pass::CacheKeys if total <= self.rows => {}
                 Pass::CacheKeys => plan.ops.extend(pieces().map(|rows| submit(&[self.load(&rows), seeing_all(&rows)]))),
-                Pass::Attend => {
-                    plan.ops.extend(pieces().map(|rows| submit(&[self.load(&rows), seeing_all(&rows), self.save(&rows)])))
-                }
+                Pass::Attend => plan
+                    .ops
+                    .extend(pieces().map(|rows| submit(&[self.load(&rows), seeing_all(&rows), self.save(&rows)]))),
                 Pass::AttendInWindows => {
                     let pieces = self.pieces_of_windows(parts).into_iter();
-                    plan.ops.extend(pieces.map(|(rows, spans)| submit(&[self.load(&rows), run(spans), self.save(&rows)])));
+                    plan.ops
+                        .extend(pieces.map(|(rows, spans)| submit(&[self.load(&rows), run(spans), self.save(&rows)])));
                 }
                 Pass::Tap(tap) => plan.ops.extend(pieces().flat_map(|rows| {
-                    let emit = PictureOp::EmitTap { tap, first_row: rows.start / group, rows: rows.len() as u32 / group };
+                    let emit =
+                        PictureOp::EmitTap { tap, first_row: rows.start / group, rows: rows.len() as u32 / group };
                     [submit(&[self.load(&rows), seeing_all(&rows)]), emit]
                 })),
                 Pass::End(buffer) => plan.ops.extend(pieces().flat_map(|rows| {

@@ -37,7 +37,12 @@ impl Rope {
         let Settings { theta, scaling, factor, divisors, sections, interleaves } = Settings::read(config)?;
         let rope = Self { head_size, still_pairs: 0, theta, scaling, factor, divisors, trained, sections, interleaves };
         let covers_head = sections.is_none_or(|pairs| 2 * pairs.map(u32::from).iter().sum::<u32>() == head_size);
-        if !(2..=Heads::MAX_SIZE).contains(&head_size) || head_size % 2 == 1 || !covers_head || factor < 1.0 || !rope.frequencies(0).iter().all(|frequency| frequency.is_finite()) {
+        if !(2..=Heads::MAX_SIZE).contains(&head_size)
+            || head_size % 2 == 1
+            || !covers_head
+            || factor < 1.0
+            || !rope.frequencies(0).iter().all(|frequency| frequency.is_finite())
+        {
             return Err(Error::in_file("config.json", "has RoPE settings that cannot be right"));
         }
         Ok(rope)
@@ -63,7 +68,9 @@ impl Rope {
     /// a patch's place, and the second half with the other.
     pub fn of_patches(places: impl Iterator<Item = [u32; 2]>, theta: f32, head_size: u32) -> Vec<u32> {
         let frequencies: Vec<f32> = Self::plain(theta, head_size / 2).collect();
-        let turns = places.flatten().flat_map(|place| frequencies.iter().flat_map(move |&frequency| rotation(place, frequency)));
+        let turns = places
+            .flatten()
+            .flat_map(|place| frequencies.iter().flat_map(move |&frequency| rotation(place, frequency)));
         turns.map(f32::to_bits).collect()
     }
 

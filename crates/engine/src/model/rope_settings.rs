@@ -79,8 +79,9 @@ impl Settings {
             "original_max_position_embeddings" => *value == config["max_position_embeddings"],
             _ => false,
         };
-        let is_used =
-            |key: &str| ["rope_type", "rope_theta", "mrope_section", "mrope_interleaved"].contains(&key) || own_keys.contains(&key);
+        let is_used = |key: &str| {
+            ["rope_type", "rope_theta", "mrope_section", "mrope_interleaved"].contains(&key) || own_keys.contains(&key)
+        };
         if let Some((key, _)) = given.iter().find(|(key, value)| !is_used(key) && !changes_nothing(key, value)) {
             return Err(unsupported(&format!("the setting {key:.100} for RoPE of the type {kind:?}")));
         }

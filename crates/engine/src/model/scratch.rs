@@ -34,7 +34,12 @@ pub(crate) struct Widths {
 impl Widths {
     /// Enough for both.
     pub fn or(self, other: Self) -> Self {
-        Self { narrow: self.narrow.max(other.narrow), wide: self.wide.max(other.wide), spare: self.spare.max(other.spare), small: self.small.max(other.small) }
+        Self {
+            narrow: self.narrow.max(other.narrow),
+            wide: self.wide.max(other.wide),
+            spare: self.spare.max(other.spare),
+            small: self.small.max(other.small),
+        }
     }
 
     pub fn widest(self) -> u32 {

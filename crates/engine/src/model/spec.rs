@@ -187,6 +187,10 @@ impl LayerSpec {
     pub fn norm_gain(&self, builder: &Builder<'_>, name: &str, width: u32) -> Result<Rows> {
         let weights = builder.rows(&format!("{name}.weight"), width, 1)?;
         // A GGUF file has the 1 added already.
-        Ok(if self.norms_add_one && !builder.checkpoint.is_gguf() { weights.mapped(|weight| 1.0 + weight) } else { weights })
+        Ok(if self.norms_add_one && !builder.checkpoint.is_gguf() {
+            weights.mapped(|weight| 1.0 + weight)
+        } else {
+            weights
+        })
     }
 }

@@ -74,13 +74,17 @@ impl Style {
         for part in &turn.parts {
             match (part, self.video) {
                 (TurnPart::Text(text), _) => {
-                    let text = shield.protect(&if has_picture { self.without_placeholders(text) } else { text.to_string() });
+                    let text =
+                        shield.protect(&if has_picture { self.without_placeholders(text) } else { text.to_string() });
                     parts.extend((!text.is_empty()).then(|| (text_part(&text), text)));
                 }
                 (TurnPart::Picture, _) => parts.push(picture.clone()),
                 (TurnPart::Video(frames), None) => parts.extend(std::iter::repeat_n(picture.clone(), *frames)),
                 (TurnPart::Video(_), Some(video)) => {
-                    parts.push((video.text.map_or(json!({"type": "video"}), text_part), [video.placeholder, after].concat()));
+                    parts.push((
+                        video.text.map_or(json!({"type": "video"}), text_part),
+                        [video.placeholder, after].concat(),
+                    ));
                 }
             }
         }

@@ -6,7 +6,10 @@ use ocellus_plan::{
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{AttentionForm, Rotary, Builder, Layer, LayerNames, LayerSpec, OutputGains, Precision, Qkv, Scratch, TileShape, Widths};
+use super::{
+    AttentionForm, Builder, Layer, LayerNames, LayerSpec, OutputGains, Precision, Qkv, Rotary, Scratch, TileShape,
+    Widths,
+};
 use crate::base::{overlay, read_config};
 use crate::{Error, Result};
 
@@ -133,7 +136,13 @@ impl Tower {
     }
 
     /// The same, for layers that need more room than the usual one.
-    pub fn with_widths(builder: &mut Builder<'_>, spec: LayerSpec, widths: Widths, patch_width: u32, [rows, slots]: [u32; 2]) -> Self {
+    pub fn with_widths(
+        builder: &mut Builder<'_>,
+        spec: LayerSpec,
+        widths: Widths,
+        patch_width: u32,
+        [rows, slots]: [u32; 2],
+    ) -> Self {
         let plan = &mut builder.plan;
         plan.takes_pictures = true;
         Self {

@@ -88,7 +88,8 @@ impl VideoSampling {
             Some(slots) => slots / rows.max(1),
             None => model.decoder.context / 4 * 3 / (rows + TOKENS_AROUND),
         };
-        let stated = |key: &str| [&settings["video_sampling"], &settings].into_iter().find_map(|place| place[key].as_f64());
+        let stated =
+            |key: &str| [&settings["video_sampling"], &settings].into_iter().find_map(|place| place[key].as_f64());
         let asked = stated("max_frames").map_or(u32::MAX, |frames| frames as u32);
         Some(Self {
             fps: stated("fps").or(style.map(|style| style.usual_fps)).unwrap_or(1.0).clamp(0.01, 120.0),

@@ -2,7 +2,7 @@
 //! before any pixel is decoded, and the runner knows no family.
 
 use ocellus_chat::Detail;
-use ocellus_plan::{BufferId, Command, Filter, Patches, Resize, Size, Window};
+use ocellus_plan::{BufferId, Command, Filter, PassOrder, Patches, Resize, Size, Window};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
@@ -133,6 +133,7 @@ pub(crate) struct PicturePlan {
     pub box_scale: [u32; 2],
     /// The size of the source and of each resized picture.
     sizes: Vec<Size>,
+    pass_order: PassOrder,
 }
 
 /// A rectangle that the tower sees as a whole.
@@ -164,7 +165,21 @@ pub(crate) enum PictureOp {
 
 impl PicturePlan {
     pub fn new(source: Size) -> Self {
-        Self { ops: Vec::new(), tiles: Vec::new(), warning: None, text: String::new(), grid: None, time: 0, box_scale: [1000; 2], sizes: vec![source] }
+        Self {
+            ops: Vec::new(),
+            tiles: Vec::new(),
+            warning: None,
+            text: String::new(),
+            grid: None,
+            time: 0,
+            box_scale: [1000; 2],
+            sizes: vec![source],
+            pass_order: PassOrder::default(),
+        }
+    }
+
+    pub fn with_order(source: Size, pass_order: PassOrder) -> Self {
+        Self { pass_order, ..Self::new(source) }
     }
 
     /// Cuts the tile at `origin` of `picture` into the rows of `output` from `first_row` on.
@@ -189,7 +204,7 @@ impl PicturePlan {
     }
 
     pub fn resize_and_crop(&mut self, picture: usize, size: Size, window: Window, filter: Filter) -> usize {
-        self.ops.push(PictureOp::Resize { picture, resize: Resize { size, window, filter } });
+        self.ops.push(PictureOp::Resize { picture, resize: Resize { size, window, filter, order: self.pass_order } });
         self.sizes.push(window.size);
         self.sizes.len() - 1
     }

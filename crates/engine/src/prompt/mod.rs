@@ -76,7 +76,8 @@ impl Prompter {
             },
             &stops.filter(|stop| !stop.is_empty()).collect::<Vec<_>>(),
         );
-        let (tool_format, preprocessors) = (tool_format.unwrap_or_default(), [checkpoint.preprocessor.clone(), checkpoint.video_settings()]);
+        let (tool_format, preprocessors) =
+            (tool_format.unwrap_or_default(), [checkpoint.preprocessor.clone(), checkpoint.video_settings()]);
         Ok(Self {
             thought_format: ThoughtFormat::of(&tokenizer, &template),
             tokenizer,
@@ -234,9 +235,13 @@ impl Prompter {
         let mut places = (0..).zip(ids);
         for picture in pictures {
             let (id, count) = (self.tokenizer.id(picture.token), picture.plan.text.matches(picture.token).count());
-            picture.token_indices = places.by_ref().filter(|(_, own)| Some(**own) == id).map(|(place, _)| place).take(count).collect();
+            picture.token_indices =
+                places.by_ref().filter(|(_, own)| Some(**own) == id).map(|(place, _)| place).take(count).collect();
             if picture.token_indices.len() != count {
-                return Err(Error::in_file("the tokenizer", format!("lacks the model's picture token {}", picture.token)));
+                return Err(Error::in_file(
+                    "the tokenizer",
+                    format!("lacks the model's picture token {}", picture.token),
+                ));
             }
         }
         Ok(())

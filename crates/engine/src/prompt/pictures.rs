@@ -133,7 +133,8 @@ impl<'r> Arranger<'_, 'r> {
 
 /// Refuses the last of a clip's frames if its size is not that of the first.
 fn check_sizes(frames: &[Rc<PictureFile<'_>>]) -> Result<()> {
-    let [first, last] = [0, frames.len() - 1].map(|index| format!("{}x{}", frames[index].size.width, frames[index].size.height));
+    let [first, last] =
+        [0, frames.len() - 1].map(|index| format!("{}x{}", frames[index].size.width, frames[index].size.height));
     if first == last {
         return Ok(());
     }

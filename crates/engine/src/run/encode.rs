@@ -62,11 +62,14 @@ impl Encoder<'_> {
         let frames = picture.files.iter().map(|file| Ok(runner.backend.pictures(file.decode()?)?));
         let mut frames = frames.collect::<Result<Vec<_>>>()?;
         let all_tokens = picture.plan.rows();
-        let embeddings = runner.backend.lease("a picture's embeddings", runner.model.decoder.picture_bytes(all_tokens))?;
+        let embeddings =
+            runner.backend.lease("a picture's embeddings", runner.model.decoder.picture_bytes(all_tokens))?;
         let mut next_row = 0;
         for op in &picture.plan.ops {
             match *op {
-                PictureOp::Resize { picture, ref resize } => frames.iter_mut().try_for_each(|frame| frame.resize(picture, resize))?,
+                PictureOp::Resize { picture, ref resize } => {
+                    frames.iter_mut().try_for_each(|frame| frame.resize(picture, resize))?
+                }
                 PictureOp::Cut { picture, origin, ref patches, output, first_row } => {
                     let taken = self.tile_shape.map_or(0, |tile_shape| tile_shape.stride * self.waiting.len() as u32);
                     // Each frame also stands for those after it, until they come.
@@ -118,7 +121,11 @@ impl Encoder<'_> {
         for (index, WaitingTile { embeddings, first_row, all_tokens }) in (0..).zip(&tiles) {
             let mut copy = |output: BufferId, offset| {
                 let from = output.at(runner.bytes(index * tile_shape.token_stride));
-                commands.push(Command::Copy { from, to: embeddings.id.at(offset), bytes: runner.bytes(tile_shape.tokens) });
+                commands.push(Command::Copy {
+                    from,
+                    to: embeddings.id.at(offset),
+                    bytes: runner.bytes(tile_shape.tokens),
+                });
             };
             copy(tile_shape.output, runner.bytes(*first_row));
             for (tap, &output) in self.tower.taps.iter().enumerate() {

@@ -74,7 +74,8 @@ impl Runner {
     /// Writes the rotary angles of the next run's items, in a sequence of `length` tokens.
     fn write_rotations(&self, items: &[Item], length: u32) {
         let (decoder, scratch) = (&self.model.decoder, &self.plan.scratch);
-        let tables = [(Some(&decoder.rope), scratch.rotations), (decoder.window_rope.as_ref(), scratch.window_rotations)];
+        let tables =
+            [(Some(&decoder.rope), scratch.rotations), (decoder.window_rope.as_ref(), scratch.window_rotations)];
         for (rope, buffer) in tables.into_iter().filter_map(|(rope, buffer)| rope.zip(buffer)) {
             self.backend.write(buffer.at(0), &rope.rotations(items.iter().map(|item| item.position), length));
         }

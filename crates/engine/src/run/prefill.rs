@@ -106,7 +106,9 @@ impl Runner {
             while !rest.is_empty() {
                 let room = self.save_if_marked().await?.min(self.plan.prefill_rows);
                 let run = rest.split_off(..run_length(rest, room as usize)).filter(|run| !run.is_empty());
-                let run = run.ok_or_else(|| ErrorCode::OutOfMemory.with("a picture's tokens do not fit this device's buffers"))?;
+                let run = run.ok_or_else(|| {
+                    ErrorCode::OutOfMemory.with("a picture's tokens do not fit this device's buffers")
+                })?;
                 self.write_token_inputs(run).await?;
                 self.write_rotations(run, items.len() as u32);
                 self.read(run, pictures, embeddings, picture_rows, cancel).await?;

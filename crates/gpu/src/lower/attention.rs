@@ -41,9 +41,8 @@ impl Lowering<'_> {
         let Tuning { split_keys: keys, max_splits: most, decode_threads, decode_heads, decode_tile, .. } = self.tuning;
         let heads = attention.heads;
         let partials = self.reserve(Own::Partials, u64::from(heads.query * most) * u64::from(heads.size + 4));
-        let splitting = |kernel| {
-            attending(KernelKey::of(kernel), op).number("SPLIT_KEYS", keys).number("MAX_SPLITS", most)
-        };
+        let splitting =
+            |kernel| attending(KernelKey::of(kernel), op).number("SPLIT_KEYS", keys).number("MAX_SPLITS", most);
         let sharing = heads.query / heads.kv;
         let group_heads = sharing.div_ceil(sharing.div_ceil(decode_heads));
         let groups = heads.kv * sharing.div_ceil(group_heads);

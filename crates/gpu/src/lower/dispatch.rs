@@ -96,7 +96,10 @@ impl Count {
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Work {
     Little,
-    Matrix { weights: u64, bytes: u64 },
+    Matrix {
+        weights: u64,
+        bytes: u64,
+    },
     /// It has the heads and the window.
     Attention(Heads, Option<u32>),
 }

@@ -63,10 +63,10 @@ impl Lowering<'_> {
     pub(super) fn flash(&mut self, op: &Attend) {
         let Attend { attention, window, output } = *op;
         let heads = attention.heads;
-        let choose = if self.tuning.staged || heads.size > MOST_UNSTAGED_SIZE { Flash::staged } else { Flash::unstaged };
+        let choose =
+            if self.tuning.staged || heads.size > MOST_UNSTAGED_SIZE { Flash::staged } else { Flash::unstaged };
         let Flash { variant, row_threads, thread_rows } = choose(&self.tuning, heads.size);
-        let variant =
-            attending(variant, op).number("ROW_THREADS", row_threads).number("THREAD_ROWS", thread_rows);
+        let variant = attending(variant, op).number("ROW_THREADS", row_threads).number("THREAD_ROWS", thread_rows);
         let dispatch = self.dispatch(variant, [Count::Fixed(heads.query), Count::SpanRows(row_threads * thread_rows)]);
         dispatch.bind("output", output).bind_attention(&attention);
         dispatch.work = Work::Attention(heads, window);

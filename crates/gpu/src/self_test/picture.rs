@@ -8,11 +8,7 @@ use crate::picture::Picture;
 
 pub(super) async fn check(gpu: &Gpu) -> Result<Finding> {
     let from = Size { width: 41, height: 19 };
-    let patches = Patches {
-        scale: [0.5, 1.0, 2.0],
-        offset: [1.0, 2.0, 3.0],
-        ..Patches::plain(Size::square(2), 14, 1)
-    };
+    let patches = Patches { scale: [0.5, 1.0, 2.0], offset: [1.0, 2.0, 3.0], ..Patches::plain(Size::square(2), 14, 1) };
     let resize = Resize::to(patches.tile_size(), Filter::Bicubic);
     let mut random = fastrand::Rng::with_seed(1);
     let source = Rgb { size: from, bytes: (0..3 * from.area()).map(|_| random.u8(..)).collect() };

@@ -9,7 +9,8 @@ use ocellus_formats::random_rows;
 use ocellus_formats::unpack_row;
 use ocellus_plan::reference::widen;
 use ocellus_plan::{
-    Backend, BufferId, Command, Device, Form, Interpreter, Matrix, Op, Place, Plan, Program, ProgramId, Result, Role, Spans,
+    Backend, BufferId, Command, Device, Form, Interpreter, Matrix, Op, Place, Plan, Program, ProgramId, Result, Role,
+    Spans,
 };
 
 use super::Finding;

@@ -82,7 +82,24 @@ pub fn plan() -> Plan {
 
 fn record_recurrent(program: &mut Program, any: BufferId) {
     let (input, gates, activation) = (Columns::of(any, 3 * WIDTH), Some([WIDTH, 2 * WIDTH]), Activation::Silu);
-    program.record(Op::Convolve(Convolve { width: WIDTH, taps: 4, input, gates, weights: any, activation, history: any, output: any }));
+    program.record(Op::Convolve(Convolve {
+        width: WIDTH,
+        taps: 4,
+        input,
+        gates,
+        weights: any,
+        activation,
+        history: any,
+        output: any,
+    }));
     let heads = DeltaHeads { keys: 1, values: 2, key_size: 64, value_size: 32, take_turns: false };
-    program.record(Op::DeltaRule(DeltaRule { heads, input: any, gates: any, fade_bias: any, fade_rates: any, state: any, output: any }));
+    program.record(Op::DeltaRule(DeltaRule {
+        heads,
+        input: any,
+        gates: any,
+        fade_bias: any,
+        fade_rates: any,
+        state: any,
+        output: any,
+    }));
 }

@@ -32,9 +32,13 @@ async fn resized(gpu: &Rc<Gpu>, source: &Rgb, resize: Resize) -> Vec<u8> {
 }
 
 gpu_test! { fn resizing_equals_pillow(gpu) {
-    let cases = include_str!("../../../../tests/fixtures/resize.txt").lines().filter(|line| !line.starts_with('#'));
-    assert!(cases.clone().count() > 100);
-    for line in cases {
+    let files = [
+        (PassOrder::Pillow13, include_str!("../../../../tests/fixtures/resize.txt")),
+        (PassOrder::Pillow12, include_str!("../../../../tests/fixtures/resize-pillow-12.txt")),
+    ];
+    let cases = files.into_iter().flat_map(|(order, text)| text.lines().skip(1).map(move |line| (order, line)));
+    assert!(cases.clone().count() > 150);
+    for (order, line) in cases {
         let (name, numbers) = line.split_once(' ').unwrap();
         let numbers: Vec<u32> = numbers.split(' ').map(|number| number.parse().unwrap()).collect();
         let [from, to] = [0, 2].map(|at| Size { width: numbers[at], height: numbers[at + 1] });
@@ -44,7 +48,7 @@ gpu_test! { fn resizing_equals_pillow(gpu) {
             _ => Filter::Lanczos,
         };
         let source = noise(from);
-        let whole = resized(gpu, &source, Resize::to(to, filter)).await;
+        let whole = resized(gpu, &source, Resize { order, ..Resize::to(to, filter) }).await;
         assert_eq!(crc32fast::hash(&whole), numbers[4], "{line}");
 
         let [left, top] = [to.width / 3, to.height / 4];
@@ -52,7 +56,7 @@ gpu_test! { fn resizing_equals_pillow(gpu) {
         let rows = whole.chunks(3 * to.width as usize).skip(top as usize);
         let expected: Vec<u8> = rows.flat_map(|row| &row[3 * left as usize..][..3 * size.width as usize]).copied().collect();
         let window = Window { origin: [left, top], size };
-        assert!(resized(gpu, &source, Resize { size: to, window, filter }).await == expected, "a window of {line}");
+        assert!(resized(gpu, &source, Resize { size: to, window, filter, order }).await == expected, "a window of {line}");
     }
 }}
 

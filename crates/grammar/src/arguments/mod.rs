@@ -19,7 +19,8 @@ type Keywords = Map<String, Value>;
 const TYPES: [&str; 6] = ["string", "number", "boolean", "null", "array", "object"];
 const NUMBER_KEYWORDS: [&str; 5] = ["minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"];
 const STRING_KEYWORDS: [&str; 4] = ["minLength", "maxLength", "pattern", "format"];
-const OTHER_KEYWORDS: [&str; 8] = ["properties", "required", "additionalProperties", "items", "minItems", "maxItems", "enum", "const"];
+const OTHER_KEYWORDS: [&str; 8] =
+    ["properties", "required", "additionalProperties", "items", "minItems", "maxItems", "enum", "const"];
 /// The constraints that only JSON is held to.
 const BEYOND: [&str; 5] = ["prefixItems", "additionalItems", "patternProperties", "minProperties", "maxProperties"];
 
@@ -99,7 +100,8 @@ impl<'a> Writer<'a> {
             self.lose_others(keywords, "$ref");
             return Ok(Some(self.reference(reference, place)));
         }
-        let branching = ["allOf", "anyOf", "oneOf"].into_iter().find_map(|keyword| Some((keyword, schema[keyword].as_array()?)));
+        let branching =
+            ["allOf", "anyOf", "oneOf"].into_iter().find_map(|keyword| Some((keyword, schema[keyword].as_array()?)));
         if let Some((keyword, branches)) = branching {
             let mut rest = keywords.clone();
             rest.shift_remove(keyword);
@@ -132,7 +134,9 @@ impl<'a> Writer<'a> {
             let allowed = listed.iter().filter(|value| types.iter().any(|name| has_type(value, name)));
             return Ok(self.either(allowed.flat_map(|value| spelling.literals(value)).collect()));
         }
-        self.lost.extend(BEYOND.iter().filter(|keyword| keywords.contains_key(**keyword)).map(|keyword| format!("`{keyword}`")));
+        self.lost.extend(
+            BEYOND.iter().filter(|keyword| keywords.contains_key(**keyword)).map(|keyword| format!("`{keyword}`")),
+        );
 
         let only = |name: &str, kept: &[&str]| -> Value {
             let kept = keywords.iter().filter(|(keyword, _)| kept.contains(&keyword.as_str()));
@@ -173,7 +177,9 @@ impl<'a> Writer<'a> {
         };
         for (keyword, value) in more {
             match (all.get_mut(keyword), value) {
-                (Some(Value::Array(own)), Value::Array(more)) if keyword == "required" => own.extend(more.iter().cloned()),
+                (Some(Value::Array(own)), Value::Array(more)) if keyword == "required" => {
+                    own.extend(more.iter().cloned())
+                }
                 (Some(Value::Object(own)), Value::Object(more)) if keyword == "properties" => {
                     for (key, schema) in more {
                         let both = own.get(key).map_or_else(|| schema.clone(), |own| json!({"allOf": [own, schema]}));
@@ -222,10 +228,12 @@ impl<'a> Writer<'a> {
 
     /// Listed keys come in one order, and no others do. An object that lists none may have any plain names.
     fn object(&mut self, schema: &Value, spelling: Spelling) -> Result<Option<String>> {
-        let required: BTreeSet<&str> = schema["required"].as_array().into_iter().flatten().filter_map(Value::as_str).collect();
+        let required: BTreeSet<&str> =
+            schema["required"].as_array().into_iter().flatten().filter_map(Value::as_str).collect();
         let listed = schema["properties"].as_object().into_iter().flatten().map(|(key, own)| (key.as_str(), own));
         let unlisted = required.iter().filter(|key| schema["properties"].get(key).is_none());
-        let mut members: Vec<(&str, &Value)> = listed.chain(unlisted.map(|key| (*key, &schema["additionalProperties"]))).collect();
+        let mut members: Vec<(&str, &Value)> =
+            listed.chain(unlisted.map(|key| (*key, &schema["additionalProperties"]))).collect();
         if self.syntax == Syntax::Gemma {
             members.sort_by_key(|(key, _)| key.to_lowercase());
         }
@@ -233,15 +241,15 @@ impl<'a> Writer<'a> {
         let (between, [open, close]) = (quote(spelling.between_members()), spelling.brackets().map(quote));
         // The rules for all that is left, where no member has been written yet and where one has.
         let (mut as_first, mut as_later) = (close.clone(), close.clone());
-        if members.is_empty() && let Some(value) = self.inner(&schema["additionalProperties"], spelling)? {
+        if members.is_empty()
+            && let Some(value) = self.inner(&schema["additionalProperties"], spelling)?
+        {
             let key = self.terminal(&spelling.any_key());
             as_first = self.rule(&format!("{close} | {key} {value} ({between} {key} {value})* {close}"));
         }
         for (key, own) in members.into_iter().rev() {
             let is_required = required.contains(key);
-            let Some(value) = self.inner(own, spelling)? else {
-                if is_required { return Ok(None) } else { continue }
-            };
+            let Some(value) = self.inner(own, spelling)? else { if is_required { return Ok(None) } else { continue } };
             let unwritable = || unusable(format!("this model's calls cannot have the key {key:.100?}"));
             let written = spelling.key(key).ok_or_else(unwritable)?;
             let mut rule = |before: &str, without: &str| {

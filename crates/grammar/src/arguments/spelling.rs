@@ -79,7 +79,9 @@ impl Spelling {
     /// All that stands before a member's value, if the key can be written.
     pub fn key(self, key: &str) -> Option<String> {
         match self.bare_key() {
-            Some(([before, after], banned)) => (!key.contains(|own| banned.contains(own))).then(|| [before, key, after].concat()),
+            Some(([before, after], banned)) => {
+                (!key.contains(|own| banned.contains(own))).then(|| [before, key, after].concat())
+            }
             None => Some(format!("{}: ", json!(key))),
         }
     }
@@ -96,7 +98,9 @@ impl Spelling {
         let as_python = match value {
             Value::Null => Some("None".to_owned()),
             Value::Bool(is_true) => Some(if *is_true { "True" } else { "False" }.to_owned()),
-            Value::String(text) if self.place == Place::Inner && !text.contains(|own: char| own < ' ' || "'\\".contains(own)) => {
+            Value::String(text)
+                if self.place == Place::Inner && !text.contains(|own: char| own < ' ' || "'\\".contains(own)) =>
+            {
                 Some(format!("'{text}'"))
             }
             _ => None,
@@ -116,7 +120,9 @@ impl Spelling {
                 Some(format!("[{}]", items?.join(self.between_items())))
             }
             Value::Object(members) => {
-                let member = |(key, value): (&String, &Value)| Some(self.key(key)? + &self.inner().write(value)? + self.inner().value_end());
+                let member = |(key, value): (&String, &Value)| {
+                    Some(self.key(key)? + &self.inner().write(value)? + self.inner().value_end())
+                };
                 let members: Option<Vec<String>> = members.iter().map(member).collect();
                 Some([self.brackets()[0], &members?.join(self.between_members()), self.brackets()[1]].concat())
             }

@@ -21,7 +21,9 @@ fn regex_of_format(format: &str) -> Option<String> {
         "date-time" => format!("{DATE}T{TIME}"),
         "uuid" => "[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}".to_owned(),
         "email" => format!(r"[A-Za-z0-9_%+-]+(?:\.[A-Za-z0-9_%+-]+)*@{HOST}"),
-        "uri" => format!(r"[a-z][a-z0-9+.-]*:\/\/{HOST}(?::[0-9]+)?(?:[\/?](?:[A-Za-z0-9._~!$&'()*+,;=:@\/?-]|%[0-9A-Fa-f]{{2}})*)?"),
+        "uri" => format!(
+            r"[a-z][a-z0-9+.-]*:\/\/{HOST}(?::[0-9]+)?(?:[\/?](?:[A-Za-z0-9._~!$&'()*+,;=:@\/?-]|%[0-9A-Fa-f]{{2}})*)?"
+        ),
         _ => return None,
     })
 }

@@ -42,10 +42,8 @@ impl Model {
             &serde_json::from_slice(&read("tokenizer_config.json")).unwrap(),
         );
         let template = Template::new(source, Map::new()).unwrap();
-        let format = ToolFormat::of_template(
-            |turns, tools, asks| render(&template, turns, tools, asks),
-            &[stop.to_owned()],
-        );
+        let format =
+            ToolFormat::of_template(|turns, tools, asks| render(&template, turns, tools, asks), &[stop.to_owned()]);
         let tokenizer = tokenizer.unwrap().finish().unwrap();
         Self { stop: tokenizer.id(stop).unwrap(), tokenizer, template, format: format.unwrap_or_default() }
     }

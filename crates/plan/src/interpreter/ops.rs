@@ -3,8 +3,8 @@
 use super::memory::{Cached, Memory};
 use super::reference::{self, dot, widen};
 use crate::{
-    Attend, Attention, BufferId, Combine, Function, Map, Embed, Epilogue, Heads, History, KvCache, Multiply, Norm, Normalize, Op, PrepareHeads, Sample,
-    Sampling, Spans,
+    Attend, Attention, BufferId, Combine, Embed, Epilogue, Function, Heads, History, KvCache, Map, Multiply, Norm,
+    Normalize, Op, PrepareHeads, Sample, Sampling, Spans,
 };
 
 impl Memory {
@@ -45,7 +45,9 @@ impl Memory {
                     Function::Gain(gain) => x * entry(gain, column),
                     Function::Clamp([least, most]) => x.max(entry(least, 0)).min(entry(most, 0)),
                     Function::Cap(cap) => f64::from(cap) * (x / f64::from(cap)).tanh(),
-                    Function::Mean(terms) => inputs[column..].iter().step_by(width as usize).sum::<f64>() / f64::from(terms),
+                    Function::Mean(terms) => {
+                        inputs[column..].iter().step_by(width as usize).sum::<f64>() / f64::from(terms)
+                    }
                 };
                 *output = match combine {
                     Combine::Replace => value,
@@ -98,7 +100,8 @@ impl Memory {
     fn prepare_heads(&self, op: &PrepareHeads, spans: &Spans) {
         let PrepareHeads { attention, rotations, .. } = *op;
         let size = attention.heads.size;
-        let gains = [Some(op.query_gain), op.key_gain].map(|gain| gain.map_or(Vec::new(), |gain| self.row(gain, 0, size)));
+        let gains =
+            [Some(op.query_gain), op.key_gain].map(|gain| gain.map_or(Vec::new(), |gain| self.row(gain, 0, size)));
         for row in 0..spans.rows() {
             let mut outputs = reference::normalize_heads(op, &self.row(op.input, row, op.input_width), &gains);
             if op.key_gain.is_some() {

@@ -18,12 +18,16 @@ impl Memory {
             None => vec![1.0; op.width as usize],
         };
         let weights: Vec<Vec<f32>> = (0..op.taps).map(|tap| self.row(op.weights, tap, op.width)).collect();
-        let mut recent: Vec<Vec<f64>> = (0..op.taps - 1).map(|row| widen(&self.row(op.history, row, op.width))).collect();
+        let mut recent: Vec<Vec<f64>> =
+            (0..op.taps - 1).map(|row| widen(&self.row(op.history, row, op.width))).collect();
         for row in 0..spans.rows() {
             let input = self.columns(op.input, row, op.width);
             recent.push(input.iter().zip(gate(row, 0)).map(|(value, gate)| value * gate).collect());
-            let sum = |column: usize| (recent.iter().zip(&weights)).map(|(row, tap)| row[column] * f64::from(tap[column])).sum();
-            let output = gate(row, 1).into_iter().enumerate().map(|(column, gate)| gate * activate(op.activation, sum(column)));
+            let sum = |column: usize| {
+                (recent.iter().zip(&weights)).map(|(row, tap)| row[column] * f64::from(tap[column])).sum()
+            };
+            let output =
+                gate(row, 1).into_iter().enumerate().map(|(column, gate)| gate * activate(op.activation, sum(column)));
             self.set_row(op.output, row, &output.collect::<Vec<_>>());
             recent.remove(0);
         }
@@ -42,7 +46,8 @@ impl Memory {
                 let input = self.row(op.input, row, heads.qkv_width());
                 let (queries, rest) = input.split_at(heads.key_width() as usize);
                 let (keys, values) = rest.split_at(heads.key_width() as usize);
-                let [query, key] = [queries, keys].map(|all| direction(&all[heads.key_head(head) as usize * key_size..][..key_size]));
+                let [query, key] =
+                    [queries, keys].map(|all| direction(&all[heads.key_head(head) as usize * key_size..][..key_size]));
                 let gates = widen(&self.row(op.gates, row, heads.gate_width()));
                 let strength = activate(Activation::Sigmoid, gates[head as usize]);
                 let fade = (rate * (gates[(heads.values + head) as usize] + bias).exp().ln_1p()).exp();
@@ -50,7 +55,9 @@ impl Memory {
                 matrix.iter_mut().for_each(|entry| *entry *= fade);
                 let mut output = Vec::new();
                 for (column, &value) in values[head as usize * value_size..][..value_size].iter().enumerate() {
-                    let read = |matrix: &[f64], with: &[f64]| (0..key_size).map(|at| matrix[place(at, column)] * with[at]).sum::<f64>();
+                    let read = |matrix: &[f64], with: &[f64]| {
+                        (0..key_size).map(|at| matrix[place(at, column)] * with[at]).sum::<f64>()
+                    };
                     let correction = strength * (f64::from(value) - read(&matrix, &key));
                     (0..key_size).for_each(|at| matrix[place(at, column)] += key[at] * correction);
                     output.push(read(&matrix, &query) / (key_size as f64).sqrt());

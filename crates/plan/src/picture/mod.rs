@@ -7,7 +7,7 @@ mod resize;
 use crate::{BufferId, Place, Result};
 pub use filter::{Filter, FilterWeights};
 pub use patches::Patches;
-pub use resize::{Pass, Resize};
+pub use resize::{Pass, PassOrder, Resize};
 
 /// A size in pixels or in patches.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -98,7 +98,8 @@ impl<Write: Fn(Place, &[u8])> Pictures for HostPictures<Write> {
         let start = 4 * u64::from(first_row) * u64::from(patches.width());
         let values = self.all[picture].patches(origin, patches);
         // Frames that stay lie at the start of each channel.
-        let [kept, channel] = [patches.first_frame, patches.frames].map(|frames| (frames * patches.side.pow(2)) as usize);
+        let [kept, channel] =
+            [patches.first_frame, patches.frames].map(|frames| (frames * patches.side.pow(2)) as usize);
         let piece = if kept == 0 { values.len() } else { channel };
         for (first, values) in (0..).step_by(piece).zip(values.chunks(piece)) {
             (self.write)(output.at(start + 4 * (first + kept) as u64), bytemuck::cast_slice(&values[kept..]));

@@ -1,4 +1,4 @@
-//! Resizing that equals Pillow 13's bit for bit.
+//! Resizing that equals Pillow's bit for bit.
 
 use std::ops::Range;
 
@@ -13,6 +13,18 @@ pub struct Resize {
     pub window: Window,
     /// The resampling filter.
     pub filter: Filter,
+    /// Which pass comes first.
+    pub order: PassOrder,
+}
+
+/// Each pass rounds to 8 bits, so their order shows in a model's answer. A family takes that of its reference.
+#[derive(Clone, Copy, Debug, Default)]
+pub enum PassOrder {
+    /// The vertical pass comes first when the height loses pixels, and more than twice as many as the width does.
+    #[default]
+    Pillow13,
+    /// The horizontal pass comes first, unless the height shrinks and is over 100 times the width.
+    Pillow12,
 }
 
 /// Resampling along one axis.
@@ -29,18 +41,20 @@ pub struct Pass {
 impl Resize {
     /// Resizes the whole picture.
     pub fn to(size: Size, filter: Filter) -> Self {
-        Self { size, window: Window::whole(size), filter }
+        Self { size, window: Window::whole(size), filter, order: PassOrder::default() }
     }
 
     /// The pass that a picture of the size `from` goes through first, and the second one if that changes anything.
     pub fn passes(&self, from: Size) -> (Pass, Option<Pass>) {
-        let Self { size, window: Window { origin: [left, top], size: kept }, filter } = *self;
+        let Self { size, window: Window { origin: [left, top], size: kept }, filter, order } = *self;
         let across = Pass { vertical: false, from: from.width, to: size.width, kept: left..left + kept.width, filter };
         let down = Pass { vertical: true, from: from.height, to: size.height, kept: top..top + kept.height, filter };
-        // Each pass rounds to 8 bits, so their order shows. Pillow starts with the vertical one when the height loses
-        // pixels, and more than twice as many as the width does.
         let lost = |pass: &Pass| i64::from(pass.from) - i64::from(pass.to);
-        let (first, second) = if lost(&down) > (2 * lost(&across)).max(0) { (down, across) } else { (across, down) };
+        let starts_down = match order {
+            PassOrder::Pillow13 => lost(&down) > (2 * lost(&across)).max(0),
+            PassOrder::Pillow12 => lost(&down) > 0 && u64::from(from.height) > 100 * u64::from(from.width),
+        };
+        let (first, second) = if starts_down { (down, across) } else { (across, down) };
         let is_idle = |pass: &Pass| pass.from == pass.to && pass.kept == (0..pass.to);
         if is_idle(&first) { (second, None) } else { (first, Some(second).filter(|pass| !is_idle(pass))) }
     }

@@ -10,10 +10,14 @@ use ocellus_engine::{ErrorCode, Result, VideoSampling};
 
 /// The frames that a model asks for.
 pub fn sample(path: &Path, sampling: VideoSampling, detail: Detail) -> Result<Video> {
-    let unreadable = |fault: &dyn std::fmt::Display| ErrorCode::InvalidImage.with(format!("the video {} cannot be read: {fault}", path.display()));
+    let unreadable = |fault: &dyn std::fmt::Display| {
+        ErrorCode::InvalidImage.with(format!("the video {} cannot be read: {fault}", path.display()))
+    };
     std::fs::metadata(path).map_err(|error| unreadable(&error))?;
     let mut ffmpeg = command(path, sampling).spawn().map_err(|error| match error.kind() {
-        io::ErrorKind::NotFound => ErrorCode::Io.with("--video needs ffmpeg, which is not on the PATH; install it, or give frames with -i"),
+        io::ErrorKind::NotFound => {
+            ErrorCode::Io.with("--video needs ffmpeg, which is not on the PATH; install it, or give frames with -i")
+        }
         _ => ErrorCode::Io.with(format!("ffmpeg cannot be started: {error}")),
     })?;
     let (frames, complaints) = (ffmpeg.stdout.take(), ffmpeg.stderr.take());
@@ -22,7 +26,10 @@ pub fn sample(path: &Path, sampling: VideoSampling, detail: Detail) -> Result<Vi
     let has_succeeded = ffmpeg.wait().is_ok_and(|status| status.success());
     match video {
         Some(Ok(video)) if has_succeeded && !video.frames.is_empty() => Ok(video),
-        _ => Err(unreadable(&format!("{:.300}", last_complaint.join().ok().flatten().as_deref().unwrap_or("it has no frames")))),
+        _ => Err(unreadable(&format!(
+            "{:.300}",
+            last_complaint.join().ok().flatten().as_deref().unwrap_or("it has no frames")
+        ))),
     }
 }
 

@@ -88,7 +88,9 @@ impl Gguf {
     /// Makes two tensors of `whole`, if that is there. The second gets its last `count` rows.
     pub fn part(&mut self, whole: &str, [first, second]: [String; 2], count: u64) {
         let Some(Ok(rows)) = self.tensors.get(whole).map(|stored| stored.rows.clone()) else { return };
-        if let Ok(count) = u32::try_from(count) && count < rows.count {
+        if let Ok(count) = u32::try_from(count)
+            && count < rows.count
+        {
             let start = rows.count - count;
             self.tensors.remove(whole);
             self.tensors.insert(first, Stored::of(rows.clone().slice(0, start)));
@@ -142,5 +144,13 @@ pub(crate) async fn open(files: &Files<'_>, model: &str, projector: Option<&str>
         return Err(unsupported(format!("the tensor {name}")));
     }
     let generation = decoder::generation(&text);
-    Ok(Checkpoint { config, generation, preprocessor, video_preprocessor: Value::Null, shards, tensors, origin: Origin::Gguf(text.metadata) })
+    Ok(Checkpoint {
+        config,
+        generation,
+        preprocessor,
+        video_preprocessor: Value::Null,
+        shards,
+        tensors,
+        origin: Origin::Gguf(text.metadata),
+    })
 }

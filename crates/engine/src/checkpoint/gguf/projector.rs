@@ -75,7 +75,10 @@ impl<'a> Projector<'a> {
         }
         let (vision_config, layers) = file.tower();
         if file.tensors.is_empty() {
-            return Err(Error::in_file(&file.file, "has no tensors: its converter did not know the checkpoint's names for them"));
+            return Err(Error::in_file(
+                &file.file,
+                "has no tensors: its converter did not know the checkpoint's names for them",
+            ));
         }
         let preprocessor = file.config("clip.vision.", PICTURE_KEYS);
         Ok(Self { file, vision_config, layers, preprocessor, text_config, text_metadata, tensors })

@@ -58,12 +58,19 @@ impl Loader<'_> {
         Layer::of_bodies(builder, &spec, prefix, attention, mlp)
     }
 
-    fn linear(&self, builder: &mut Builder<'_>, name: &str, [outputs, inputs]: [u32; 2], arrange: &dyn Fn(Rows) -> Rows) -> Result<Clipped> {
+    fn linear(
+        &self,
+        builder: &mut Builder<'_>,
+        name: &str,
+        [outputs, inputs]: [u32; 2],
+        arrange: &dyn Fn(Rows) -> Rows,
+    ) -> Result<Clipped> {
         let layer = if builder.checkpoint.is_gguf() { name.to_owned() } else { format!("{name}.linear") };
         let linear = builder.fused([(&layer, outputs)], inputs, self.tower.spec.precision, |[rows]| arrange(rows))?;
         let mut clamp = |side: &str| -> Result<Function> {
             // A shader need not take an infinity.
-            let mut bound = |end: &str| builder.gate(&format!("{name}.{side}_{end}"), 1, |bound| bound.clamp(f32::MIN, f32::MAX));
+            let mut bound =
+                |end: &str| builder.gate(&format!("{name}.{side}_{end}"), 1, |bound| bound.clamp(f32::MIN, f32::MAX));
             Ok(if self.has_bounds { Function::Clamp([bound("min")?, bound("max")?]) } else { Function::COPY })
         };
         Ok(Clipped { linear, clamps: [clamp("input")?, clamp("output")?] })

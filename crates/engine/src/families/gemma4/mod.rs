@@ -110,7 +110,13 @@ fn load_decoder(builder: &mut Builder<'_>, text_config: &Value) -> Result<Decode
         let spec = LayerSpec {
             heads: Heads { size, ..site.spec.heads },
             mlp_width: site.spec.mlp_width << u32::from(borrows_keys && config.use_double_wide_mlp),
-            attention: AttentionForm { window, query_factor: (size as f32).sqrt(), normalizes_values: true, borrows_keys, is_gated: false },
+            attention: AttentionForm {
+                window,
+                query_factor: (size as f32).sqrt(),
+                normalizes_values: true,
+                borrows_keys,
+                is_gated: false,
+            },
             ..*site.spec
         }
         .validate()?;
@@ -120,7 +126,8 @@ fn load_decoder(builder: &mut Builder<'_>, text_config: &Value) -> Result<Decode
         } else {
             latest.set(Some(site.cache_for(builder, &spec)));
         }
-        let no_keys = || Error::in_file("config.json", "has a layer that shares the keys of no earlier layer of its type");
+        let no_keys =
+            || Error::in_file("config.json", "has a layer that shares the keys of no earlier layer of its type");
         let mut layer = site.layer(builder, &spec, latest.get().ok_or_else(no_keys)?)?;
         layer.ending = Some(per_layer.load_ending(builder, site)?);
         Ok(layer)
@@ -139,7 +146,9 @@ fn take_global_head_size(whole: &mut Value, design: &Design) -> Result<()> {
     let size = by_layer.values().next().map_or(&whole["head_dim"], |own| &own["head_dim"]).clone();
     let listed: std::collections::BTreeSet<Option<usize>> = by_layer.keys().map(|layer| layer.parse().ok()).collect();
     let global = (0..design.is_global.len()).filter(|&layer| design.is_global[layer]).map(Some);
-    if !(by_layer.is_empty() || listed.into_iter().eq(global)) || by_layer.values().any(|own| *own != json!({"head_dim": size})) {
+    if !(by_layer.is_empty() || listed.into_iter().eq(global))
+        || by_layer.values().any(|own| *own != json!({"head_dim": size}))
+    {
         return Err(unsupported("a per_layer_config with more than one head_dim for its global layers,"));
     }
     whole["global_head_dim"] = size;

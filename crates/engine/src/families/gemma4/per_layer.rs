@@ -46,7 +46,8 @@ impl PerLayer {
         let table = builder.any_rows(&format!("{prefix}embed_tokens_per_layer.weight"), self.tokens, row_width)?;
         let tokens = table.count;
         builder.host_table(table);
-        let projection = builder.linear(&format!("{prefix}per_layer_model_projection"), row_width, spec.width, Precision::High)?;
+        let projection =
+            builder.linear(&format!("{prefix}per_layer_model_projection"), row_width, spec.width, Precision::High)?;
         let norm = builder.rms_norm(&format!("{prefix}per_layer_projection_norm"), width, spec.epsilon)?;
         // The projection should be divided by the root of the stream's width. Under a norm, that shows only here.
         let norm = Norm { epsilon: norm.epsilon * spec.width as f32, ..norm };
@@ -70,7 +71,13 @@ impl PerLayer {
         let scale = builder.gate(&name(scalar), spec.width, |scale| scale)?;
         Ok(Box::new(move |program, scratch| {
             program.linear(scratch.stream, &gate, Epilogue::Write(spec.activation, scratch.wide));
-            program.map(width, own, Function::Times(FRAC_1_SQRT_2), Combine::Multiply, Columns::of(scratch.wide, width));
+            program.map(
+                width,
+                own,
+                Function::Times(FRAC_1_SQRT_2),
+                Combine::Multiply,
+                Columns::of(scratch.wide, width),
+            );
             program.linear(scratch.wide, &projection, Epilogue::write(scratch.spare));
             Layer::add_normalized(program, scratch, norm, spec.width);
             program.map_in_place(spec.width, scratch.stream, Function::Gain(scale));

@@ -1,7 +1,7 @@
 //! The tower: a picture at a fixed area, through layers of the decoder's form, averaged down to tokens.
 
 use ocellus_chat::Detail;
-use ocellus_plan::{BufferId, Heads, Norm, Patches, Size};
+use ocellus_plan::{BufferId, Heads, Norm, PassOrder, Patches, Size};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -121,7 +121,11 @@ pub(super) fn build(builder: &mut Builder<'_>, decoder: Decoder) -> Result<Model
 
     let theta = given["rope_parameters"]["rope_theta"].as_f64().unwrap_or(100.0) as f32;
     let vision = Gemma4 { tower, patch_size, merge, channels_last, theta, entries, positions, output };
-    Ok(Model { decoder, vision: Some(Box::new(vision)), style: Style { stops: STOPS, ..Style::with_picture(PICTURE_TOKEN) } })
+    Ok(Model {
+        decoder,
+        vision: Some(Box::new(vision)),
+        style: Style { stops: STOPS, ..Style::with_picture(PICTURE_TOKEN) },
+    })
 }
 
 /// Makes a token of the mean of each `group` of the stream's rows, and returns their buffer.
@@ -131,7 +135,8 @@ fn project(builder: &mut Builder<'_>, tower: &Tower, prefix: &str, group: u32, t
     let ones = builder.rows(&format!("{prefix}encoder.layers.0.input_layernorm.weight"), width, 1)?.mapped(|_| 1.0);
     // The means should be multiplied by the root of the width. Under a norm, that shows only here.
     let norm = Norm { gain: builder.vector(ones), bias: None, epsilon: tower.spec.epsilon / width as f32 };
-    let name = format!("{}embed_vision.embedding_projection", builder.prefix("embed_vision.embedding_projection.weight"));
+    let name =
+        format!("{}embed_vision.embedding_projection", builder.prefix("embed_vision.embedding_projection.weight"));
     let projection = builder.linear(&name, token_width, width, Precision::High)?;
     Ok(gemma::pool(builder, tower, group, &norm, &projection))
 }
@@ -167,7 +172,10 @@ impl Vision for Gemma4 {
         let tokens = token_grid(source, patch_size * merge, budget);
         let grid = Size { width: tokens.width * merge, height: tokens.height * merge };
         if grid.width.max(grid.height) > entries {
-            let fault = format!("picture {} would be more than the {entries} patches long that this model takes", options.index + 1);
+            let fault = format!(
+                "picture {} would be more than the {entries} patches long that this model takes",
+                options.index + 1
+            );
             return Err(ErrorCode::InvalidImage.with(format!("{fault}; crop it, or lower max_soft_tokens")));
         }
         // The model itself takes 0..1 to -1..1.
@@ -175,7 +183,7 @@ impl Vision for Gemma4 {
         let (scale, offset) = (plain.scale.map(|scale| 2.0 * scale), plain.offset.map(|offset| 2.0 * offset - 1.0));
         let patches = Patches { channels_last, scale, offset, ..plain };
 
-        let mut plan = PicturePlan::new(source);
+        let mut plan = PicturePlan::with_order(source, PassOrder::Pillow12);
         let picture = plan.resize(0, patches.tile_size(), pixels.filter(options)?);
         let places = move || patches.order().into_iter().map(move |patch| [patch % grid.width, patch / grid.width]);
         let tile_shape = TileShape::unpadded(grid.area() as u32, tokens.area() as u32, self.output);

@@ -12,7 +12,8 @@ use crate::base::overlay;
 use crate::checkpoint::Origin;
 use crate::checkpoint::gguf::{self, Projector, ProjectorForm};
 use crate::model::{
-    Builder, Content, Decoder, Layer, LayerNames, Model, OutputGains, PictureOptions, PixelConfig, Qkv, Style, TowerConfig,
+    Builder, Content, Decoder, Layer, LayerNames, Model, OutputGains, PictureOptions, PixelConfig, Qkv, Style,
+    TowerConfig,
 };
 use vision::{Design, MEAN, Names, PICTURE_TOKEN, SPREAD, Tiling};
 
@@ -36,7 +37,8 @@ const TEMPLATE: &str = "\
 {{ '<|im_start|>assistant\n' }}";
 const FIRST_SYSTEM: &str =
     "你是由上海人工智能实验室联合商汤科技开发的书生多模态大模型，英文名叫InternVL, 是一个有用无害的人工智能助手。";
-const LATER_SYSTEM: &str = "你是书生·万象，英文名是InternVL，是由上海人工智能实验室、清华大学及多家合作单位联合开发的多模态大语言模型。";
+const LATER_SYSTEM: &str =
+    "你是书生·万象，英文名是InternVL，是由上海人工智能实验室、清华大学及多家合作单位联合开发的多模态大语言模型。";
 /// The name of the prompt format from InternVL2.5 on.
 const LATER_FORMAT: &str = "internvl2_5";
 
@@ -101,7 +103,13 @@ fn build(builder: &mut Builder<'_>) -> Result<Model> {
     let read_tiling = Box::new(move |options: &PictureOptions<'_>| {
         let own: Preprocessor = options.read(defaults.clone())?;
         let counts = (own.min_dynamic_patch..=own.max_dynamic_patch, "min_dynamic_patch and max_dynamic_patch");
-        Ok(Tiling { is_on: own.dynamic_image_size, has_thumbnail: own.use_thumbnail, counts, pixels: own.pixels })
+        Ok(Tiling {
+            is_on: own.dynamic_image_size,
+            has_thumbnail: own.use_thumbnail,
+            counts,
+            pixels: own.pixels,
+            pass_order: ocellus_plan::PassOrder::Pillow13,
+        })
     });
     let content = Content::Joined { between: "", after_picture: "\n" };
     let style = Style { content, template, leading_tokens: true, ..Style::with_picture("<image>") };
@@ -131,7 +139,8 @@ fn adopt_projector(projector: &mut Projector<'_>) -> Result<Value> {
     let file = &mut projector.file;
     let name = file.metadata["general.name"].as_str().unwrap_or_default();
     let name = name.to_ascii_lowercase().replace([' ', '_', '.'], "");
-    let is_later = ["internvl25", "internvl3"].iter().any(|later| name.contains(later)) || projector.text_config["model_type"] == "qwen3";
+    let is_later = ["internvl25", "internvl3"].iter().any(|later| name.contains(later))
+        || projector.text_config["model_type"] == "qwen3";
     if file.tensors.contains_key("v.blk.0.attn_q_norm.weight") {
         return Err(gguf::unsupported("InternViT-6B"));
     }

@@ -51,7 +51,8 @@ fn build(builder: &mut Builder<'_>) -> Result<Model> {
     });
     require(root, &supported)?;
     let layers = if root["vision_feature_layer"].is_null() { Some(-1) } else { root["vision_feature_layer"].as_i64() };
-    let layers = layers.and_then(|index| config.layers_up_to(index)).ok_or_else(|| unsupported("a vision_feature_layer"))?;
+    let layers =
+        layers.and_then(|index| config.layers_up_to(index)).ok_or_else(|| unsupported("a vision_feature_layer"))?;
     let text = overlay(json!({"model_type": "qwen2", "tie_word_embeddings": true}), root["text_config"].as_object());
     let decoder = Decoder::load(builder, &text, decoder_kind(&text)?)?;
 
@@ -65,7 +66,8 @@ fn build(builder: &mut Builder<'_>) -> Result<Model> {
         projector: ["layer_norm", "linear_1", "linear_2"].map(|part| format!("{projector}{part}")),
     };
     for (layer, part) in (0..layers.min(Layer::MAX_LAYERS)).flat_map(|layer| QKV.map(|part| (layer, part))) {
-        builder.expect_bias(&format!("{}{layer}.{part}", names.layers), root["vision_config"]["attention_bias"] == true)?;
+        builder
+            .expect_bias(&format!("{}{layer}.{part}", names.layers), root["vision_config"]["attention_bias"] == true)?;
     }
     let side = config.image_size;
     let read_tiling = Box::new(move |options: &PictureOptions<'_>| read_tiling(options, side));
@@ -76,11 +78,16 @@ fn tower_config(root: &Value) -> Result<TowerConfig> {
     require_type(root, "vision_config", &["internvl_vision"])?;
     let mut tower = overlay(json!({}), root["vision_config"].as_object());
     // Without mean pooling, there is a last norm.
-    require(&tower, &json!({"norm_type": "layer_norm", "use_absolute_position_embeddings": true, "use_mean_pooling": true}))?;
+    require(
+        &tower,
+        &json!({"norm_type": "layer_norm", "use_absolute_position_embeddings": true, "use_mean_pooling": true}),
+    )?;
     for key in ["image_size", "patch_size"] {
         match tower[key].as_array().map(Vec::as_slice) {
             Some([height, width]) if height == width => tower[key] = height.clone(),
-            Some(_) => return Err(unsupported(&format!("the {key} {:.100}, rather than a square,", tower[key].to_string()))),
+            Some(_) => {
+                return Err(unsupported(&format!("the {key} {:.100}, rather than a square,", tower[key].to_string())));
+            }
             None => {}
         }
     }
@@ -98,7 +105,13 @@ fn read_tiling(options: &PictureOptions<'_>, side: u32) -> Result<Tiling> {
     let Preprocessor { min_patches, max_patches, pixels } = options.read(defaults)?;
     // The reference's processor tiles whatever the checkpoint says, unless its caller says otherwise.
     let is_on = options.overrides.and_then(|overrides| overrides.get("crop_to_patches")) != Some(&json!(false));
-    Ok(Tiling { is_on, has_thumbnail: true, counts: (min_patches..=max_patches, "min_patches and max_patches"), pixels })
+    Ok(Tiling {
+        is_on,
+        has_thumbnail: true,
+        counts: (min_patches..=max_patches, "min_patches and max_patches"),
+        pixels,
+        pass_order: ocellus_plan::PassOrder::Pillow12,
+    })
 }
 
 /// Reads an mmproj file as a checkpoint of this layout. Its bare parameters have lost their `.weight` already.

@@ -3,14 +3,14 @@
 use std::ops::RangeInclusive;
 
 use ocellus_chat::Detail;
-use ocellus_plan::{Activation, BufferId, Size};
+use ocellus_plan::{Activation, BufferId, PassOrder, Size};
 
 use crate::Result;
 use crate::families::grids::{MAX_TILES, closest_grid};
 use crate::families::unsupported;
 use crate::model::{
-    Clip, Shot, VideoStyle, Builder, Decoder, LayerNames, Model, PictureOptions, PicturePlan, PixelConfig, Style, TileRows, Tower, TowerConfig,
-    Vision,
+    Builder, Clip, Decoder, LayerNames, Model, PictureOptions, PicturePlan, PixelConfig, Shot, Style, TileRows, Tower,
+    TowerConfig, VideoStyle, Vision,
 };
 
 pub(super) const PICTURE_TOKEN: &str = "<IMG_CONTEXT>";
@@ -36,6 +36,7 @@ pub(super) struct Tiling {
     /// How many tiles there may be, and the names of the two settings that say so.
     pub counts: (RangeInclusive<u32>, &'static str),
     pub pixels: PixelConfig,
+    pub pass_order: PassOrder,
 }
 
 pub(super) type ReadTiling = Box<dyn Fn(&PictureOptions<'_>) -> Result<Tiling>>;
@@ -77,11 +78,22 @@ pub(super) fn build(builder: &mut Builder<'_>, decoder: Decoder, design: Design,
     let norm = builder.layer_norm(norm, joined, 1e-5)?;
     tower.change_rows(builder);
     tower.record(builder).norm(&norm, joined, scratch.stream, scratch.narrow);
-    tower.project(builder, (scratch.narrow, tower.rows / 4), [first, second], [joined, width, width], Activation::Gelu)?;
+    tower.project(
+        builder,
+        (scratch.narrow, tower.rows / 4),
+        [first, second],
+        [joined, width, width],
+        Activation::Gelu,
+    )?;
 
     let style = Style {
         picture_token: PICTURE_TOKEN,
-        video: Some(VideoStyle { placeholder: "<video>", text: Some("<video>\n"), token: PICTURE_TOKEN, usual_fps: 1.0 }),
+        video: Some(VideoStyle {
+            placeholder: "<video>",
+            text: Some("<video>\n"),
+            token: PICTURE_TOKEN,
+            usual_fps: 1.0,
+        }),
         stops: &["<|im_end|>"],
         grounding: &["<ref>", "</ref>", "<box>", "</box>", "<quad>", "</quad>"],
         ..style
@@ -96,7 +108,8 @@ impl Vision for InternVl {
     }
 
     fn plan_clip(&self, clip: Clip, options: &PictureOptions<'_>) -> Result<Vec<Shot>> {
-        let text = |frame: u32, tokens: &str| format!("{}Frame{}: {tokens}", if frame == 0 { "" } else { "\n" }, frame + 1);
+        let text =
+            |frame: u32, tokens: &str| format!("{}Frame{}: {tokens}", if frame == 0 { "" } else { "\n" }, frame + 1);
         clip.frame_by_frame(options, |options| self.plan(clip.size, options), text)
     }
 
@@ -105,15 +118,14 @@ impl Vision for InternVl {
         let (counts, keys) = settings.counts;
         let (least, most) = counts.into_inner();
         if least == 0 || least > most || most > MAX_TILES {
-            return Err(options
-                .fault(format!("{keys} must be in order, from 1 to {MAX_TILES}")));
+            return Err(options.fault(format!("{keys} must be in order, from 1 to {MAX_TILES}")));
         }
         let (tile, filter) = (Size::square(self.config.image_size), settings.pixels.filter(options)?);
         let tiled = settings.is_on && options.detail == Detail::High;
         let grid = if tiled { closest_grid(source, tile, least, most) } else { Size::square(1) };
         let patches = settings.pixels.patches(Size::square(self.config.side()), self.config.patch_size, 2);
 
-        let mut plan = PicturePlan::new(source);
+        let mut plan = PicturePlan::with_order(source, settings.pass_order);
         let canvas = plan.resize(0, Size { width: grid.width * tile.width, height: grid.height * tile.height }, filter);
         let mut tiles: Vec<_> = PicturePlan::origins(grid, tile).map(|origin| (canvas, origin)).collect();
         if settings.has_thumbnail && tiles.len() > 1 {

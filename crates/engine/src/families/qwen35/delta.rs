@@ -85,7 +85,12 @@ impl DeltaNet {
             fade_rates: builder.vector(fade_rates),
             state: builder.state(u64::from(heads.key_size) * u64::from(heads.value_width())),
             head_norm: builder.rms_norm(&name("norm"), heads.value_size, spec.epsilon)?,
-            output: builder.linear(&name("out_proj"), spec.width, heads.value_width(), spec.precision.at_least(Dtype::Q5_0))?,
+            output: builder.linear(
+                &name("out_proj"),
+                spec.width,
+                heads.value_width(),
+                spec.precision.at_least(Dtype::Q5_0),
+            )?,
         })
     }
 }
@@ -118,7 +123,12 @@ impl Body for DeltaNet {
 
     fn widths(&self) -> Widths {
         let heads = self.heads;
-        Widths { narrow: heads.value_width(), wide: heads.qkv_width(), spare: self.input.matrix.rows, small: heads.gate_width() }
+        Widths {
+            narrow: heads.value_width(),
+            wide: heads.qkv_width(),
+            spare: self.input.matrix.rows,
+            small: heads.gate_width(),
+        }
     }
 
     fn carried(&self) -> Vec<Carried> {

@@ -30,7 +30,13 @@ pub(super) const TEXT_FAMILY: Family = Family {
     model_types: &[TEXT_TYPE],
     classes: &["Qwen3_5ForCausalLM"],
     sees: false,
-    build: |builder| Ok(Model { decoder: load_decoder(builder)?, vision: None, style: Style { stops: qwen2::STOPS, ..Style::text() } }),
+    build: |builder| {
+        Ok(Model {
+            decoder: load_decoder(builder)?,
+            vision: None,
+            style: Style { stops: qwen2::STOPS, ..Style::text() },
+        })
+    },
     gguf_decoder: Some(DecoderForm { parts: GGUF_PARTS, adapt: adapt_gguf, ..DecoderForm::plain("qwen35", TEXT_TYPE) }),
     ..FAMILY
 };
@@ -90,7 +96,9 @@ fn load_decoder(builder: &mut Builder<'_>) -> Result<Decoder> {
             return site.layer(builder, &spec, cache);
         }
         let prefix = format!("{}linear_attn.", site.prefix);
-        Layer::around(builder, site.spec, &site.prefix, |builder| Ok(Box::new(DeltaNet::load(builder, site.spec, shape, &prefix)?)))
+        Layer::around(builder, site.spec, &site.prefix, |builder| {
+            Ok(Box::new(DeltaNet::load(builder, site.spec, shape, &prefix)?))
+        })
     })?;
     // The reference does so whatever the config says.
     decoder.rope.interleaves = true;
@@ -131,7 +139,10 @@ fn adapt_gguf(file: &mut Gguf, config: &mut Value) {
     let block_of = |name: &str| name.strip_prefix("blk.")?.split('.').next()?.parse::<u64>().ok();
     file.tensors.retain(|name, _| block_of(name).is_none_or(|block| block < layers));
     // Later converters join the layers that have the same input.
-    for (whole, parts, key) in [("attn_qkv_gate", ["attn_qkv", "attn_gate"], "ssm.inner_size"), ("ssm_beta_alpha", ["ssm_beta", "ssm_alpha"], "ssm.time_step_rank")] {
+    for (whole, parts, key) in [
+        ("attn_qkv_gate", ["attn_qkv", "attn_gate"], "ssm.inner_size"),
+        ("ssm_beta_alpha", ["ssm_beta", "ssm_alpha"], "ssm.time_step_rank"),
+    ] {
         for layer in 0..layers {
             let name = |part: &str| format!("blk.{layer}.{part}.weight");
             file.part(&name(whole), parts.map(name), file.setting(key).as_u64().unwrap_or(0));

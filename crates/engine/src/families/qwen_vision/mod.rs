@@ -6,15 +6,16 @@ mod places;
 mod sizing;
 mod video;
 
-use ocellus_plan::{Activation, BufferId, List, Patches, Size, Window};
+use ocellus_plan::{Activation, BufferId, List, PassOrder, Patches, Size, Window};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{qwen2, unsupported};
 use crate::base::{overlay, read_config};
 use crate::model::{
-    Clip, PixelConfig, Shot, Builder, Decoder, Item, Layer, LayerNames, LayerSpec, Model, PictureOp, PictureOptions, PicturePlan, Pieces,
-    PlacedPicture, Qkv, Rotary, Stage, Stages, Style, Tile, TileShape, Tower, TowerConfig, Vision, cut_up,
+    Builder, Clip, Decoder, Item, Layer, LayerNames, LayerSpec, Model, PictureOp, PictureOptions, PicturePlan, Pieces,
+    PixelConfig, PlacedPicture, Qkv, Rotary, Shot, Stage, Stages, Style, Tile, TileShape, Tower, TowerConfig, Vision,
+    cut_up,
 };
 use crate::{Error, Result};
 use places::PositionTable;
@@ -47,7 +48,8 @@ pub(super) struct Config<Own> {
 impl<Own: serde::de::DeserializeOwned> Config<Own> {
     /// Reads that of the model's config, with omitted keys taken from the generation's `defaults`.
     pub fn read(root: &Value, defaults: &Value) -> Result<Self> {
-        let usual = json!({"depth": 32, "num_heads": 16, "patch_size": 14, "spatial_merge_size": 2, "temporal_patch_size": 2});
+        let usual =
+            json!({"depth": 32, "num_heads": 16, "patch_size": 14, "spatial_merge_size": 2, "temporal_patch_size": 2});
         let whole = overlay(usual, [defaults, &root["vision_config"]].into_iter().filter_map(Value::as_object));
         // Read on its own first, because an error in a flattened field does not name its key.
         read_config::<Own>("config.json", &whole)?;
@@ -87,6 +89,7 @@ impl<Own: serde::de::DeserializeOwned> Config<Own> {
             tapped_layers: Vec::new(),
             windows: None,
             timing: Timing::Counted,
+            pass_order: PassOrder::Pillow13,
             has_boxes_in_pixels: false,
             // That is the megapixel which the makers recommend.
             piece_rows: 5120,
@@ -111,6 +114,7 @@ pub(super) struct Design {
     pub tapped_layers: Vec<u32>,
     pub windows: Option<Windows>,
     pub timing: Timing,
+    pub pass_order: PassOrder,
     /// Whether the model's boxes are in pixels of the resized picture.
     pub has_boxes_in_pixels: bool,
     /// The most patches that go through the tower at once.
@@ -168,10 +172,12 @@ impl QwenVision {
         let patch_width = frames * 3 * patch_size.pow(2);
         // A token's keys, its embeddings and its pixels.
         let embeddings = token_width.saturating_mul(4 * (1 + design.tapped_layers.len().min(1 << 10) as u32));
-        let token_bytes = [2 * group * spec.width, embeddings, 4 * group * patch_size.pow(2)].into_iter().fold(1, u32::max);
+        let token_bytes =
+            [2 * group * spec.width, embeddings, 4 * group * patch_size.pow(2)].into_iter().fold(1, u32::max);
         let ceiling = Ceiling::new(builder, decoder.context, design.leaves_room_to_think, token_bytes.into());
         let widest = spec.widths().widest().max(patch_width).max(token_width / group);
-        let fitting = (builder.plan.capacities.part_bytes / (4 * u64::from(widest))).min(design.piece_rows) as u32 / group;
+        let fitting =
+            (builder.plan.capacities.part_bytes / (4 * u64::from(widest))).min(design.piece_rows) as u32 / group;
         let window_tokens = design.windows.as_ref().map_or(1, |windows| windows.side.pow(2));
         let piece_tokens = fitting.max(window_tokens).min(ceiling.tokens);
 
@@ -226,7 +232,8 @@ impl Design {
         tower.record(builder).norm(&norm, norm_width, scratch.stream, scratch.narrow);
         tower.change_rows(builder);
         let features = (scratch.narrow, tower.rows / group);
-        let output = tower.project(builder, features, [&first, &second], [joined, joined, token_width], Activation::Gelu);
+        let output =
+            tower.project(builder, features, [&first, &second], [joined, joined, token_width], Activation::Gelu);
         tower.record(builder).list = List::default();
         output
     }
@@ -247,7 +254,8 @@ impl Vision for QwenVision {
 
     fn plan(&self, source: Size, options: &PictureOptions<'_>) -> Result<PicturePlan> {
         let (pixels, range) = Preprocessor::read(options)?;
-        let (tokens, warning) = self.ceiling.size_in_tokens(source, self.design.patch_size * self.design.merge, range, options);
+        let (tokens, warning) =
+            self.ceiling.size_in_tokens(source, self.design.patch_size * self.design.merge, range, options);
         let mut plan = self.plan_at(source, tokens, &pixels, options)?;
         (plan.text, plan.warning) = (PICTURE_TOKEN.repeat(tokens.area() as usize), warning);
         Ok(plan)
@@ -260,7 +268,13 @@ impl Vision for QwenVision {
 
 impl QwenVision {
     /// The plan that makes so many `tokens` of a picture, without its text.
-    fn plan_at(&self, source: Size, tokens: Size, pixels: &PixelConfig, options: &PictureOptions<'_>) -> Result<PicturePlan> {
+    fn plan_at(
+        &self,
+        source: Size,
+        tokens: Size,
+        pixels: &PixelConfig,
+        options: &PictureOptions<'_>,
+    ) -> Result<PicturePlan> {
         let Design { patch_size, merge, frames, .. } = self.design;
         options.require("do_resize", &[json!(true)])?;
         options.require("patch_size", &[json!(patch_size)])?;
@@ -269,7 +283,7 @@ impl QwenVision {
         let grid = Size { width: tokens.width * merge, height: tokens.height * merge };
         let patches = Patches { frames, ..pixels.patches(grid, patch_size, merge) };
 
-        let mut plan = PicturePlan::new(source);
+        let mut plan = PicturePlan::with_order(source, self.design.pass_order);
         let size = patches.tile_size();
         let picture = plan.resize(0, size, pixels.filter(options)?);
         self.encode(&mut plan, picture, patches);

@@ -6,7 +6,10 @@ use crate::Result;
 use crate::model::{Builder, Item, PicturePlan, PlacedPicture, Rope, Tower};
 
 /// The row and the column of each patch in a part of a picture, in the order of the stream.
-fn places_in(patches: &Patches, Window { origin: [left, top], size }: Window) -> impl Iterator<Item = [u32; 2]> + use<> {
+fn places_in(
+    patches: &Patches,
+    Window { origin: [left, top], size }: Window,
+) -> impl Iterator<Item = [u32; 2]> + use<> {
     let order = Patches { grid: size, ..*patches }.order();
     order.into_iter().map(move |patch| [top + patch / size.width, left + patch % size.width])
 }

@@ -2,8 +2,8 @@
 
 use ocellus_plan::Size;
 
-use super::sizing::Preprocessor;
 use super::QwenVision;
+use super::sizing::Preprocessor;
 use crate::Result;
 use crate::model::{Clip, PictureOptions, Shot, VideoStyle};
 
@@ -27,14 +27,18 @@ pub(in crate::families) enum Timing {
 
 impl QwenVision {
     pub(super) fn shots(&self, clip: Clip, options: &PictureOptions<'_>) -> Result<Vec<Shot>> {
-        let (together, timing, unit) = (self.design.frames, self.design.timing, self.design.patch_size * self.design.merge);
+        let (together, timing, unit) =
+            (self.design.frames, self.design.timing, self.design.patch_size * self.design.merge);
         let count = clip.frames.div_ceil(together);
         let (pixels, mut range) = Preprocessor::read(options)?;
         let mut source = clip.size;
         if timing == Timing::Stamped {
             range = range.map(|pixels| pixels / f64::from(count * together));
             let scale = (f64::from(unit) / f64::from(source.width.min(source.height))).max(1.0);
-            source = Size { width: (f64::from(source.width) * scale) as u32, height: (f64::from(source.height) * scale) as u32 };
+            source = Size {
+                width: (f64::from(source.width) * scale) as u32,
+                height: (f64::from(source.height) * scale) as u32,
+            };
         }
         let (tokens, mut warning) = self.ceiling.size_in_tokens(source, unit, range, options);
 
@@ -45,7 +49,10 @@ impl QwenVision {
             let pads = TOKEN.repeat(tokens.area() as usize);
             let seconds = |frame: u32| f64::from(frame) / clip.fps;
             plan.text = match timing {
-                Timing::Stamped => format!("<{:.1} seconds>{START}{pads}{END}", (seconds(frames.start) + seconds(frames.end - 1)) / 2.0),
+                Timing::Stamped => format!(
+                    "<{:.1} seconds>{START}{pads}{END}",
+                    (seconds(frames.start) + seconds(frames.end - 1)) / 2.0
+                ),
                 _ => [if index == 0 { START } else { "" }, &pads, if index + 1 == count { END } else { "" }].concat(),
             };
             plan.time = match timing {

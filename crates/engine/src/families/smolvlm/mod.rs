@@ -5,15 +5,15 @@ mod video;
 use std::fmt::Write;
 
 use ocellus_chat::Detail;
-use ocellus_plan::{BufferId, Epilogue, Patches, Size};
+use ocellus_plan::{BufferId, Epilogue, PassOrder, Patches, Size};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{Family, decoder_kind, require_type};
 use crate::checkpoint::gguf::{self, Projector, ProjectorForm};
 use crate::model::{
-    Clip, Shot, Builder, Content, Decoder, Model, PictureOptions, PicturePlan, PixelConfig, Precision, Style, TileRows, Tower,
-    TowerConfig, Vision,
+    Builder, Clip, Content, Decoder, Model, PictureOptions, PicturePlan, PixelConfig, Precision, Shot, Style, TileRows,
+    Tower, TowerConfig, Vision,
 };
 use crate::{Error, Result};
 
@@ -56,6 +56,7 @@ struct SmolVlm {
     merge: u32,
     tower: Tower,
     positions: BufferId,
+    pass_order: PassOrder,
 }
 
 fn build(builder: &mut Builder<'_>) -> Result<Model> {
@@ -93,9 +94,11 @@ fn build(builder: &mut Builder<'_>) -> Result<Model> {
     tower.change_rows(builder);
     tower.record(builder).linear(features, &projector, Epilogue::write(output));
 
-    let video = (root["model_type"] == "smolvlm").then_some(video::STYLE);
+    let is_second_generation = root["model_type"] == "smolvlm";
+    let video = is_second_generation.then_some(video::STYLE);
+    let pass_order = if is_second_generation { PassOrder::Pillow12 } else { PassOrder::Pillow13 };
     let style = Style { content: Content::Parts, video, ..Style::with_picture(IMAGE) };
-    Ok(Model { decoder, vision: Some(Box::new(SmolVlm { config, merge, tower, positions })), style })
+    Ok(Model { decoder, vision: Some(Box::new(SmolVlm { config, merge, tower, positions, pass_order })), style })
 }
 
 impl Vision for SmolVlm {
@@ -104,7 +107,11 @@ impl Vision for SmolVlm {
     }
 
     fn plan_clip(&self, clip: Clip, options: &PictureOptions<'_>) -> Result<Vec<Shot>> {
-        clip.frame_by_frame(options, |options| self.plan(clip.size, options), |frame, tokens| video::text(clip, frame, tokens))
+        clip.frame_by_frame(
+            options,
+            |options| self.plan(clip.size, options),
+            |frame, tokens| video::text(clip, frame, tokens),
+        )
     }
 
     fn plan(&self, source: Size, options: &PictureOptions<'_>) -> Result<PicturePlan> {
@@ -123,7 +130,7 @@ impl Vision for SmolVlm {
         let patches = settings.pixels.patches(Size::square(self.config.side()), self.config.patch_size, self.merge);
         let tokens = IMAGE.repeat((self.config.side() / self.merge).pow(2) as usize);
 
-        let mut plan = PicturePlan::new(source);
+        let mut plan = PicturePlan::with_order(source, self.pass_order);
         let encode = |plan: &mut PicturePlan, picture, origin| {
             self.tower.enqueue(plan, (picture, origin), patches, &[self.positions], Patches::order)
         };

@@ -2,13 +2,17 @@
 
 use crate::model::{Clip, VideoStyle};
 
-pub(super) const STYLE: VideoStyle = VideoStyle { placeholder: "<video>", text: Some("<video>"), token: super::IMAGE, usual_fps: 1.0 };
+pub(super) const STYLE: VideoStyle =
+    VideoStyle { placeholder: "<video>", text: Some("<video>"), token: super::IMAGE, usual_fps: 1.0 };
 
 /// The text for one frame, which has these `tokens`.
 pub(super) fn text(clip: Clip, frame: u32, tokens: &str) -> String {
     let [seconds, length] = [frame, clip.frames].map(|frames| (f64::from(frames) / clip.fps) as u64);
     let length = format!("{}:{:02}:{:02}", length / 3600, length / 60 % 60, length % 60);
-    let start = format!("You are provided the following series of {} frames from a {length} [H:MM:SS] video.\n", in_words(clip.frames));
+    let start = format!(
+        "You are provided the following series of {} frames from a {length} [H:MM:SS] video.\n",
+        in_words(clip.frames)
+    );
     let (start, end) = (if frame == 0 { &start } else { "" }, if frame + 1 == clip.frames { "\n\n" } else { "" });
     format!("{start}\nFrame from {:02}:{:02}:{tokens}{end}", seconds / 60, seconds % 60)
 }
