@@ -6,12 +6,11 @@ import { readFileSync } from "node:fs";
 import path from "node:path";
 import { test } from "node:test";
 
-import { checkSuite, fixtures, startSite } from "./support.js";
+import { checkSuite, fixtures, startSite, SUITES } from "./support.js";
 
 const plain = await startSite({ device: "cpu" });
 const isolated = await startSite({ device: "cpu", isolated: true });
 const withoutHelpers = await startSite({ device: "cpu", isolated: true, moreFolders: { "/package/cpu/thread.js": "" } });
-const SUITES = ["llama2", "qwen2", "smolvlm-tiny", "llava15", "internvl2", "internvl2-internlm2", "mllama", "minicpmv26", "qwen2vl"];
 
 const adapterOf = (page) => page.evaluate(() => engine.info.adapter);
 const logprobsOf = (page) =>

@@ -4,12 +4,11 @@ import assert from "node:assert/strict";
 import { readFileSync } from "node:fs";
 import { test } from "node:test";
 
-import { checkSuite, fixtures, startSite } from "./support.js";
+import { checkSuite, fixtures, startSite, SUITES } from "./support.js";
 
 const site = await startSite({ device: "gpu" });
 
-const suites = ["llama2", "qwen2", "smolvlm-tiny", "llava15", "internvl2", "internvl2-internlm2", "mllama", "minicpmv26", "qwen2vl"];
-for (const suite of suites) {
+for (const suite of SUITES) {
   test(`${suite} gives the reference's answers`, async () => checkSuite(await site.open(), suite));
 }
 

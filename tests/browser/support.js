@@ -81,6 +81,13 @@ export async function startSite({ stock = false, device, isolated = false, moreF
   return { open, openWith, origin, requests };
 }
 
+/** The suites whose checkpoints are tiny. */
+export const SUITES = [
+  ...["llama2", "qwen2", "smolvlm-tiny", "llava15", "internvl2", "internvl2-internlm2", "mllama", "minicpmv26", "qwen2vl"],
+  ...["qwen3", "qwen25vl", "qwen3vl", "qwen35", "qwen35-grouped", "internvl3", "gemma3", "gemma3-text", "gemma4", "lfm2vl"],
+  ...["qwen25vl-video", "qwen3vl-video", "qwen35-video"],
+];
+
 /** The cases of a suite in tests/fixtures/cases. */
 export function readCases(suite) {
   const lines = readFileSync(path.join(fixtures, `cases/${suite}.jsonl`), "utf8").trim().split("\n");

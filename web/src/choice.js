@@ -71,7 +71,7 @@ export function choose(model) {
 export function offerModels() {
   /** @type {(checked: boolean) => HTMLOptionElement[]} */
   const offers = (checked) =>
-    catalog.filter((offer) => Boolean(offer.checked) === checked).map(({ id }) => new Option(shortName(id), id));
+    catalog.filter((offer) => offer.checked === checked).map(({ id }) => new Option(shortName(id), id));
   const own = [new Option("A Hugging Face id or URL…", "address"), new Option("A local folder…", "folder")];
   list.append(
     make("optgroup", { label: "Checked on real weights" }, ...offers(true)),
@@ -94,7 +94,7 @@ function showFields() {
   const offer = catalog.find(({ id }) => id === list.value);
   const trust = offer?.checked ? "Checked on real weights." : "Its family is checked, but these weights were not run.";
   const own = "A checkpoint of a supported family, as it was published.";
-  write("model-note", offer ? `About ${bytes(offer.bytes)}. ${offer.note} ${trust}` : own);
+  write("model-note", offer ? `About ${bytes(offer.bytes)}, and ${bytes(offer.memory)} in memory. ${offer.note} ${trust}` : own);
 }
 
 /** @returns {Source} */

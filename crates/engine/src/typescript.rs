@@ -6,6 +6,7 @@ mod support;
 use ocellus_pictures::{ANY_BYTE, Format, SIGNATURES};
 use support::{declare, hold};
 
+use crate::families::catalog::{Offer, offers};
 use crate::*;
 
 #[test]
@@ -66,4 +67,27 @@ fn the_package_and_the_demo_have_these_constants() {
 
     let tiff = signature("TIFF", "TIFF files", |format| format == Format::Tiff);
     hold("web/src/generated.js", "", &[limits, readable, tiff]);
+}
+
+/// As the demo's `format.js` writes it.
+fn rough_size(bytes: u64) -> String {
+    match bytes as f64 / 1e9 {
+        size if size < 0.9995 => format!("{:.0} MB", 1000.0 * size),
+        size if size < 10.0 => format!("{} GB", (10.0 * size).round() / 10.0),
+        size => format!("{size:.0} GB"),
+    }
+}
+
+#[test]
+fn the_demo_and_the_docs_offer_these_models() {
+    let (mut entries, mut table) = (String::new(), String::new());
+    for Offer { id, note, is_checked, download_bytes, memory_bytes } in offers() {
+        let sizes = format!("bytes: {download_bytes}, memory: {memory_bytes}");
+        entries += &format!("  {{ id: {id:?}, {sizes}, checked: {is_checked}, note: {note:?} }},\n");
+        table += &format!("| `{id}` | {} | {} | {note} |\n", rough_size(download_bytes), rough_size(memory_bytes));
+    }
+    let comment = "/** The models on offer. Their sizes are listed, so that the page asks the hub nothing before its user acts. */";
+    hold("web/src/catalog.js", "", &[format!("{comment}\nexport const catalog = [\n{entries}];\n")]);
+    let docs = include_str!("../../../docs/models.md").replace("\r\n", "\n");
+    assert!(docs.contains(&table), "docs/models.md should open with these rows:\n{table}");
 }

@@ -6,7 +6,7 @@ use std::process::{Command, Stdio};
 
 use crate::command::{fails, ocellus, succeeds};
 use crate::host::{COMMIT, Host};
-use crate::hub_host::{QUESTION, Setup, answer_of};
+use crate::hub_host::{Hub, QUESTION, Setup, answer_of};
 use crate::support::*;
 
 fn run(hub: &Host, home: &Path) -> Command {
@@ -158,4 +158,16 @@ fn a_pack_has_no_damage_and_one_that_was_killed_leaves_nothing_in_the_way() {
     setup.hub.state().is_silent = false;
     succeeds(&mut pack("b"));
     assert_eq!((manifest("b"), left()), (manifest("a"), setup.home.path().join("a").read_dir().unwrap().count()));
+}
+
+#[test]
+fn an_audio_tower_is_not_downloaded() {
+    let model = copy_of("models/gemma4");
+    crate::tensors::edit_tensors(model.path(), |tensors| {
+        tensors.insert("model.audio_tower.output_proj.weight".to_owned(), (vec![4096, 2048], vec![0.0; 4096 * 2048]));
+    });
+    let setup = Setup { hub: Hub::start(model.path()), model, home: tempfile::tempdir().unwrap() };
+    assert_eq!(setup.ask("owner/name").text, setup.right_answer());
+    let [fetched, whole] = [setup.hub.state().stored.iter().sum(), fs::read(setup.weights()).unwrap().len()];
+    assert!(fetched < whole - (30 << 20), "{fetched} of {whole}");
 }

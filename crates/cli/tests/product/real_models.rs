@@ -1,6 +1,7 @@
 //! Published checkpoints, from the hub. The first run downloads them into the user's cache.
 
-use ocellus_engine::{DeviceKind, Engine, LoadOptions, Quant};
+use ocellus_engine::{Engine, LoadOptions, Quant};
+use ocellus_plan::DeviceKind;
 use serde_json::{Value, json};
 
 use crate::conformance::{cases, check};

@@ -1,5 +1,7 @@
 //! The supported architectures. A family is one file or folder, and one line of [`FAMILIES`].
 
+#[cfg(test)]
+pub(crate) mod catalog;
 mod foreign;
 mod gemma;
 mod gemma3;

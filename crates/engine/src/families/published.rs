@@ -36,7 +36,8 @@ pub(crate) fn configs() -> Vec<(&'static str, f64, Value)> {
     });
     let minicpm = json!({"version": 2.6, "drop_vision_last_layer": false});
     let mrope = |tied: bool| json!({"rope_scaling": {"type": "mrope", "mrope_section": [16, 24, 24]}, "tie_word_embeddings": tied});
-    let qwen3 = with(decoder("qwen3", [1024, 3072, 28, 16, 8, 151_936]), json!({"tie_word_embeddings": true}));
+    // Its head is tied, but stored too.
+    let qwen3 = with(decoder("qwen3", [1024, 3072, 28, 16, 8, 151_936]), json!({"tie_word_embeddings": false}));
     let qwen25vl = json!({"vision_config": {"hidden_size": 1280}});
     let qwen3vl = json!({
         "vision_config": {"depth": 24, "hidden_size": 1024, "intermediate_size": 4096, "deepstack_visual_indexes": [5, 11, 17]},
@@ -58,7 +59,18 @@ pub(crate) fn configs() -> Vec<(&'static str, f64, Value)> {
     let gemma4 =
         json!({"model_type": "gemma4", "text_config": tied("gemma4_text", [1536, 6144, 35, 8, 1, 262_144], shared)});
     let lfm2 = tied("lfm2", [1024, 6656, 16, 16, 8, 65536], json!({"full_attn_idxs": [2, 5, 8, 10, 12, 14]}));
+    let smolvlm = |sizes| {
+        let text = with(decoder("llama", sizes), json!({"max_position_embeddings": 8192}));
+        let vision = json!({"hidden_size": 768, "num_attention_heads": 12, "image_size": 512, "patch_size": 16});
+        json!({"model_type": "idefics3", "scale_factor": 4, "text_config": text, "vision_config": vision})
+    };
+    let qwen3vl_4b = tied("qwen3_vl", [2560, 9728, 36, 32, 8, 151_936], with(mrope(true), json!({"head_dim": 128})));
     vec![
+        ("SmolVLM-256M", 0.256, smolvlm([576, 1536, 30, 9, 3, 49280])),
+        ("SmolVLM-500M", 0.507, smolvlm([960, 2560, 32, 15, 5, 49280])),
+        ("SmolLM2-135M", 0.135, tied("llama", [576, 1536, 30, 9, 3, 49152], json!({}))),
+        ("Qwen3-VL-4B", 4.44, with(qwen3vl_4b, qwen3vl.clone())),
+        ("Gemma-3-1B", 1.0, tied("gemma3_text", [1152, 6912, 26, 4, 1, 262_144], json!({"sliding_window": 512}))),
         ("Qwen3.5-0.8B", 0.853, qwen35),
         ("Gemma-3-4B", 4.3, gemma3),
         ("Gemma-4-E2B", 4.8, gemma4),
@@ -71,8 +83,8 @@ pub(crate) fn configs() -> Vec<(&'static str, f64, Value)> {
         ("MiniCPM-V 2.6", 8.1, with(decoder("minicpmv", [3584, 18944, 28, 28, 4, 151_666]), minicpm)),
         ("Qwen2-VL-2B", 2.21, with(decoder("qwen2_vl", [1536, 8960, 28, 12, 2, 151_936]), mrope(true))),
         ("Qwen2-VL-7B", 8.29, with(decoder("qwen2_vl", [3584, 18944, 28, 28, 4, 152_064]), mrope(false))),
-        ("Qwen3-0.6B", 0.596, qwen3.clone()),
-        ("InternVL3.5-1B", 0.906, json!({"model_type": "internvl", "text_config": qwen3})),
+        ("Qwen3-0.6B", 0.752, qwen3.clone()),
+        ("InternVL3.5-1B", 1.06, json!({"model_type": "internvl", "text_config": qwen3})),
         (
             "Qwen2.5-VL-3B",
             3.75,

@@ -22,7 +22,7 @@ pub(super) struct Job<'a> {
 /// Where the shards are cut into the pieces that are hashed.
 pub(super) struct Schedule<'a> {
     shards: &'a [Shard],
-    /// Present for the shards whose SHA-256 is known.
+    /// Present for the shards whose SHA-256 is known, and is checked.
     pub cuts: Vec<Option<Cuts>>,
 }
 
@@ -32,12 +32,18 @@ pub(super) fn request_bytes(total: u64) -> u64 {
     if total >= 128 << 20 { 16 << 20 } else { total / 64 }
 }
 
+/// A hash needs every byte of its file. A few small tensors are fetched for its sake, and a whole audio tower is not.
+fn is_worth_hashing(size: u64, unused: u64) -> bool {
+    unused <= (size / 20).max(16 << 20)
+}
+
 impl<'a> Schedule<'a> {
     pub fn new(shards: &'a [Shard], chunks: &[Chunk]) -> Self {
         let cuts = shards.iter().enumerate().map(|(index, shard)| {
             let extents = chunks.iter().flat_map(|chunk| &chunk.extents).filter(|(shard, _)| *shard == index);
             let size = shard.info.sha256.as_ref().and(shard.info.size)?;
-            Some(Cuts::new(size, extents.map(|(_, range)| range.clone())))
+            let unused = size.saturating_sub(extents.clone().map(|(_, range)| range.end - range.start).sum());
+            is_worth_hashing(size, unused).then(|| Cuts::new(size, extents.map(|(_, range)| range.clone())))
         });
         Self { shards, cuts: cuts.collect() }
     }
