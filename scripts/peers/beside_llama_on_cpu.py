@@ -16,10 +16,15 @@ from functools import partial
 from pathlib import Path
 
 from random_gguf import Json, write_decoder
+from random_recurrent import write_recurrent
 
 ROOT = Path(__file__).resolve().parents[2]
 OCELLUS = ROOT / "target/release/ocellus"
-SHAPES_2B = Path(__file__).with_name("decoder-2b.json")
+# The configs of models with random weights, each with what writes it for llama.cpp.
+SHAPES: dict[str, list[tuple[str, Callable[[Path, Json, str], None]]]] = {
+    "2b": [("2b", write_decoder)],
+    "recurrent": [("qwen3.5-0.8b", write_recurrent), ("lfm2.5-450m", write_recurrent)],
+}
 PICTURE = ROOT / "tests/fixtures/images/sign.png"
 QUESTION = "What does the sign say?"
 SHORT, LONG, STEPS = 128, 2048, 32
@@ -113,6 +118,9 @@ class Bench:
             ratio = other / own if measure.split()[-1] in [SECONDS, MEGABYTES] else own / other
             print(f"| {name}: {measure} | {own:.4g} | llama.cpp {other:.4g} | {ratio:.2f}x |", flush=True)
 
+    def compare_text(self, name: str, quant: str, ours: Path, theirs: Path) -> None:
+        self.compare(f"{name}, {quant}", partial(self.our_text, ours, quant), partial(self.their_text, theirs))
+
 
 def text_figures(speeds: list[float], long_run: Finished) -> Figures:
     names = ["decode, tokens/s", f"prefill of {SHORT}, tokens/s", f"prefill of {LONG:,}, tokens/s"]
@@ -126,7 +134,7 @@ def picture_figures(milliseconds: float, done: Finished) -> Figures:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("peers", type=Path, help="the folder that scripts/peers/install has filled")
-    parser.add_argument("models", choices=["small", "2b"], help="SmolLM2 and SmolVLM, or random weights")
+    parser.add_argument("models", choices=["small", *SHAPES], help="SmolLM2 and SmolVLM, or random weights")
     parser.add_argument("--threads", type=int, required=True)
     parser.add_argument("--runs", type=int, required=True)
     options = parser.parse_args()
@@ -135,12 +143,12 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         for quant in ["q4", "q8"]:
             if options.models == "small":
-                name, ours = "SmolLM2", bench.peers / "hf/SmolLM2-135M-Instruct"
-                theirs = bench.peers / f"gguf/smollm2-{quant}_0.gguf"
-            else:
-                name, ours, theirs = "2B shapes", SHAPES_2B, Path(folder, "decoder.gguf")
-                write_decoder(theirs, json.loads(SHAPES_2B.read_text()), f"{quant}_0")
-            bench.compare(f"{name}, {quant}", partial(bench.our_text, ours, quant), partial(bench.their_text, theirs))
+                ours, theirs = bench.peers / "hf/SmolLM2-135M-Instruct", bench.peers / f"gguf/smollm2-{quant}_0.gguf"
+                bench.compare_text("SmolLM2", quant, ours, theirs)
+            for name, write in SHAPES.get(options.models, []):
+                ours, theirs = Path(__file__).with_name(f"decoder-{name}.json"), Path(folder, "decoder.gguf")
+                write(theirs, json.loads(ours.read_text()), f"{quant}_0")
+                bench.compare_text(f"Shapes of {name}", quant, ours, theirs)
     if options.models == "small":
         bench.compare("SmolVLM, q8", bench.our_picture, bench.their_picture)
 

@@ -128,6 +128,7 @@ const benchmarks = {
 
   "cpu-native": () => nativeOnCpu("small"),
   "cpu-native-2b": () => nativeOnCpu("2b"),
+  "cpu-native-recurrent": () => nativeOnCpu("recurrent"),
 
   async text() {
     const figures = await sideBySide(RUNTIMES, { sees: false, threads: 0 });

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import math
 import random
+import re
 import struct
 from dataclasses import dataclass
 from pathlib import Path
@@ -27,6 +28,11 @@ class Tensor:
     # The fastest dimension first.
     shape: tuple[int, ...]
 
+    @property
+    def role(self) -> str:
+        """Its name without the number of its layer."""
+        return re.sub(r"blk\.\d+", "blk", self.name)
+
 
 def random_block(kind: str, size: float) -> tuple[int, bytes]:
     """The number of weights in a block of this type, and one whose weights are about `size`."""
@@ -44,6 +50,9 @@ def random_block(kind: str, size: float) -> tuple[int, bytes]:
 def data_of(tensor: Tensor) -> bytes:
     size = 1.0 if len(tensor.shape) == 1 else tensor.shape[0] ** -0.5
     blocks = [random_block(tensor.kind, size) for _ in range(1009)]
+    # A recurrent state fades only at a negative rate.
+    if tensor.name.endswith(".ssm_a"):
+        blocks = [(1, struct.pack("<f", -0.1))]
     weights, first = blocks[0]
     length = math.prod(tensor.shape) // weights * len(first)
     pattern = b"".join(block for _, block in blocks)
@@ -73,8 +82,8 @@ def padded(data: bytes) -> bytes:
 
 
 def write(path: Path, metadata: dict[str, Value], tensors: list[Tensor]) -> None:
-    # Tensors of one type and shape have the same values, so only one layer is held in memory.
-    distinct = {(tensor.kind, tensor.shape): tensor for tensor in tensors}
+    # Tensors of one role have the same values, so only one layer is held in memory.
+    distinct = {tensor.role: tensor for tensor in tensors}
     data = {key: padded(data_of(tensor)) for key, tensor in distinct.items()}
     header = b"GGUF" + struct.pack("<IQQ", 3, len(tensors), len(metadata))
     for key, value in metadata.items():
@@ -84,10 +93,10 @@ def write(path: Path, metadata: dict[str, Value], tensors: list[Tensor]) -> None
     for tensor in tensors:
         rank = len(tensor.shape)
         header += encode(tensor.name)[1] + struct.pack(f"<I{rank}QIQ", rank, *tensor.shape, TYPES[tensor.kind], offset)
-        offset += len(data[tensor.kind, tensor.shape])
+        offset += len(data[tensor.role])
     with path.open("wb") as file:
         file.write(padded(header))
-        file.writelines(data[tensor.kind, tensor.shape] for tensor in tensors)
+        file.writelines(data[tensor.role] for tensor in tensors)
 
 
 def vocabulary(size: int) -> dict[str, Value]:

@@ -60,7 +60,7 @@ fn softplus(x: f32) -> f32 {
         products = sum_across(thread, LANES, subgroup_size, products);
 
         let strength = sigmoid(vec4f(gates[row * GATE_WIDTH + head])).x;
-        let fade = exp(max(fade_rates[head] * softplus(gates[row * GATE_WIDTH + VALUE_HEADS + head] + fade_bias[head]), -80.0));
+        let fade = exp(max(-abs(fade_rates[head]) * softplus(gates[row * GATE_WIDTH + VALUE_HEADS + head] + fade_bias[head]), -80.0));
         let key_factor = inverseSqrt(products.y + 1e-6);
         let value = input[row * ROW_FOURS + 2u * KEY_HEADS * KEY_FOURS + column];
         let correction = (value - by_key * (fade * key_factor)) * (strength * key_factor);

@@ -1,30 +1,25 @@
+// Written from the Rust source by `UPDATE_TYPES=1 cargo test typescript`.
+
 /** The models on offer. Their sizes are listed, so that the page asks the hub nothing before its user acts. */
-
-/**
- * @typedef {object} Offer
- * @property {string} id
- * @property {number} bytes of its weights, roughly
- * @property {string} note
- * @property {boolean} [checked] whether its answers were compared with the reference's on these very weights
- */
-
-const GATED = "Gated: accept its terms on the hub, and give a token under Options.";
-const BOXES = "Can mark things with boxes.";
-
-/** @type {Offer[]} The first is the default. */
 export const catalog = [
-  { id: "HuggingFaceTB/SmolVLM-256M-Instruct", bytes: 513e6, note: "The smallest that sees pictures.", checked: true },
-  { id: "HuggingFaceTB/SmolLM2-135M-Instruct", bytes: 269e6, note: "Text only.", checked: true },
-  { id: "HuggingFaceTB/SmolVLM-500M-Instruct", bytes: 1e9, note: "Sees pictures." },
-  { id: "OpenGVLab/InternVL2-1B", bytes: 1.9e9, note: BOXES },
-  { id: "OpenGVLab/InternVL2-2B", bytes: 4.4e9, note: BOXES },
-  { id: "Qwen/Qwen2-VL-2B-Instruct", bytes: 4.4e9, note: BOXES },
-  { id: "OpenGVLab/InternVL3_5-1B-HF", bytes: 2.1e9, note: BOXES },
-  { id: "Qwen/Qwen3-VL-2B-Instruct", bytes: 4.3e9, note: "Sees a picture at about its own size." },
-  { id: "Qwen/Qwen2.5-VL-3B-Instruct", bytes: 7.5e9, note: "Sees a picture at about its own size." },
-  { id: "llava-hf/llava-1.5-7b-hf", bytes: 14e9, note: "Sees the middle square of a picture." },
-  { id: "openbmb/MiniCPM-V-2_6", bytes: 16e9, note: GATED },
-  { id: "meta-llama/Llama-3.2-11B-Vision-Instruct", bytes: 21e9, note: GATED },
-  { id: "Qwen/Qwen3-0.6B", bytes: 1.5e9, note: "Text only. It thinks before it answers." },
-  { id: "Qwen/Qwen2-0.5B-Instruct", bytes: 1e9, note: "Text only." },
+  { id: "HuggingFaceTB/SmolVLM-256M-Instruct", bytes: 512949504, memory: 571186896, checked: true, note: "The smallest that sees pictures." },
+  { id: "HuggingFaceTB/SmolVLM2-256M-Video-Instruct", bytes: 1025899008, memory: 571186896, checked: true, note: "The smallest that sees video." },
+  { id: "HuggingFaceTB/SmolLM2-135M-Instruct", bytes: 269100288, memory: 339006352, checked: true, note: "Text only, and the quickest." },
+  { id: "LiquidAI/LFM2.5-VL-450M", bytes: 897496064, memory: 747626672, checked: false, note: "Pictures, boxes and tools in little memory." },
+  { id: "HuggingFaceTB/SmolVLM-500M-Instruct", bytes: 1014998784, memory: 988869328, checked: false, note: "Pictures." },
+  { id: "Qwen/Qwen3.5-0.8B", bytes: 1706870016, memory: 1294443232, checked: false, note: "Pictures, video, boxes, tools and thinking." },
+  { id: "OpenGVLab/InternVL3_5-1B-HF", bytes: 2121842688, memory: 1930499168, checked: false, note: "Pictures, video and boxes." },
+  { id: "Qwen/Qwen3-VL-2B-Instruct", bytes: 4255068160, memory: 2965045472, checked: false, note: "Documents at their own size, video, boxes and tools." },
+  { id: "Qwen/Qwen2.5-VL-3B-Instruct", bytes: 7509013504, memory: 3460822256, checked: false, note: "Documents at their own size, video and boxes." },
+  { id: "Qwen/Qwen3-VL-4B-Instruct", bytes: 8875776000, memory: 4675219680, checked: false, note: "The larger Qwen3-VL." },
+  { id: "google/gemma-4-E2B-it", bytes: 9595119616, memory: 2223109024, checked: false, note: "Pictures, tools and thinking." },
+  { id: "google/gemma-3-4b-it", bytes: 8601646592, memory: 3696263744, checked: false, note: "Pictures, in many languages. Gated: it needs a token." },
+  { id: "google/gemma-3-1b-it", bytes: 2000040448, memory: 764094336, checked: false, note: "Text only. Gated: it needs a token." },
+  { id: "Qwen/Qwen3-0.6B", bytes: 1503395840, memory: 1764245424, checked: false, note: "Text only, with tools and thinking." },
+  { id: "OpenGVLab/InternVL2-1B", bytes: 1876270592, memory: 1252644608, checked: false, note: "Pictures, video and boxes." },
+  { id: "OpenGVLab/InternVL2-2B", bytes: 4411645952, memory: 2489715856, checked: false, note: "The larger InternVL2." },
+  { id: "Qwen/Qwen2-VL-2B-Instruct", bytes: 4417634304, memory: 2493124848, checked: false, note: "Pictures at their own size, video and boxes." },
+  { id: "llava-hf/llava-1.5-7b-hf", bytes: 14101995520, memory: 6415513280, checked: false, note: "The middle square of a picture." },
+  { id: "openbmb/MiniCPM-V-2_6", bytes: 16199335936, memory: 6049518784, checked: false, note: "Large pictures in few tokens. Gated: it needs a token." },
+  { id: "meta-llama/Llama-3.2-11B-Vision-Instruct", bytes: 21341390848, memory: 8818113504, checked: false, note: "Pictures. Gated: it needs a token." },
 ];

@@ -87,7 +87,8 @@ pub struct DeltaRule {
     pub gates: BufferId,
     /// An `f32` for each head, which is added to the second of those.
     pub fade_bias: BufferId,
-    /// A negative `f32` for each head. The matrix is multiplied by `exp(rate * softplus(gate + bias))`.
+    /// An `f32` for each head. The matrix is multiplied by `exp(-|rate| * softplus(gate + bias))`, so it stays finite
+    /// on synthetic weights too.
     pub fade_rates: BufferId,
     /// The matrices as `f32`, laid out `[head][block of the value][dimension of the key][place in the block]`.
     pub state: BufferId,

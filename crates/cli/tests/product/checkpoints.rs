@@ -32,7 +32,10 @@ fn a_convolution_with_its_channels_last_or_a_transposed_table_is_refused_in_ever
         edit_tensors(copy.path(), |tensors| {
             tensors.values_mut().filter(|(shape, _)| shape.len() > 3).for_each(|(shape, _)| shape[1..].rotate_left(1));
         });
-        assert_refused(plan(copy.path()), "unsupported_model", "MLX");
+        // These two take patches through a linear layer.
+        if !model.ends_with("gemma4") && !model.ends_with("lfm2vl") {
+            assert_refused(plan(copy.path()), "unsupported_model", "MLX");
+        }
 
         let (copy, mut count) = (copy_of(&model), 0);
         edit_tensors(copy.path(), |tensors| {

@@ -175,8 +175,10 @@ fn check_interpreter(suite: &str) {
 
     // That is the last case with a picture, if there is one.
     let case = cases.iter().rfind(|case| case["request"].to_string().contains("image_url")).unwrap_or(&cases[0]);
+    let mut request = case["request"].clone();
+    request["min_tokens"] = json!(2);
     for quant in [Quant::Q8, Quant::Q4] {
-        check_against_interpreter(model, quant, &case["request"]);
+        check_against_interpreter(model, quant, &request);
     }
 }
 

@@ -38,7 +38,7 @@ fn the_table_is_read_from_the_cache_and_fetched_again_if_that_loses_it() {
     assert_eq!(pages.len(), 1088 / 16);
 
     pages.iter().for_each(|page| std::fs::write(page, "damaged").unwrap());
-    assert_refused(ask(&mut engine, &case["request"]), "io", "loads the model again");
+    assert_refused(ask(&mut engine, &case["request"]), "io_error", "loads the model again");
     check(&mut engine, case, 0.05);
     assert_eq!(pages_in(cache.path()).len(), pages.len());
 }

@@ -105,7 +105,7 @@ impl DeltaRule {
         let gates = self.gates.row(row);
         let raised = gates[self.tiles() + head] + self.fade_bias.all()[head];
         let softplus = raised.max(0.0) + libm::log1pf(libm::expf(-raised.abs()));
-        let exponent = self.fade_rates.all()[head] * softplus;
+        let exponent = -self.fade_rates.all()[head].abs() * softplus;
         // A smaller factor would make subnormal numbers, which are slow.
         (1.0 / (1.0 + libm::expf(-gates[head])), if exponent < -40.0 { 0.0 } else { libm::expf(exponent) })
     }

@@ -28,9 +28,12 @@ fn summary(model: &str, quant: Quant) -> String {
 #[test]
 fn every_family_has_the_chunks_of_cache_version_1() {
     let recorded = std::fs::read_to_string(format!("{FIXTURES}/stored/chunks-v1.txt")).unwrap();
-    for line in recorded.lines() {
+    let changed = recorded.lines().filter_map(|line| {
         let [model, quant, expected] = line.splitn(3, ' ').collect::<Vec<_>>()[..] else { panic!("{line}") };
-        assert_eq!(summary(model, quant.parse().unwrap()), expected, "{model} at {quant}");
-    }
-    assert!(recorded.lines().count() >= 34);
+        let actual = summary(model, quant.parse().unwrap());
+        (actual != expected).then(|| format!("{model} {quant} {actual}\n"))
+    });
+    let changed: String = changed.collect();
+    assert!(changed.is_empty(), "these lines differ from the recorded ones:\n{changed}");
+    assert!(recorded.lines().count() >= 64);
 }

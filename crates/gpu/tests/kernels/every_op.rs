@@ -62,6 +62,7 @@ pub fn plan() -> Plan {
         }));
         program.record(Op::Normalize(Normalize { accumulate: true, ..Normalize::rows(rms, WIDTH, buffer, buffer) }));
         program.map_in_place(WIDTH, buffer, Function::Clamp([buffer; 2]));
+        program.map_in_place(WIDTH, buffer, Function::Cap(30.0));
         record_recurrent(&mut program, buffer);
         let ring = KvCache { capacity: 256, ..cache };
         let attention_in_ring = Attention { heads: Heads { size: 256, ..HEADS }, queries: buffer, cache: ring };
@@ -92,14 +93,16 @@ fn record_recurrent(program: &mut Program, any: BufferId) {
         history: any,
         output: any,
     }));
-    let heads = DeltaHeads { keys: 1, values: 2, key_size: 64, value_size: 32, take_turns: false };
-    program.record(Op::DeltaRule(DeltaRule {
-        heads,
-        input: any,
-        gates: any,
-        fade_bias: any,
-        fade_rates: any,
-        state: any,
-        output: any,
-    }));
+    for take_turns in [false, true] {
+        let heads = DeltaHeads { keys: 1, values: 2, key_size: 64, value_size: 32, take_turns };
+        program.record(Op::DeltaRule(DeltaRule {
+            heads,
+            input: any,
+            gates: any,
+            fade_bias: any,
+            fade_rates: any,
+            state: any,
+            output: any,
+        }));
+    }
 }

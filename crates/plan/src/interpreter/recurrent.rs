@@ -50,7 +50,7 @@ impl Memory {
                     [queries, keys].map(|all| direction(&all[heads.key_head(head) as usize * key_size..][..key_size]));
                 let gates = widen(&self.row(op.gates, row, heads.gate_width()));
                 let strength = activate(Activation::Sigmoid, gates[head as usize]);
-                let fade = (rate * (gates[(heads.values + head) as usize] + bias).exp().ln_1p()).exp();
+                let fade = (-rate.abs() * (gates[(heads.values + head) as usize] + bias).exp().ln_1p()).exp();
 
                 matrix.iter_mut().for_each(|entry| *entry *= fade);
                 let mut output = Vec::new();
