@@ -99,7 +99,7 @@ async function sideBySide(names, setting) {
   return (key) => Object.fromEntries(results.map(([name, result]) => [name, result[key]]));
 }
 
-/** @type {(models: "small" | "2b") => void} */
+/** @type {(models: "small" | "2b" | "recurrent") => void} */
 function nativeOnCpu(models) {
   const words = [peers, models, "--threads", String(THREADS), "--runs", String(RUNS)];
   execFileSync("python3", [path.join(import.meta.dirname, "beside_llama_on_cpu.py"), ...words], { stdio: "inherit" });

@@ -246,7 +246,8 @@ fn check_each(spec_of: impl Fn(&super::Model) -> Option<LayerSpec>, is_decoder: 
         let shape = (spec.width, spec.mlp_width, spec.heads, spec.activation);
         // The scalar reference knows the usual layer. The parts of the others are held to the interpreter at these sizes
         // by the kernels' tests.
-        let is_usual = spec.attention == AttentionForm::PLAIN && !spec.norms_add_one && spec.names.output_norms.is_none();
+        let is_usual =
+            spec.attention == AttentionForm::PLAIN && !spec.norms_add_one && spec.names.output_norms.is_none();
         if is_usual && !seen.contains(&shape) {
             seen.push(shape);
             pollster::block_on(check(&*device, name, spec, is_decoder));
