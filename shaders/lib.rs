@@ -13,15 +13,23 @@
 //! Number parameters become WGSL constants. `enable` and `requires` lines move to the top. The parameter
 //! `BROWSER` is always there.
 
+mod comments;
 mod expand;
 
 use std::collections::BTreeMap;
 
 macro_rules! files {
-    ($($path:literal,)*) => { &[$(($path, include_str!(concat!($path, ".wgsl"))),)*] };
+    ($($path:literal,)*) => {
+        &[$({
+            const TEXT: &[u8] = include_bytes!(concat!($path, ".wgsl"));
+            const LENGTH: usize = comments::copy_code(TEXT, &mut [0; TEXT.len()]);
+            const CODE: [u8; LENGTH] = comments::code_of(TEXT);
+            ($path, comments::as_text(&CODE))
+        },)*]
+    };
 }
 
-/// Every WGSL file, by its path without the extension.
+/// Every WGSL file, by its path without the extension. It has lost its comments.
 pub const FILES: &[(&str, &str)] = files![
     "attention/cache",
     "attention/decode",

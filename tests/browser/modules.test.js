@@ -34,8 +34,8 @@ function ask(page, { picture, ...fields }) {
 }
 
 /** Gives the page's smolvlm a tokenizer whose pattern means the same, and is not one of the common ones. */
-async function useRareTokenizer(page, change = (step) => (step.pattern.Regex = `(?:${step.pattern.Regex})`)) {
-  const tokenizer = JSON.parse(readFileSync(`${fixtures}/models/smolvlm/tokenizer.json`, "utf8"));
+async function useRareTokenizer(page, change = (step) => (step.pattern.Regex = `(?:${step.pattern.Regex})`), model = "smolvlm") {
+  const tokenizer = JSON.parse(readFileSync(`${fixtures}/models/${model}/tokenizer.json`, "utf8"));
   change(tokenizer.pre_tokenizer.pretokenizers[0]);
   await page.route("**/tokenizer.json", (route) => route.fulfill({ json: tokenizer }));
 }
@@ -101,6 +101,20 @@ test("a PNG needs no module, and a rare format and a schema each fetch their own
     assert.deepEqual(sideFilesIn(fetched()), expected);
   }
   assert.equal(typeof JSON.parse(usual.json).sure, "boolean");
+});
+
+test("the browser composes every mark and letter as the general splitter's tables do, also those newer than the tables", async () => {
+  const page = await site.open();
+  const all = Array.from({ length: 0x20000 }, (_, code) => String.fromCodePoint(code)).filter((one) => !/[\p{Cs}가-힣]/u.test(one));
+  const samples = all.map((one) => `a\u0345${one.normalize("NFD")}\u0334${one}`);
+  const text = samples.filter((sample, at) => /\p{M}/u.test(all[at]) || all[at].normalize("NFD") !== all[at]).join(" ") + " 각".normalize("NFD");
+  const idsOf = () => page.evaluate(async (text) => (await ocellus.prompt("/models/qwen2vl", question(text))).ids, text);
+  const common = await idsOf();
+  fetched();
+  await useRareTokenizer(page, undefined, "qwen2vl");
+  assert.ok(common.length > 50_000 && String(await idsOf()) === String(common));
+  assert.deepEqual(sideFilesIn(fetched()), ["wasm/splitter_bg.wasm"]);
+  await page.close();
 });
 
 test("a rare tokenizer fetches the general splitter, which gives the same ids, and names a faulty step", async () => {

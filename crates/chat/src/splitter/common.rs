@@ -93,6 +93,9 @@ impl Edit {
 fn normalize(edits: &[Edit], text: &mut NormalizedString) -> Result<()> {
     for edit in edits {
         match edit {
+            #[cfg(target_arch = "wasm32")]
+            Edit::Compose => super::composing::compose(text),
+            #[cfg(not(target_arch = "wasm32"))]
             Edit::Compose => _ = text.nfc(),
             Edit::Prepend(_) if text.is_empty() => {}
             Edit::Prepend(start) => _ = text.prepend(start),

@@ -5,6 +5,8 @@
 
 mod added;
 mod common;
+#[cfg(target_arch = "wasm32")]
+mod composing;
 mod general;
 #[cfg(all(test, not(target_arch = "wasm32")))]
 mod tests;

@@ -11,7 +11,7 @@ mod sizes;
 mod visit;
 
 pub use cancel::Cancel;
-pub(crate) use config::{overlay, read_config};
+pub(crate) use config::{overlay, read_config, read_keys};
 pub use error::{Error, ErrorCode, Result};
 pub use modules::{Constraint, Decoder, DecoderFault, Grammars, Modules};
 pub use options::{Event, Hub, Limits, LoadOptions, ModelOptions, Progress, Quant, Stage};

@@ -8,7 +8,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
 use super::{Clip, Item, PlacedPicture, Shot, TileShape, Tower};
-use crate::base::overlay;
+use crate::base::{overlay, read_keys};
 use crate::{ErrorCode, Result};
 
 pub(crate) trait Vision {
@@ -55,7 +55,7 @@ impl<'a> PictureOptions<'a> {
         let config = overlay(defaults, self.preprocessor.as_object().into_iter().chain(self.overrides));
         // Read on their own first, because an error in a flattened field does not name its key.
         serde_path_to_error::deserialize::<_, PixelConfig>(&config).map_err(|error| self.fault(error))?;
-        serde_path_to_error::deserialize(config).map_err(|error| self.fault(error))
+        read_keys(&config).map_err(|error| self.fault(error))
     }
 
     /// Refuses a key that is set to anything but the one supported value, which `spellings` gives in each of its forms.
