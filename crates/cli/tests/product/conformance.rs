@@ -173,12 +173,12 @@ fn check_interpreter(suite: &str) {
     assert_eq!(interpreter.info().adapter.as_ref().unwrap().name, "the interpreter");
     cases.iter().for_each(|case| check(&mut interpreter, case, 0.05));
 
-    // That is the last case with a picture, if there is one.
-    let case = cases.iter().rfind(|case| case["request"].to_string().contains("image_url")).unwrap_or(&cases[0]);
-    let mut request = case["request"].clone();
-    request["min_tokens"] = json!(2);
+    // That is the last case with a picture or a window, if there is one.
+    let is_demanding =
+        |case: &&Value| case["request"].to_string().contains("image_url") || case["name"] == "answer_outgrows_window";
+    let case = cases.iter().rfind(is_demanding).unwrap_or(&cases[0]);
     for quant in [Quant::Q8, Quant::Q4] {
-        check_against_interpreter(model, quant, &request);
+        check_against_interpreter(model, quant, &case["request"]);
     }
 }
 
@@ -188,7 +188,7 @@ pub fn check_against_interpreter(model: impl AsRef<std::path::Path>, quant: Quan
     options.tuning = "int8=0,f16=0,matrices=0".to_owned();
     let [expected, actual] = [load_on(Rc::new(Interpreter), &model, &options), load(&model, &options).unwrap()]
         .map(|mut engine| top_logprobs(&ask(&mut engine, request).unwrap()));
-    assert!(expected.len() > 1 && actual.len() == expected.len());
+    assert!(expected.len() > 1 && actual.len() == expected.len(), "{actual:?} is not {expected:?}");
     for (step, (actual, expected)) in actual.iter().zip(&expected).enumerate() {
         let is_close = actual.iter().zip(expected).all(|(a, b)| (a - b).abs() <= 0.05);
         assert!(is_close, "{:?} at {quant:?}: step {step} is {actual:?}, not {expected:?}", model.as_ref());
