@@ -1,5 +1,5 @@
 // Attention for many rows, on a GPU. TILE keys and their values at a time pass through workgroup
-// memory, still as halves. Heads that are too large for that are read where they lie.
+// memory, still as halves. With the largest heads, keys and values TAKE_TURNS in one tile of 8.
 //
 // A team of LANES adjacent threads takes THREAD_ROWS rows. Each lane holds every LANES-th pair of
 // dimensions of all those rows, LANE_PAIRS in all, so a key that it reads serves every row.
@@ -27,32 +27,28 @@ fn entry_places(share: Share, key: u32, pair: u32) -> vec4u {
     return vec4u(key_place(share, key), key_place(share, key + 1u), key_place(share, key + 2u), key_place(share, key + 3u)) * PAIRS + pair;
 }
 
-fn key_entry(at: vec4u) -> vec4u {
-    return vec4u(keys[at.x], keys[at.y], keys[at.z], keys[at.w]);
-}
-
-fn value_entry(at: vec4u) -> vec4u {
-    return vec4u(values[at.x], values[at.y], values[at.z], values[at.w]);
-}
-
-#if STAGED
 // Entries, indexed [eight keys][four of them][pair of the lane][lane].
 alias Tile = array<array<array<array<vec4u, LANES>, LANE_PAIRS>, 2>, TILE / 8u>;
 var<workgroup> key_tile: Tile;
+#if !TAKE_TURNS
 var<workgroup> value_tile: Tile;
+#endif
 
-fn stage(share: Share, thread: u32, first_key: u32) {
+fn stage(share: Share, thread: u32, first_key: u32, with_keys: bool, with_values: bool) {
     // A bound that is not a constant keeps the loop from being unrolled, which would take more registers.
     let count = (min(TILE, share.keys - first_key) + 7u) / 8u * 2u * PAIRS;
-    for (var at = thread; at < count; at += THREADS) {
-        let four = at / PAIRS;
-        let pair = at % PAIRS;
-        let places = entry_places(share, first_key + 4u * four, pair);
-        key_tile[four / 2u][four % 2u][pair / LANES][pair % LANES] = key_entry(places);
-        value_tile[four / 2u][four % 2u][pair / LANES][pair % LANES] = value_entry(places);
+    for (var index = thread; index < count; index += THREADS) {
+        let four = index / PAIRS;
+        let pair = index % PAIRS;
+        let at = entry_places(share, first_key + 4u * four, pair);
+        if with_keys {
+            key_tile[four / 2u][four % 2u][pair / LANES][pair % LANES] = vec4u(keys[at.x], keys[at.y], keys[at.z], keys[at.w]);
+        }
+        if with_values {
+            $VALUE_TILE[four / 2u][four % 2u][pair / LANES][pair % LANES] = vec4u(values[at.x], values[at.y], values[at.z], values[at.w]);
+        }
     }
 }
-#endif
 
 // Column d holds dimension d of the pair, for each of the four keys.
 fn unpack_pairs(entry: vec4u) -> mat2x4f {
@@ -87,20 +83,18 @@ fn main(@builtin(workgroup_id) piece: vec3u, @builtin(local_invocation_index) th
 #endfor
 
     for (var first_key = 0u; first_key < share.keys; first_key += TILE) {
-#if STAGED
-        stage(share, thread, first_key);
-        workgroupBarrier();
+#if TAKE_TURNS
+        stage(share, thread, first_key, true, false);
+#else
+        stage(share, thread, first_key, true, true);
 #endif
+        workgroupBarrier();
         for (var key = 0u; key < min(TILE, share.keys - first_key); key += 8u) {
             var scores = RowScores();
 #for four in 2
 #for p in LANE_PAIRS
             {
-#if STAGED
                 let pair = unpack_pairs(key_tile[key / 8u][$four][$p][lane]);
-#else
-                let pair = unpack_pairs(key_entry(entry_places(share, first_key + key + 4u * $four, lane) + $p * LANES));
-#endif
 #for m in THREAD_ROWS
                 scores[$m][$four] = fma(pair[1], query[$m][$p].yyyy, fma(pair[0], query[$m][$p].xxxx, scores[$m][$four]));
 #endfor
@@ -110,6 +104,11 @@ fn main(@builtin(workgroup_id) piece: vec3u, @builtin(local_invocation_index) th
 
             let own_weights = weigh(&softmax, own_keys, first_key + key, own_scores(thread, scores));
             let weights = team_weights(thread, own_weights);
+#if TAKE_TURNS
+            workgroupBarrier();
+            stage(share, thread, first_key, false, true);
+            workgroupBarrier();
+#endif
 
 #for p in LANE_PAIRS
 #for m in THREAD_ROWS
@@ -117,11 +116,7 @@ fn main(@builtin(workgroup_id) piece: vec3u, @builtin(local_invocation_index) th
 #endfor
 #for four in 2
             {
-#if STAGED
-                let pair = unpack_pairs(value_tile[key / 8u][$four][$p][lane]);
-#else
-                let pair = unpack_pairs(value_entry(entry_places(share, first_key + key + 4u * $four, lane) + $p * LANES));
-#endif
+                let pair = unpack_pairs($VALUE_TILE[key / 8u][$four][$p][lane]);
 #for m in THREAD_ROWS
                 sum[$m][$p].x = add_dot(pair[0], weights[$m].keys[$four], sum[$m][$p].x);
                 sum[$m][$p].y = add_dot(pair[1], weights[$m].keys[$four], sum[$m][$p].y);
@@ -130,9 +125,7 @@ fn main(@builtin(workgroup_id) piece: vec3u, @builtin(local_invocation_index) th
 #endfor
 #endfor
         }
-#if STAGED
         workgroupBarrier();
-#endif
     }
 
     // Dividing by a row's total is one more fade.

@@ -112,7 +112,10 @@ test("the browser composes every mark and letter as the general splitter's table
   const common = await idsOf();
   fetched();
   await useRareTokenizer(page, undefined, "qwen2vl");
-  assert.ok(common.length > 50_000 && String(await idsOf()) === String(common));
+  const general = await idsOf();
+  const at = common.findIndex((id, index) => id !== general[index]);
+  assert.ok(at < 0 && common.length === general.length, `at ${at}, ${common.slice(at, at + 12)} is not ${general.slice(at, at + 12)}`);
+  assert.ok(text.split(" ").length > 3000 && text.normalize("NFC") !== text);
   assert.deepEqual(sideFilesIn(fetched()), ["wasm/splitter_bg.wasm"]);
   await page.close();
 });

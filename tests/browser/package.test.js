@@ -29,7 +29,7 @@ test("prompt shows the text, the tokens and the tiles, with or without an engine
     return [...reports, await engine.chat.completions.create(request), { width, height }];
   });
   assert.deepEqual(alone, loaded);
-  assert.deepEqual(alone.pictures, [{ width: 520, height: 260, tokens: 144, tiles: Array(9).fill(tile) }]);
+  assert.deepEqual(alone.pictures, [{ width: 520, height: 260, tokens: 144, boxScale: [1000, 1000], tiles: Array(9).fill(tile) }]);
   assert.ok(alone.ids.length === usage.prompt_tokens && alone.text.includes("<img><IMG_CONTEXT>"));
 });
 

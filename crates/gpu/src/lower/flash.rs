@@ -33,25 +33,27 @@ impl Flash {
     fn staged(tuning: &Tuning, size: u32) -> Self {
         // Each lane must get whole pairs of dimensions.
         let lanes = size.div_ceil(16).next_power_of_two().clamp(4, 1 << (size / 2).trailing_zeros());
-        let thread_rows = match size / lanes > MOST_LANE_DIMENSIONS {
+        // The least tile, of 8 keys, may take half of the workgroup's memory.
+        let take_turns = 2 * 8 * 4 * size > tuning.workgroup_bytes();
+        let thread_rows = match take_turns || size / lanes > MOST_LANE_DIMENSIONS {
             true => tuning.flash_thread_rows.div_ceil(2),
             false => tuning.flash_thread_rows,
         };
         let in_subgroups = tuning.variants.subgroups && lanes <= tuning.units.least_subgroup;
         // For a row, each lane has 8 scores, and the weights take 48 bytes with their padding.
         let team_bytes = if in_subgroups { 0 } else { thread_rows * (32 * lanes + 48) };
-        // The least tile, of 8 keys, may take half of the workgroup's memory.
-        let is_staged = 2 * 8 * 4 * size <= tuning.workgroup_bytes();
-        let key_bytes = if is_staged { 4 * size } else { 0 };
+        let key_bytes = if take_turns { 2 * size } else { 4 * size };
 
         let mut row_threads = tuning.flash_row_threads.min(MOST_THREADS / lanes);
         while row_threads * team_bytes + 8 * key_bytes > tuning.workgroup_bytes() {
             row_threads /= 2;
         }
-        let fitting_keys = (tuning.workgroup_bytes() - row_threads * team_bytes).checked_div(key_bytes).unwrap_or(8);
+        let fitting_keys =
+            if take_turns { 8 } else { (tuning.workgroup_bytes() - row_threads * team_bytes) / key_bytes };
         let variant = KernelKey::of("attention/flash")
             .word("TEAM", if in_subgroups { "subgroups" } else { "memory" })
-            .flag("STAGED", is_staged)
+            .flag("TAKE_TURNS", take_turns)
+            .word("VALUE_TILE", if take_turns { "key_tile" } else { "value_tile" })
             .number("LANES", lanes)
             .number("LANE_PAIRS", size / 2 / lanes)
             .number("TILE", tuning.flash_tile.min(fitting_keys / 8 * 8));

@@ -62,7 +62,11 @@ pub fn plan() -> Plan {
         }));
         program.record(Op::Normalize(Normalize { accumulate: true, ..Normalize::rows(rms, WIDTH, buffer, buffer) }));
         program.map_in_place(WIDTH, buffer, Function::Clamp([buffer; 2]));
-        program.map_in_place(WIDTH, buffer, Function::Cap(30.0));
+        for function in [Function::Cap(30.0), Function::Gain(buffer), Function::Times(2.0)] {
+            program.map_in_place(WIDTH, buffer, function);
+        }
+        let (terms, other) = (Columns::of(buffer, 4 * WIDTH), plan.rows("means", 8, WIDTH));
+        program.map(WIDTH, terms, Function::Mean(4), Combine::Replace, Columns::of(other, WIDTH));
         record_recurrent(&mut program, buffer);
         let ring = KvCache { capacity: 256, ..cache };
         let attention_in_ring = Attention { heads: Heads { size: 256, ..HEADS }, queries: buffer, cache: ring };
@@ -72,7 +76,7 @@ pub fn plan() -> Plan {
             program.record(Op::Sample(Sample { sampler, draw, logits: buffer, vocabulary: 1000, ids: buffer }));
         }
 
-        let sizes: &[u32] = if form == Form::Step { &[128, 64] } else { &[128, 64, 72, 16, 8] };
+        let sizes: &[u32] = if form == Form::Step { &[128, 64] } else { &[128, 64, 72, 16, 8, 512] };
         for &size in sizes {
             program.attend(Attention { heads: Heads { size, ..HEADS }, ..attention }, buffer);
         }
