@@ -81,6 +81,29 @@ fn bench_and_inspect_report_json() {
     assert_eq!(json(&["inspect", "models/smolvlm", "--json"]), report["model"]);
 }
 
+/// A benchmark refuses numbers that are not finite, and a prefill that disagrees with a step.
+#[test]
+fn synthetic_weights_keep_recurrent_layers_and_unscaled_scores_steady() {
+    let cache = tempfile::tempdir().unwrap();
+    for shapes in ["qwen3.5-0.8b", "gemma-4-e2b"] {
+        let config = format!("../../scripts/shapes/{shapes}.json");
+        let mut command = ocellus(cache.path(), &["bench", &config, "--synthetic", "--device", "cpu", "--quant", "q4"]);
+        command.args([
+            "--context",
+            "256",
+            "--prompt-tokens",
+            "4",
+            "--decode-tokens",
+            "2",
+            "--tiles",
+            "0",
+            "--runs",
+            "1",
+        ]);
+        assert!(succeeds(&mut command).contains("decode"), "{shapes}");
+    }
+}
+
 #[test]
 fn a_synthetic_benchmark_needs_only_a_config() {
     let folder = tempfile::tempdir().unwrap();

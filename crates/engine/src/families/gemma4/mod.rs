@@ -102,6 +102,8 @@ fn load_decoder(builder: &mut Builder<'_>, text_config: &Value) -> Result<Decode
     let layers = design.is_global.len();
     let first_borrower = layers.saturating_sub(config.num_kv_shared_layers);
     let per_layer = PerLayer::new(builder, &whole, layers as u32)?;
+    // Scores are not scaled, since trained gains keep them small. Random gains do not, and make the layers chaotic.
+    let is_synthetic = builder.checkpoint.is_synthetic();
     // The cache of the last layer with a window that has one, and that of the last global one.
     let latest_caches: [Cell<Option<KvCache>>; 2] = Default::default();
     let mut decoder = Decoder::load_with(builder, &whole, &DECODER, &|builder, site| {
@@ -112,7 +114,7 @@ fn load_decoder(builder: &mut Builder<'_>, text_config: &Value) -> Result<Decode
             mlp_width: site.spec.mlp_width << u32::from(borrows_keys && config.use_double_wide_mlp),
             attention: AttentionForm {
                 window,
-                query_factor: (size as f32).sqrt(),
+                query_factor: if is_synthetic { 1.0 } else { (size as f32).sqrt() },
                 normalizes_values: true,
                 borrows_keys,
                 is_gated: false,
