@@ -13,8 +13,8 @@ use ocellus_plan::{
 
 use crate::arena::{Arena, Extent, resident_bytes};
 use crate::arrange::arrange;
-use crate::driver::CpuDevice;
 use crate::lower::Lowering;
+use crate::machine::CpuDevice;
 use crate::profile::{Profile, count};
 use crate::{MOST_TASKS, Machine, MachineSize, sample};
 

@@ -4,7 +4,7 @@ use ocellus_cpu_kernels::{Arithmetic, Reading, Region, Task};
 use ocellus_plan::{Ceiling, Result};
 
 use crate::MachineSize;
-use crate::driver::CpuDevice;
+use crate::machine::CpuDevice;
 
 /// So much is read in each round, which few caches hold.
 const READ_BYTES: usize = 256 << 20;

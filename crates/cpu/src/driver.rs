@@ -11,7 +11,8 @@ use ocellus_plan::{
 
 use crate::arrange::arrange;
 use crate::backend::CpuBackend;
-use crate::{Host, Processor, ceiling, self_test};
+use crate::machine::CpuDevice;
+use crate::{Host, ceiling, self_test};
 
 /// The [`Driver`] of a platform's CPU.
 pub struct CpuDriver(pub Rc<dyn Host>);
@@ -45,14 +46,6 @@ impl Driver for CpuDriver {
     fn least(&self, wanted: Wanted<'_>) -> Result<Box<dyn Target>> {
         Ok(Box::new(self.device(wanted)?))
     }
-}
-
-#[derive(Clone)]
-pub(crate) struct CpuDevice {
-    pub host: Rc<dyn Host>,
-    processor: Processor,
-    pub set: InstructionSet,
-    pub threads: u32,
 }
 
 impl Target for CpuDevice {

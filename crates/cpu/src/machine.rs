@@ -1,5 +1,7 @@
 //! What a platform supplies to run kernels with: memory and threads.
 
+use std::rc::Rc;
+
 use async_trait::async_trait;
 use ocellus_cpu_kernels::{InstructionSet, Region, Task};
 use ocellus_plan::{MemoryLimit, Result};
@@ -69,4 +71,13 @@ pub trait Machine {
 
     /// Lets the thread's other work have a turn, such as a message that cancels.
     async fn pause(&self);
+}
+
+/// The processor, with the instruction set and the threads that a load has chosen.
+#[derive(Clone)]
+pub(crate) struct CpuDevice {
+    pub host: Rc<dyn Host>,
+    pub processor: Processor,
+    pub set: InstructionSet,
+    pub threads: u32,
 }

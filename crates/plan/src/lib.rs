@@ -29,11 +29,11 @@ pub use choice::GpuOrCpu;
 pub use device::{Ceiling, Check, Device, Driver, Hardware, MemoryLimit, Notes, Target};
 pub use error::{Error, Result};
 pub use interpreter::{Interpreter, reference};
-pub use map::{Columns, Combine, Function, Map};
+pub use map::{Activation, Columns, Combine, Function, Map};
 pub use matrix::{Matrix, Segment};
 pub use op::{
-    Activation, Attend, Attention, Embed, Epilogue, Heads, KvCache, Linear, Multiply, Norm, NormFirst, Normalize, Op,
-    PrepareHeads, Sample,
+    Attend, Attention, Embed, Epilogue, Heads, KvCache, Linear, Multiply, Norm, NormFirst, Normalize, Op, PrepareHeads,
+    Sample,
 };
 pub use picture::{Filter, FilterWeights, Pass, PassOrder, Patches, Pictures, Resize, Rgb, Size, Window};
 pub use plan::{Capacities, Plan, ProgramId};

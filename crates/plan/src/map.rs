@@ -1,6 +1,6 @@
 //! The operation that works on each value by itself.
 
-use crate::{Activation, BufferId};
+use crate::BufferId;
 
 /// Combines `function(input)` with the output. The two are the same columns, or lie in different buffers.
 #[derive(Clone, Copy, Debug)]
@@ -77,4 +77,21 @@ pub enum Combine {
     Add,
     /// They are multiplied.
     Multiply,
+}
+
+/// An element-wise function.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Activation {
+    /// `x`
+    Identity,
+    /// `x * sigmoid(x)`
+    Silu,
+    /// GELU by the error function.
+    Gelu,
+    /// GELU by the tanh approximation.
+    GeluTanh,
+    /// `x * sigmoid(1.702 x)`
+    QuickGelu,
+    /// `1 / (1 + exp(-x))`
+    Sigmoid,
 }

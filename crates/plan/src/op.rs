@@ -2,7 +2,7 @@
 //!
 //! The comments say what each one is for. `interpreter/ops.rs` says exactly what it computes.
 
-use crate::{BufferId, Convolve, DeltaRule, Draw, Map, Matrix, Sampler};
+use crate::{Activation, BufferId, Convolve, DeltaRule, Draw, Map, Matrix, Sampler};
 
 /// One fused operation.
 #[derive(Clone, Debug)]
@@ -119,23 +119,6 @@ pub struct NormFirst {
     pub norm: Norm,
     /// Room for the normalized rows. Afterwards it may hold anything.
     pub scratch: BufferId,
-}
-
-/// An element-wise function.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Activation {
-    /// `x`
-    Identity,
-    /// `x * sigmoid(x)`
-    Silu,
-    /// GELU by the error function.
-    Gelu,
-    /// GELU by the tanh approximation.
-    GeluTanh,
-    /// `x * sigmoid(1.702 x)`
-    QuickGelu,
-    /// `1 / (1 + exp(-x))`
-    Sigmoid,
 }
 
 /// What becomes of a linear layer's outputs. The rows of a buffer are padded to a multiple of 4 outputs.
