@@ -11,7 +11,7 @@ use crate::base::{overlay, read_config};
 use crate::checkpoint::gguf::{self, DecoderForm, Gguf, Projector, ProjectorForm};
 use crate::model::{
     AttentionForm, Builder, Decoder, DecoderKind, Item, LayerSpec, Model, PictureOptions, PicturePlan, PixelConfig,
-    PlacedPicture, Precision, Style, TileRows, Tower, TowerConfig, Vision,
+    PlacedPicture, Precision, Style, Tower, TowerConfig, Vision,
 };
 
 pub(super) const FAMILY: Family = Family {
@@ -33,7 +33,7 @@ pub(super) const TEXT_FAMILY: Family = Family {
     sees: false,
     build: |builder| {
         let (decoder, _) = load_decoder(builder, &builder.checkpoint.config)?;
-        Ok(Model { decoder, vision: None, style: Style { stops: STOPS, ..Style::text() } })
+        Ok(Model::text(decoder, STOPS))
     },
     gguf_decoder: Some(DecoderForm {
         parts: gemma::GGUF_PARTS,
@@ -107,16 +107,9 @@ fn build(builder: &mut Builder<'_>) -> Result<Model> {
         return Err(unsupported(&format!("a sliding_window of {window} for pictures of {tokens} tokens,")));
     }
 
-    let (spec, rows, merge) =
-        (config.spec(TowerConfig::CLIP_NAMES)?, config.side().pow(2), config.side() / tokens.isqrt());
+    let merge = config.side() / tokens.isqrt();
     let prefix = builder.prefix("embeddings.patch_embedding.weight");
-    let name = |part: &str| format!("{prefix}{part}");
-    let tile = TileRows { rows, joined: merge * merge, token_width: decoder.spec.width };
-    let mut tower = Tower::batched(builder, spec, &config, tile);
-    tower.convolve(builder, &name("embeddings.patch_embedding"), &config.patch_shape())?;
-    let positions = tower.add_table(builder, &name("embeddings.position_embedding.weight"), rows)?;
-    tower.layers(builder, &name("encoder.layers."), 0..config.num_hidden_layers)?;
-    tower.norm(builder, &name("post_layernorm"))?;
+    let (tower, positions) = Tower::siglip(builder, &config, prefix, merge, decoder.spec.width)?;
     project(builder, &tower, merge * merge, decoder.spec.width)?;
 
     let style = Style { picture_token: PICTURE_TOKEN, stops: STOPS, ..Style::with_picture(START) };

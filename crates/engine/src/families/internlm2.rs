@@ -5,7 +5,7 @@ use serde_json::json;
 use super::Family;
 use crate::Result;
 use crate::checkpoint::gguf::DecoderForm;
-use crate::model::{Biases, Builder, Decoder, DecoderKind, LayerNames, Model, OutputGains, Qkv, Style};
+use crate::model::{Biases, Builder, Decoder, DecoderKind, LayerNames, Model, OutputGains, Qkv};
 
 pub(super) const FAMILY: Family = Family {
     name: "InternLM2",
@@ -46,5 +46,5 @@ pub(super) const INTERNLM2: DecoderKind = DecoderKind {
 
 fn build(builder: &mut Builder<'_>) -> Result<Model> {
     let decoder = Decoder::load(builder, &builder.checkpoint.config, &INTERNLM2)?;
-    Ok(Model { decoder, vision: None, style: Style { stops: &["<|im_end|>"], ..Style::text() } })
+    Ok(Model::text(decoder, &["<|im_end|>"]))
 }

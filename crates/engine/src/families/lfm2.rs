@@ -10,7 +10,7 @@ use crate::Result;
 use crate::base::read_config;
 use crate::checkpoint::gguf::{DecoderForm, Gguf};
 use crate::model::{
-    Biases, Body, Builder, Carried, Decoder, DecoderKind, Layer, LayerNames, LayerSite, Model, Scratch, Style, Widths,
+    Biases, Body, Builder, Carried, Decoder, DecoderKind, Layer, LayerNames, LayerSite, Model, Scratch, Widths,
 };
 
 pub(super) const FAMILY: Family = Family {
@@ -21,7 +21,7 @@ pub(super) const FAMILY: Family = Family {
     sees: false,
     build: |builder| {
         let decoder = load_decoder(builder, &builder.checkpoint.config)?;
-        Ok(Model { decoder, vision: None, style: Style { stops: STOPS, ..Style::text() } })
+        Ok(Model::text(decoder, STOPS))
     },
     decoder: None,
     gguf_decoder: Some(DecoderForm {

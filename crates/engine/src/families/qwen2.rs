@@ -6,7 +6,7 @@ use super::Family;
 use super::llama::LLAMA;
 use crate::Result;
 use crate::checkpoint::gguf::DecoderForm;
-use crate::model::{Biases, Builder, Decoder, DecoderKind, Model, Style};
+use crate::model::{Biases, Builder, Decoder, DecoderKind, Model};
 
 pub(super) const FAMILY: Family = Family {
     name: "Qwen2",
@@ -29,5 +29,5 @@ pub(super) const STOPS: &[&str] = &["<|im_end|>", "<|endoftext|>"];
 
 fn build(builder: &mut Builder<'_>) -> Result<Model> {
     let decoder = Decoder::load(builder, &builder.checkpoint.config, &QWEN2)?;
-    Ok(Model { decoder, vision: None, style: Style { stops: STOPS, ..Style::text() } })
+    Ok(Model::text(decoder, STOPS))
 }

@@ -6,7 +6,7 @@ use super::llama::LLAMA;
 use super::{Family, qwen2};
 use crate::Result;
 use crate::checkpoint::gguf::DecoderForm;
-use crate::model::{Biases, Builder, Decoder, DecoderKind, LayerNames, Model, Style};
+use crate::model::{Biases, Builder, Decoder, DecoderKind, LayerNames, Model};
 
 pub(super) const FAMILY: Family = Family {
     name: "Qwen3",
@@ -34,5 +34,5 @@ pub(super) const QWEN3: DecoderKind = DecoderKind {
 
 fn build(builder: &mut Builder<'_>) -> Result<Model> {
     let decoder = Decoder::load(builder, &builder.checkpoint.config, &QWEN3)?;
-    Ok(Model { decoder, vision: None, style: Style { stops: qwen2::STOPS, ..Style::text() } })
+    Ok(Model::text(decoder, qwen2::STOPS))
 }

@@ -3,6 +3,7 @@
 use ocellus_plan::{BufferId, Patches, Spans};
 
 use super::{Builder, LayerSpec, PictureOp, PicturePlan, Tower, TowerConfig};
+use crate::Result;
 
 /// The room that a tile takes in a batch. Consecutive tiles of one shape run together.
 #[derive(Clone, Copy, PartialEq)]
@@ -58,6 +59,25 @@ impl Tower {
         let tokens = config.side().pow(2) / joined;
         let tile_shape = Some(TileShape { rows, stride, tokens, token_stride: stride / joined, output });
         Self { tile_shape, ..Self::new(builder, spec, config.patch_width(), all_rows, all_rows) }
+    }
+
+    /// Such a tower with all stages of SigLIP, whose tensors' names start with `prefix`. A token is made of `merge` by
+    /// `merge` patches. It comes with the buffer for the ids of their positions.
+    pub fn siglip(
+        builder: &mut Builder<'_>,
+        config: &TowerConfig,
+        prefix: &str,
+        merge: u32,
+        token_width: u32,
+    ) -> Result<(Self, BufferId)> {
+        let (spec, rows) = (config.spec(TowerConfig::CLIP_NAMES)?, config.side().pow(2));
+        let name = |part: &str| format!("{prefix}{part}");
+        let mut tower = Self::batched(builder, spec, config, TileRows { rows, joined: merge * merge, token_width });
+        tower.convolve(builder, &name("embeddings.patch_embedding"), &config.patch_shape())?;
+        let positions = tower.add_table(builder, &name("embeddings.position_embedding.weight"), rows)?;
+        tower.layers(builder, &name("encoder.layers."), 0..config.num_hidden_layers)?;
+        tower.norm(builder, &name("post_layernorm"))?;
+        Ok((tower, positions))
     }
 
     /// How many such tiles run together.

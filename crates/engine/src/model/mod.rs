@@ -47,3 +47,10 @@ pub(crate) struct Model {
     pub vision: Option<Box<dyn Vision>>,
     pub style: Style,
 }
+
+impl Model {
+    /// One that reads only text. These `stops` end its answers.
+    pub fn text(decoder: Decoder, stops: &'static [&'static str]) -> Self {
+        Self { decoder, vision: None, style: Style { stops, ..Style::text() } }
+    }
+}

@@ -14,7 +14,7 @@ use super::gemma::{self, Design};
 use super::{Family, require, require_type, unsupported};
 use crate::base::{overlay, read_config};
 use crate::checkpoint::gguf::{DecoderForm, Gguf, ProjectorForm};
-use crate::model::{AttentionForm, Builder, Decoder, DecoderKind, LayerSpec, Model, Style};
+use crate::model::{AttentionForm, Builder, Decoder, DecoderKind, LayerSpec, Model};
 use crate::{Error, Result};
 use per_layer::PerLayer;
 
@@ -37,7 +37,7 @@ pub(super) const TEXT_FAMILY: Family = Family {
     sees: false,
     build: |builder| {
         let decoder = load_decoder(builder, &builder.checkpoint.config)?;
-        Ok(Model { decoder, vision: None, style: Style { stops: STOPS, ..Style::text() } })
+        Ok(Model::text(decoder, STOPS))
     },
     gguf_decoder: Some(DecoderForm {
         starts: &[

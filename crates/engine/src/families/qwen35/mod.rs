@@ -10,7 +10,7 @@ use super::{Family, layer_types, qwen2, qwen3vl, require, require_type};
 use crate::Result;
 use crate::base::{overlay, read_config};
 use crate::checkpoint::gguf::{DecoderForm, Gguf};
-use crate::model::{AttentionForm, Builder, Decoder, DecoderKind, Layer, LayerSpec, Model, Style};
+use crate::model::{AttentionForm, Builder, Decoder, DecoderKind, Layer, LayerSpec, Model};
 use delta::DeltaNet;
 
 pub(super) const FAMILY: Family = Family {
@@ -30,13 +30,7 @@ pub(super) const TEXT_FAMILY: Family = Family {
     model_types: &[TEXT_TYPE],
     classes: &["Qwen3_5ForCausalLM"],
     sees: false,
-    build: |builder| {
-        Ok(Model {
-            decoder: load_decoder(builder)?,
-            vision: None,
-            style: Style { stops: qwen2::STOPS, ..Style::text() },
-        })
-    },
+    build: |builder| Ok(Model::text(load_decoder(builder)?, qwen2::STOPS)),
     gguf_decoder: Some(DecoderForm { parts: GGUF_PARTS, adapt: adapt_gguf, ..DecoderForm::plain("qwen35", TEXT_TYPE) }),
     ..FAMILY
 };

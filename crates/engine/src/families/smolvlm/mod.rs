@@ -12,8 +12,8 @@ use serde_json::{Value, json};
 use super::{Family, decoder_kind, require_type};
 use crate::checkpoint::gguf::{self, Projector, ProjectorForm};
 use crate::model::{
-    Builder, Clip, Content, Decoder, Model, PictureOptions, PicturePlan, PixelConfig, Precision, Shot, Style, TileRows,
-    Tower, TowerConfig, Vision,
+    Builder, Clip, Content, Decoder, Model, PictureOptions, PicturePlan, PixelConfig, Precision, Shot, Style, Tower,
+    TowerConfig, Vision,
 };
 use crate::{Error, Result};
 
@@ -68,7 +68,6 @@ fn build(builder: &mut Builder<'_>) -> Result<Model> {
         "image_size": 224, "patch_size": 32, "hidden_act": "gelu_pytorch_tanh", "layer_norm_eps": 1e-6,
     });
     let config = TowerConfig::read(&root["vision_config"], defaults)?;
-    let (spec, rows) = (config.spec(TowerConfig::CLIP_NAMES)?, config.side().pow(2));
     let merge = root["scale_factor"].as_u64().unwrap_or(2);
     if !(1..=16).contains(&merge) || !config.side().is_multiple_of(merge as u32) {
         return Err(Error::in_file(
@@ -78,16 +77,10 @@ fn build(builder: &mut Builder<'_>) -> Result<Model> {
     }
     let merge = merge as u32;
 
-    let name = |part: &str| format!("model.vision_model.{part}");
-    let tile = TileRows { rows, joined: merge * merge, token_width: decoder.spec.width };
-    let mut tower = Tower::batched(builder, spec, &config, tile);
-    tower.convolve(builder, &name("embeddings.patch_embedding"), &config.patch_shape())?;
-    let positions = tower.add_table(builder, &name("embeddings.position_embedding.weight"), rows)?;
-    tower.layers(builder, &name("encoder.layers."), 0..config.num_hidden_layers)?;
-    tower.norm(builder, &name("post_layernorm"))?;
+    let (tower, positions) = Tower::siglip(builder, &config, "model.vision_model.", merge, decoder.spec.width)?;
 
     // A group's patches are adjacent rows, so the projector reads them as one wide row.
-    let (joined, width, features) = (spec.width * merge * merge, decoder.spec.width, tower.scratch.stream);
+    let (joined, width, features) = (tower.spec.width * merge * merge, decoder.spec.width, tower.scratch.stream);
     builder.expect_bias(PROJECTOR, false)?;
     let projector = builder.linear(PROJECTOR, width, joined, Precision::High)?;
     let output = tower.tokens(builder, tower.rows / (merge * merge), width);
