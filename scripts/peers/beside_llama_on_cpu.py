@@ -22,8 +22,8 @@ ROOT = Path(__file__).resolve().parents[2]
 OCELLUS = ROOT / "target/release/ocellus"
 # The configs of models with random weights, each with what writes it for llama.cpp.
 SHAPES: dict[str, list[tuple[str, Callable[[Path, Json, str], None]]]] = {
-    "2b": [("2b", write_decoder)],
-    "recurrent": [("qwen3.5-0.8b", write_recurrent), ("lfm2.5-450m", write_recurrent)],
+    "2b": [("peers/decoder-2b", write_decoder)],
+    "recurrent": [("peers/decoder-qwen3.5-0.8b", write_recurrent), ("shapes/lfm2.5-450m", write_recurrent)],
 }
 PICTURE = ROOT / "tests/fixtures/images/sign.png"
 QUESTION = "What does the sign say?"
@@ -146,9 +146,9 @@ def main() -> None:
                 ours, theirs = bench.peers / "hf/SmolLM2-135M-Instruct", bench.peers / f"gguf/smollm2-{quant}_0.gguf"
                 bench.compare_text("SmolLM2", quant, ours, theirs)
             for name, write in SHAPES.get(options.models, []):
-                ours, theirs = Path(__file__).with_name(f"decoder-{name}.json"), Path(folder, "decoder.gguf")
+                ours, theirs = ROOT / f"scripts/{name}.json", Path(folder, "decoder.gguf")
                 write(theirs, json.loads(ours.read_text()), f"{quant}_0")
-                bench.compare_text(f"Shapes of {name}", quant, ours, theirs)
+                bench.compare_text(f"Shapes of {ours.stem}", quant, ours, theirs)
     if options.models == "small":
         bench.compare("SmolVLM, q8", bench.our_picture, bench.their_picture)
 
