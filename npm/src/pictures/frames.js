@@ -1,5 +1,5 @@
 /**
- * Taking frames from a video file with the browser's own decoder. `crates/cli/src/video.rs` takes the same ones.
+ * Taking frames from a video file with the browser's own decoder. `ocellus run --video` takes the same ones.
  * This is JavaScript and imports nothing, because the page of `ocellus serve` loads it as it is.
  */
 
