@@ -53,7 +53,8 @@ fn row_mean(thread: u32, subgroup_size: u32, partial: vec4f) -> f32 {
         y += bias[four];
 #endif
 #if TO_CACHE
-        output[(row % PARTS * CAPACITY + spans.position + row / PARTS) * WIDTH4 + four] = to_halves(y);
+        let head = state_of(row / PARTS) * PARTS + row % PARTS;
+        output[(head * CAPACITY + slot_of(row / PARTS)) * WIDTH4 + four] = to_halves(y);
 #else
 #if ACCUMULATE
         y += output[start + four];

@@ -1,4 +1,4 @@
-// Keys and values are f16, laid out [kv head][slot][dimension].
+// Keys and values are f16, laid out [state][kv head][slot][dimension].
 // Queries and outputs are f32, laid out [row][head][dimension].
 #include attention/window
 
@@ -9,7 +9,7 @@ const SCALE = 1.4426950409 / sqrt(f32(HEAD_SIZE));
 // Stands for minus infinity, which WGSL does not promise to have.
 const MASKED = -1e30;
 
-// Where a slot of a kv head lies, counted through all kv heads. Only with a window do slots count round.
+// Where a slot of a kv head lies, counted through the kv heads of all states. Only with a window do slots count round.
 fn place_of(kv_head: u32, slot: u32) -> u32 {
 #if WINDOWED
     return kv_head * CAPACITY + slot % CAPACITY;

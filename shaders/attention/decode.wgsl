@@ -1,4 +1,4 @@
-// Attention for one row. A workgroup takes one split of the keys for GROUP_HEADS query heads that
+// Attention for the rows of a step. A workgroup takes one split of one row's keys for GROUP_HEADS query heads that
 // share a kv head, so the cache is read once for all of them. A lone split writes the output;
 // several leave partial results for merge.wgsl.
 //
@@ -23,8 +23,8 @@ var<workgroup> stripe_sums: array<vec4f, STRIPES * STRIPE_FOURS>;
 
 fn score_key(first_head: u32, slot: u32, place: u32) {
     var product = array<vec4f, GROUP_HEADS>();
-    // There is one row. A compiler that knew the bound would keep every query in registers, and spill them.
-    for (var first = 0u; first < OCTETS * spans.rows; first += OCTET_STEP) {
+    // A span has one row. A compiler that knew the bound would keep every query in registers, and spill them.
+    for (var first = 0u; first < OCTETS * spans.list[0].rows; first += OCTET_STEP) {
 #for o in OCTET_STEP
         let key$o = keys[slot * OCTETS + first + $o];
 #endfor
@@ -46,7 +46,7 @@ fn score_key(first_head: u32, slot: u32, place: u32) {
 // Adds up the stripes of one head, whose maximum scores are in `stripe_tops`.
 fn merge_stripes(thread: u32, h: u32, head: u32, split: u32, splits: u32, own_sum: mat2x4f, own_total: f32) {
     // As in `score_key`, this keeps the loops from being unrolled.
-    let stripes = STRIPES * spans.rows;
+    let stripes = STRIPES * spans.list[0].rows;
     let own_stripe = thread / OCTETS;
     var top = MASKED;
     for (var stripe = 0u; stripe < stripes; stripe++) {
@@ -85,13 +85,20 @@ fn merge_stripes(thread: u32, h: u32, head: u32, split: u32, splits: u32, own_su
 
 @compute @workgroup_size(THREADS)
 fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) thread: u32) {
-    let kv_head = group.x / SHARING_GROUPS;
+    let row = select(0u, group.x / (KV_HEADS * SHARING_GROUPS), IS_BATCH);
+    // Query heads are counted through all rows, and kv heads through all states.
+    let shared_heads = group.x / SHARING_GROUPS * SHARING;
+    let kv_head = state_of(row) * KV_HEADS + group.x / SHARING_GROUPS % KV_HEADS;
     // The last group of a kv head may reach back into the one before. It leaves the heads there unwritten.
-    let first_own_head = kv_head * SHARING + group.x % SHARING_GROUPS * GROUP_HEADS;
-    let first_head = min(first_own_head, (kv_head + 1u) * SHARING - GROUP_HEADS);
-    let length = step_keys();
-    let first_slot = spans.list[0].first_key + spans.list[0].first_row_keys - length;
+    let first_own_head = shared_heads + group.x % SHARING_GROUPS * GROUP_HEADS;
+    let first_head = min(first_own_head, shared_heads + SHARING - GROUP_HEADS);
+    let length = step_keys(row);
+    let first_slot = spans.list[row].first_key + spans.list[row].first_row_keys - length;
     let splits = split_count(length);
+    // The longest row decides how many workgroups there are.
+    if IS_BATCH && group.y >= splits {
+        return;
+    }
     let share = (length + splits - 1u) / splits;
     let end = min((group.y + 1u) * share, length);
     let stripe = thread / OCTETS;

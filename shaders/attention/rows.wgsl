@@ -44,7 +44,7 @@ fn keys_of(share: Share, row: u32) -> vec2u {
 
 // Where a key lies. A slot past the end may hold anything, even NaN, so the last one is read in its place.
 fn key_place(share: Share, key: u32) -> u32 {
-    return place_of(share.head / SHARING, share.first_slot + min(key, share.keys - 1u));
+    return place_of(state_of(0u) * KV_HEADS + share.head / SHARING, share.first_slot + min(key, share.keys - 1u));
 }
 
 // A row's running softmax.

@@ -10,13 +10,20 @@ fn load_block(quad: u32, block: u32) -> Block {
     return Block(quad, block * PACKETS);
 }
 
-fn block_product(weights: Block, block: u32) -> vec4f {
-    var sum = vec4f();
+fn add_block(weights: Block, block: u32) {
+    var products: array<vec4f, ROWS>;
 #for p in PACKETS
     let rows$p = load_quad(weights.quad, weights.first_packet + $p);
 #for i in FOURS
-    sum = multiply_add(unpack_quad(rows$p, $i), block_input(block, $p * FOURS + $i), sum);
+    {
+        let quad = unpack_quad(rows$p, $i);
+#for r in ROWS
+        products[$r] = multiply_add(quad, block_input($r, block, $p * FOURS + $i), products[$r]);
+#endfor
+    }
 #endfor
 #endfor
-    return sum;
+#for r in ROWS
+    sums[$r] += products[$r];
+#endfor
 }

@@ -42,10 +42,28 @@ fn quad_bytes(rows: array<Packet, 4>, i: u32) -> mat4x4f {
     ));
 }
 
-fn block_product(weights: Block, block: u32) -> vec4f {
-    // For the block's two halves, where those have a scale each.
-    var sums: array<vec4f, 2>;
-    var inputs: array<vec4f, 2>;
+// What one row has summed of a block, for each half of it where those have a scale each.
+struct Products {
+    levels: array<vec4f, 2>,
+    inputs: array<vec4f, 2>,
+}
+
+fn scaled(products: Products, scales: Scales) -> vec4f {
+    let total = dot(products.inputs[0], vec4f(1.0));
+    var sum = (products.levels[0] - BIAS_OF_BYTES * total) * (scales.first * BYTE_UNIT);
+#if TWO_SCALES
+    sum += (products.levels[1] - BIAS_OF_BYTES * dot(products.inputs[1], vec4f(1.0))) * (scales.second * BYTE_UNIT);
+#endif
+#if OFFSET
+    sum += total * scales.offset;
+#endif
+    return sum;
+}
+
+fn add_block(weights: Block, block: u32) {
+#for r in ROWS
+    var row$r = Products();
+#endfor
 #for eight in 4
     {
 #if TWO_SCALES
@@ -53,26 +71,24 @@ fn block_product(weights: Block, block: u32) -> vec4f {
 #else
         const part = 0u;
 #endif
-        let first = block_input(block, 2u * $eight);
-        let second = block_input(block, 2u * $eight + 1u);
+        let packets = weights.packets[2u * $eight / FOURS];
+        let levels = array(quad_bytes(packets, 2u * $eight % FOURS), quad_bytes(packets, 2u * $eight % FOURS + 1u));
+#for r in ROWS
+        {
+            let first = block_input($r, block, 2u * $eight);
+            let second = block_input($r, block, 2u * $eight + 1u);
 #if INTERLEAVED
-        let x = array(vec4f(first.xz, second.xz), vec4f(first.yw, second.yw));
+            let x = array(vec4f(first.xz, second.xz), vec4f(first.yw, second.yw));
 #else
-        let x = array(first, second);
+            let x = array(first, second);
 #endif
-        let rows = weights.packets[2u * $eight / FOURS];
-        sums[part] = multiply_add(quad_bytes(rows, 2u * $eight % FOURS), x[0], sums[part]);
-        sums[part] = multiply_add(quad_bytes(rows, 2u * $eight % FOURS + 1u), x[1], sums[part]);
-        inputs[part] += first + second;
+            row$r.levels[part] = multiply_add(levels[1], x[1], multiply_add(levels[0], x[0], row$r.levels[part]));
+            row$r.inputs[part] += first + second;
+        }
+#endfor
     }
 #endfor
-    let total = dot(inputs[0], vec4f(1.0));
-    var sum = (sums[0] - BIAS_OF_BYTES * total) * (weights.scales.first * BYTE_UNIT);
-#if TWO_SCALES
-    sum += (sums[1] - BIAS_OF_BYTES * dot(inputs[1], vec4f(1.0))) * (weights.scales.second * BYTE_UNIT);
-#endif
-#if OFFSET
-    sum += total * weights.scales.offset;
-#endif
-    return sum;
+#for r in ROWS
+    sums[$r] += scaled(row$r, weights.scales);
+#endfor
 }

@@ -6,5 +6,6 @@
 const HEAD_QUADS = HEAD_SIZE / 4u;
 
 fn store(row: u32, quad: u32, value: vec4f) {
-    output[(quad / HEAD_QUADS * CAPACITY + spans.position + row) * HEAD_QUADS + quad % HEAD_QUADS] = to_halves(value);
+    let head = state_of(row) * (OUTPUTS / HEAD_SIZE) + quad / HEAD_QUADS;
+    output[(head * CAPACITY + slot_of(row)) * HEAD_QUADS + quad % HEAD_QUADS] = to_halves(value);
 }

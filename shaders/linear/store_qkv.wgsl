@@ -15,7 +15,7 @@ const QUERY_QUADS = HEADS * HEAD_QUADS;
 const KEY_QUADS = KV_HEADS * HEAD_QUADS;
 
 fn store(row: u32, quad: u32, value: vec4f) {
-    let slot = (spans.position + row) % CAPACITY;
+    let slot = slot_of(row) % CAPACITY;
     var turned = value;
 #if ROTARY
     if quad < QUERY_QUADS + KEY_QUADS {
@@ -28,7 +28,7 @@ fn store(row: u32, quad: u32, value: vec4f) {
         return;
     }
     let head = (quad - QUERY_QUADS) / HEAD_QUADS;
-    let at = (head % KV_HEADS * CAPACITY + slot) * HEAD_QUADS + quad % HEAD_QUADS;
+    let at = ((state_of(row) * KV_HEADS + head % KV_HEADS) * CAPACITY + slot) * HEAD_QUADS + quad % HEAD_QUADS;
     let halves = to_halves(turned);
     if head < KV_HEADS {
         keys[at] = halves;

@@ -1,5 +1,6 @@
 // A convolution of each column over the last TAPS rows. A thread takes four columns of GROUP_ROWS rows, which are no
 // fewer than the history's. So only the thread with the first rows reads the history, and that one renews it.
+// In a batch, a thread takes one row.
 #include common/activations
 #include common/spans
 
@@ -11,12 +12,18 @@
 const FOURS = WIDTH / 4u;
 const PAST = TAPS - 1u;
 
+// The rows of one sequence.
+struct Run {
+    first_row: u32,
+    history_start: u32,
+}
+
 // Rows are counted from the history's first.
-fn value_at(row: u32, four: u32) -> vec4f {
+fn value_at(run: Run, row: u32, four: u32) -> vec4f {
     if row < PAST {
-        return history[row * FOURS + four];
+        return history[run.history_start + row * FOURS + four];
     }
-    let start = (row - PAST) * (INPUT_WIDTH / 4u) + four;
+    let start = (run.first_row + row - PAST) * (INPUT_WIDTH / 4u) + four;
     var value = input[start + FIRST_INPUT / 4u];
 #if GATED
     value *= input[start + FIRST_INPUT_GATE / 4u];
@@ -30,20 +37,22 @@ fn main(@builtin(global_invocation_id) at: vec3u) {
     if four >= FOURS {
         return;
     }
-    for (var row = at.y * GROUP_ROWS; row < min((at.y + 1u) * GROUP_ROWS, spans.rows); row++) {
+    let run = Run(select(0u, at.y, IS_BATCH), state_of(at.y) * PAST * FOURS);
+    let first = (at.y - run.first_row) * GROUP_ROWS;
+    for (var row = first; row < min(first + GROUP_ROWS, rows_in_a_state()); row++) {
         var sum = vec4f();
 #for tap in TAPS
-        sum = fma(value_at(row + $tap, four), weights[$tap * FOURS + four], sum);
+        sum = fma(value_at(run, row + $tap, four), weights[$tap * FOURS + four], sum);
 #endfor
         sum = $ACTIVATION(sum);
 #if GATED
-        sum *= input[row * (INPUT_WIDTH / 4u) + FIRST_OUTPUT_GATE / 4u + four];
+        sum *= input[(run.first_row + row) * (INPUT_WIDTH / 4u) + FIRST_OUTPUT_GATE / 4u + four];
 #endif
-        output[row * FOURS + four] = sum;
+        output[(run.first_row + row) * FOURS + four] = sum;
     }
-    if at.y == 0u {
+    if first == 0u {
         for (var row = 0u; row < PAST; row++) {
-            history[row * FOURS + four] = value_at(spans.rows + row, four);
+            history[run.history_start + row * FOURS + four] = value_at(run, rows_in_a_state() + row, four);
         }
     }
 }

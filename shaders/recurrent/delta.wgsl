@@ -1,4 +1,4 @@
-// The gated delta rule. A workgroup takes one block of a head's matrix, and keeps it in registers for the whole run.
+// The gated delta rule. A workgroup takes one block of a head's matrix, and keeps it in registers for all rows of a state.
 // LANES threads share four of its columns, and each has 4 * LANE_FOURS of their rows.
 //
 // The query reads the matrix before its correction, and gets that correction's part afterwards. So all sums of a row
@@ -18,6 +18,7 @@ const BLOCK_FOURS = 4u;
 const THREADS = LANES * BLOCK_FOURS;
 const KEY_FOURS = KEY_SIZE / 4u;
 const VALUE_FOURS = VALUE_SIZE / 4u;
+const BLOCKS = VALUE_FOURS / BLOCK_FOURS;
 const ROW_FOURS = 2u * KEY_HEADS * KEY_FOURS + VALUE_HEADS * VALUE_FOURS;
 
 // A GPU's log is rough near 1, so a series takes its place there.
@@ -28,6 +29,7 @@ fn softplus(x: f32) -> f32 {
 }
 
 #include common/main
+    let first_row = group.x / BLOCKS;
     let head = group.y;
 #if TAKE_TURNS
     let key_head = head % KEY_HEADS;
@@ -35,15 +37,16 @@ fn softplus(x: f32) -> f32 {
     let key_head = head / (VALUE_HEADS / KEY_HEADS);
 #endif
     let first_key_four = thread % LANES * LANE_FOURS;
-    let column = head * VALUE_FOURS + group.x * BLOCK_FOURS + thread / LANES;
-    let start = (column / BLOCK_FOURS * KEY_SIZE + 4u * first_key_four) * BLOCK_FOURS + thread / LANES;
+    let column = head * VALUE_FOURS + group.x % BLOCKS * BLOCK_FOURS + thread / LANES;
+    let block = state_of(first_row) * VALUE_HEADS * BLOCKS + column / BLOCK_FOURS;
+    let start = (block * KEY_SIZE + 4u * first_key_four) * BLOCK_FOURS + thread / LANES;
 
     // Each has a column of four values for each of four dimensions of the key.
 #for k in LANE_FOURS
     var part$k = mat4x4f(state[start + 16u * $k], state[start + 16u * $k + 4u], state[start + 16u * $k + 8u], state[start + 16u * $k + 12u]);
 #endfor
 
-    for (var row = 0u; row < spans.rows; row++) {
+    for (var row = first_row; row < first_row + rows_in_a_state(); row++) {
         let query_start = row * ROW_FOURS + key_head * KEY_FOURS + first_key_four;
         var by_key = vec4f();
         var by_query = vec4f();

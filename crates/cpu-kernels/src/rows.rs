@@ -5,7 +5,7 @@ use core::ops::Range;
 use crate::region::Scratch;
 use crate::simd::{MOST_LANES, Simd};
 use crate::weights::{BLOCK, PANEL};
-use crate::{Cache, Region, Rows, Weights};
+use crate::{Cache, Region, Rows, Slots, Weights};
 
 /// Looks up rows in one segment of a table. A row whose id is not in the segment is left as it is.
 #[derive(Clone, Copy, Debug)]
@@ -120,8 +120,8 @@ pub struct Normalize {
     pub accumulate: bool,
     /// Otherwise their parts are heads, and go here.
     pub keys: Cache,
-    /// The slot of row 0 there.
-    pub position: usize,
+    /// Where in that.
+    pub slots: Slots,
 }
 
 impl Normalize {
@@ -147,7 +147,7 @@ impl Normalize {
                     simd.enabled(
                         #[inline(always)]
                         // SAFETY: Each row has a slot of its own.
-                        || unsafe { self.keys.store(simd, part, self.position + row, 0, normalized) },
+                        || unsafe { self.keys.store(simd, part, self.slots.of(row), 0, normalized) },
                     );
                 }
             }

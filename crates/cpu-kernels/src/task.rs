@@ -64,7 +64,7 @@ impl Task {
             | Self::Normalize(Normalize { input: rows, .. }) => VALUE * rows.width,
             Self::Encode(task) => 4 * VALUE * task.input.rows.width,
             Self::Matmul(task) => task.tile_work(),
-            Self::Matvec(task) => Weights::TILE_ROWS * task.weights.width,
+            Self::Matvec(task) => task.rows * Weights::TILE_ROWS * task.weights.width,
             Self::AttendRows(task) => task.tile_work(),
             Self::AttendStep(task) => task.tile_work(),
             Self::Merge(task) => VALUE * task.0.attention.keys.size,

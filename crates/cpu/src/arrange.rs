@@ -27,16 +27,18 @@ struct Needs {
 
 impl Needs {
     fn of(plan: &Plan, set: InstructionSet) -> Self {
-        // The tasks for one row show every kernel that a run has. They are only looked at, so their addresses are any.
+        // The tasks for one row, or for a full batch, show every kernel that a run has. They are only looked at, so their addresses are any.
         let anywhere = Extent { offset: 0, bytes: i32::MAX as u64 };
         let arena = Arena { buffers: vec![anywhere; plan.buffers().len()], encoded: anywhere, ..Arena::EMPTY };
         let lowering = Lowering { arena: &arena, address: 0, set };
         let mut needs = Self::default();
         let mut tasks = Vec::new();
         for program in plan.programs() {
+            let rows = (0..program.form.step_rows().unwrap_or(1)).map(|_| Spans::causal(0, 1));
+            let spans = Spans::batch(rows);
             for recorded in &program.ops {
                 tasks.clear();
-                lowering.lower(&recorded.op, program.form, &Spans::causal(0, 1), &mut tasks);
+                lowering.lower(&recorded.op, program.form, &spans, &mut tasks);
                 for task in &tasks {
                     needs.thread_scratch = needs.thread_scratch.max(task.scratch_words());
                     if let (Task::Encode(encode), Op::Multiply(op)) = (task, &recorded.op) {
@@ -45,7 +47,7 @@ impl Needs {
                         needs.encoded = needs.encoded.max(words);
                     }
                 }
-                if let (Op::Attend(op), Form::Step) = (&recorded.op, program.form) {
+                if let (Op::Attend(op), Form::Step | Form::Batch(_)) = (&recorded.op, program.form) {
                     let [heads, size, slots] =
                         [op.attention.heads.query, op.attention.heads.size, op.attention.cache.capacity];
                     needs.splits =

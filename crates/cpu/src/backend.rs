@@ -214,7 +214,7 @@ impl Backend for CpuBackend {
         }
     }
 
-    async fn submit<'a>(&'a self, commands: &[Command], goes_on: GoesOn<'_>) -> Result<Ticket<'a>> {
+    async fn submit(&self, commands: &[Command], goes_on: GoesOn<'_>) -> Result<Ticket> {
         self.check()?;
         let mut result = Vec::new();
         let mut tasks = Vec::new();

@@ -1,10 +1,10 @@
 //! From operations to the kernels' tasks.
 
-use ocellus_cpu_kernels::{self as kernels, Cache, Encoding, InstructionSet, Region, Rows, Task, Weights};
+use ocellus_cpu_kernels::{self as kernels, Cache, Encoding, InstructionSet, Region, Rows, Slot, Slots, Task, Weights};
 use ocellus_formats::Dtype;
 use ocellus_plan::{
     Activation, Attend, Attention, BufferId, Columns, Combine, Convolve, DeltaRule, Embed, Epilogue, Form, Function,
-    Heads, KvCache, Map, Multiply, Norm, Normalize, Op, PrepareHeads, Segment, Spans,
+    Heads, KvCache, Map, Multiply, Norm, Normalize, Op, PrepareHeads, Segment, Span, Spans,
 };
 
 use crate::arena::{Arena, Extent};
@@ -30,6 +30,14 @@ fn activation(activation: Activation) -> kernels::Activation {
     }
 }
 
+/// Where the rows from `first_row` on are stored.
+fn slots(spans: &Spans, first_row: usize) -> Slots {
+    Slots(std::array::from_fn(|row| {
+        let (state, slot) = spans.place_of((first_row + row) as u32);
+        Slot { state, slot }
+    }))
+}
+
 impl Lowering<'_> {
     pub fn region<T>(&self, extent: Extent) -> Region<T> {
         Region::new(self.address + extent.offset as usize, extent.bytes as usize / size_of::<T>())
@@ -45,6 +53,11 @@ impl Lowering<'_> {
 
     fn rows(&self, id: BufferId, width: u32) -> Rows {
         Rows { values: self.buffer(id), width: width as usize }
+    }
+
+    /// Those from a span's first on.
+    fn rows_of(&self, span: &Span, id: BufferId, width: u32) -> Rows {
+        self.rows(id, width).skip(span.rows.start as usize)
     }
 
     fn columns(&self, Columns { buffer, row_width, first }: Columns) -> kernels::Columns {
@@ -94,8 +107,8 @@ impl Lowering<'_> {
             Op::Multiply(op) => self.multiply(op, form, spans, tasks),
             Op::PrepareHeads(op) => tasks.push(self.prepare_heads(op, spans)),
             Op::Attend(op) => self.attend(op, form, spans, tasks),
-            Op::Convolve(op) => tasks.push(self.convolve(op, spans)),
-            Op::DeltaRule(op) => tasks.push(self.delta_rule(op, spans)),
+            Op::Convolve(op) => tasks.extend(spans.all().iter().map(|span| self.convolve(op, span))),
+            Op::DeltaRule(op) => tasks.extend(spans.all().iter().map(|span| self.delta_rule(op, span))),
             Op::Sample(_) => {}
         }
     }
@@ -134,35 +147,36 @@ impl Lowering<'_> {
         Task::Map(kernels::Map { rows: spans.rows() as usize, width: width as usize, input, function, combine, output })
     }
 
-    fn convolve(&self, op: &Convolve, spans: &Spans) -> Task {
+    fn convolve(&self, op: &Convolve, span: &Span) -> Task {
         assert_ne!(op.input.buffer, op.output);
-        let gate = |first| self.columns(Columns { first, ..op.input });
+        let rows = self.rows_of(span, op.input.buffer, op.input.row_width);
+        let columns = |first: u32| kernels::Columns { rows, first: first as usize };
         Task::Convolve(kernels::Convolve {
-            rows: spans.rows() as usize,
+            rows: span.rows.len(),
             taps: op.taps as usize,
-            input: self.columns(op.input),
-            gates: op.gates.map_or([kernels::Columns::EMPTY; 2], |firsts| firsts.map(gate)),
+            input: columns(op.input.first),
+            gates: op.gates.map_or([kernels::Columns::EMPTY; 2], |firsts| firsts.map(columns)),
             weights: self.rows(op.weights, op.width),
             activation: activation(op.activation),
-            history: self.rows(op.history, op.width),
-            output: self.rows(op.output, op.width),
+            history: self.rows(op.history, op.width).skip((span.state * (op.taps - 1)) as usize),
+            output: self.rows_of(span, op.output, op.width),
         })
     }
 
-    fn delta_rule(&self, op: &DeltaRule, spans: &Spans) -> Task {
+    fn delta_rule(&self, op: &DeltaRule, span: &Span) -> Task {
         assert!(op.input != op.output && op.gates != op.output);
         let heads = op.heads;
         Task::DeltaRule(kernels::DeltaRule {
-            rows: spans.rows() as usize,
+            rows: span.rows.len(),
             key_heads: heads.keys as usize,
             key_size: heads.key_size as usize,
             take_turns: heads.take_turns,
-            input: self.rows(op.input, heads.qkv_width()),
-            gates: self.rows(op.gates, heads.gate_width()),
+            input: self.rows_of(span, op.input, heads.qkv_width()),
+            gates: self.rows_of(span, op.gates, heads.gate_width()),
             fade_bias: self.vector(Some(op.fade_bias), heads.values),
             fade_rates: self.vector(Some(op.fade_rates), heads.values),
-            state: self.buffer(op.state),
-            output: self.rows(op.output, heads.value_width()),
+            state: self.buffer(op.state).skip(span.state as usize * heads.state_values() as usize),
+            output: self.rows_of(span, op.output, heads.value_width()),
         })
     }
 
@@ -179,7 +193,7 @@ impl Lowering<'_> {
             output,
             accumulate: op.accumulate,
             keys,
-            position: spans.position() as usize,
+            slots: slots(spans, 0),
         })
     }
 
@@ -201,8 +215,8 @@ impl Lowering<'_> {
                     bias: self.vector(op.linear.bias, matrix.rows),
                     epilogue,
                 };
-                if form == Form::Step {
-                    tasks.push(Task::Matvec(kernels::Matvec { input, weights, output }));
+                if form != Form::Rows {
+                    tasks.push(Task::Matvec(kernels::Matvec { input, rows, weights, output }));
                     continue;
                 }
                 if last_encoding.replace(encoding) != Some(encoding) {
@@ -240,8 +254,8 @@ impl Lowering<'_> {
         let rows = |id, width| self.rows(id, width).skip(first_row);
         let heads_to = |heads: Heads, queries, [keys, values]: [Cache; 2], rotations: Option<BufferId>| {
             let rotations = rotations.map_or(Rows::EMPTY, |id| rows(id, heads.size));
-            let position = spans.position() as usize + first_row;
-            kernels::Epilogue::Heads { size: heads.size as usize, rotations, queries, keys, values, position }
+            let slots = slots(spans, first_row);
+            kernels::Epilogue::Heads { size: heads.size as usize, rotations, queries, keys, values, slots }
         };
         match epilogue {
             Epilogue::Write(function, output) => kernels::Epilogue::Write(activation(function), rows(output, outputs)),
@@ -264,19 +278,19 @@ impl Lowering<'_> {
     fn attend(&self, op: &Attend, form: Form, spans: &Spans, tasks: &mut Vec<Task>) {
         let Attention { heads, queries, cache } = op.attention;
         assert_ne!(queries, op.output);
-        let [keys, values] = self.keys_and_values(heads, cache);
         for span in spans.all() {
+            let [keys, values] = self.keys_and_values(heads, cache).map(|all| all.skip(span.state as usize));
             // Flash attention applies the window itself, since its rows differ in that.
-            let seen = span.keys_within(span.rows.end - 1, op.window.filter(|_| form == Form::Step));
+            let seen = span.keys_within(span.rows.end - 1, op.window.filter(|_| form != Form::Rows));
             let attention = kernels::Attention {
-                queries: self.rows(queries, heads.query_width()).skip(span.rows.start as usize),
+                queries: self.rows_of(span, queries, heads.query_width()),
                 keys,
                 values,
                 first_key: seen.start as usize,
                 end_key: seen.end.max(seen.start) as usize,
-                output: self.rows(op.output, heads.query_width()).skip(span.rows.start as usize),
+                output: self.rows_of(span, op.output, heads.query_width()),
             };
-            if form == Form::Step {
+            if form != Form::Rows {
                 let step = kernels::AttendStep { attention, results: self.region(self.arena.splits) };
                 tasks.extend([Task::AttendStep(step), Task::Merge(kernels::Merge(step))]);
             } else {

@@ -58,7 +58,7 @@ pub(crate) fn count(counters: &mut Counters, task: &Task) {
     };
     let (multiply_adds, bytes) = match task {
         Task::Matmul(task) => matrix(&task.weights, task.rows),
-        Task::Matvec(task) => matrix(&task.weights, 1),
+        Task::Matvec(task) => matrix(&task.weights, task.rows),
         Task::AttendRows(task) if (1..task.attention.end_key).contains(&task.window) => {
             let first_key = task.attention.end_key - task.window;
             attention(&ocellus_cpu_kernels::Attention { first_key, ..task.attention }, task.rows, 0)

@@ -32,8 +32,16 @@ fn kernels_of(plan: &Plan) -> Vec<(Form, Kernel)> {
             _ => Vec::new(),
         });
         for kernel in kernels {
-            if !all.contains(&(program.form, kernel)) {
-                all.push((program.form, kernel));
+            // Only the mat-vec has code of its own for a batch.
+            let forms: &[Form] = match (program.form, kernel) {
+                (Form::Batch(_), Kernel::Linear(_)) => &[Form::Step, Form::Batch(ROWS)],
+                (Form::Batch(_) | Form::Step, _) => &[Form::Step],
+                (Form::Rows, _) => &[Form::Rows],
+            };
+            for &form in forms {
+                if !all.contains(&(form, kernel)) {
+                    all.push((form, kernel));
+                }
             }
         }
     }
@@ -71,7 +79,6 @@ impl Trial {
     }
 
     fn add(&mut self, form: Form, kernel: Kernel) {
-        let rows = if form == Form::Step { 1 } else { ROWS };
         let mut program = Program::new(form);
         match kernel {
             Kernel::Linear(dtype) => {
@@ -92,7 +99,7 @@ impl Trial {
             }
         }
         self.commands.push(Command::Clear(self.output.at(0), Self::OUTPUT_BYTES));
-        self.run(program, Spans::causal(SLOTS - rows, rows));
+        self.run(program, form.full_batch(SLOTS - 1).unwrap_or_else(|| Spans::causal(SLOTS - ROWS, ROWS)));
         self.commands.push(Command::Read(self.output.at(0), Self::OUTPUT_BYTES));
     }
 
@@ -134,8 +141,9 @@ pub(crate) async fn check(device: &dyn Device, plan: &Plan) -> Result<Vec<Check>
     let checks = kernels.into_iter().zip(outputs).map(|(kernel, (actual, expected))| {
         let kernel = match kernel {
             (Form::Step, Kernel::Linear(dtype)) => format!("matvec {}", dtype.layout().name),
+            (Form::Batch(_), Kernel::Linear(dtype)) => format!("matvec of a batch {}", dtype.layout().name),
             (Form::Rows, Kernel::Linear(dtype)) => format!("matmul {}", dtype.layout().name),
-            (Form::Step, Kernel::Attention { head_size }) => format!("decode attention {head_size}"),
+            (Form::Step | Form::Batch(_), Kernel::Attention { head_size }) => format!("decode attention {head_size}"),
             (Form::Rows, Kernel::Attention { head_size }) => format!("flash attention {head_size}"),
         };
         Check { kernel, fault: fault(actual, expected) }

@@ -29,7 +29,7 @@ pub enum Command {
 
 /// Awaiting it waits for submitted commands and all before them, and gives what their [`Command::Read`]s have read.
 /// The work is done whether or not it is awaited.
-pub type Ticket<'a> = Pin<Box<dyn Future<Output = Result<Vec<u8>>> + 'a>>;
+pub type Ticket = Pin<Box<dyn Future<Output = Result<Vec<u8>>>>>;
 
 /// Long work asks this now and then, and stops if it says no.
 pub type GoesOn<'a> = &'a dyn Fn() -> bool;
@@ -54,7 +54,12 @@ pub trait Backend {
 
     /// Queues commands. A long run is cut into parts, and this waits while enough of them are queued. If `goes_on`
     /// says no between two parts, the rest is abandoned with [`Error::Stopped`].
-    async fn submit<'a>(&'a self, commands: &[Command], goes_on: GoesOn<'_>) -> Result<Ticket<'a>>;
+    ///
+    /// Two calls may take turns at those waits if their buffers differ, one has only programs of [`Form::Rows`], and
+    /// the other has none.
+    ///
+    /// [`Form::Rows`]: crate::Form::Rows
+    async fn submit(&self, commands: &[Command], goes_on: GoesOn<'_>) -> Result<Ticket>;
 
     /// Allocates a buffer outside the plan.
     fn lease(&self, label: &str, bytes: u64) -> Result<Lease>;

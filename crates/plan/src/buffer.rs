@@ -34,7 +34,7 @@ pub struct Place {
 pub enum Role {
     /// It holds parameters of the model.
     Weights,
-    /// It holds keys or values, and grows with the context.
+    /// It holds what each sequence keeps, such as keys or values.
     Cache,
     /// It holds activations or small state.
     Scratch,

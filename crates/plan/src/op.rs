@@ -192,7 +192,7 @@ impl Heads {
     }
 }
 
-/// Keys and values as `f16`, each laid out `[kv head][slot][dimension]`.
+/// Keys and values as `f16`, each laid out `[state][kv head][slot][dimension]`.
 ///
 /// Slots count round, so that the cache of an attention with a window can be a ring.
 #[derive(Clone, Copy, Debug)]
@@ -201,7 +201,7 @@ pub struct KvCache {
     pub keys: BufferId,
     /// The values.
     pub values: BufferId,
-    /// The number of slots.
+    /// The number of slots in each state.
     pub capacity: u32,
 }
 

@@ -45,6 +45,8 @@ impl ProgramId {
 pub struct Plan {
     /// What it keeps to.
     pub capacities: Capacities,
+    /// The sequences that each buffer of [`Role::Cache`] has room for. It is set before any is declared.
+    pub states: u32,
     /// The most bytes that a decode step reads back.
     pub step_result_bytes: u64,
     /// Whether [`Backend::pictures`](crate::Backend::pictures) will be used.
@@ -60,11 +62,13 @@ const MAX_SEGMENT_ROWS: u64 = 4 * 65_535;
 impl Plan {
     /// Starts an empty plan.
     pub fn new(capacities: Capacities) -> Self {
-        Self { capacities, step_result_bytes: 0, takes_pictures: false, buffers: Vec::new(), programs: Vec::new() }
+        let (buffers, programs) = Default::default();
+        Self { capacities, states: 1, step_result_bytes: 0, takes_pictures: false, buffers, programs }
     }
 
-    /// Declares a buffer, which starts as zeros.
+    /// Declares a buffer, which starts as zeros. A cache gets so many bytes for each state.
     pub fn buffer(&mut self, label: &str, role: Role, bytes: u64) -> BufferId {
+        let bytes = if role == Role::Cache { bytes.saturating_mul(self.states.into()) } else { bytes };
         self.buffers.push(PlannedBuffer::new(label, role, bytes));
         BufferId(self.buffers.len() - 1)
     }

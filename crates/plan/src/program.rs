@@ -2,7 +2,7 @@
 
 use crate::{
     Attend, Attention, BufferId, Columns, Combine, Embed, Epilogue, Function, Heads, KvCache, Linear, Map, Matrix,
-    Multiply, Norm, NormFirst, Normalize, Op,
+    Multiply, Norm, NormFirst, Normalize, Op, Spans,
 };
 
 /// What a program's runs look like. A back end has other kernels for each form.
@@ -15,6 +15,35 @@ pub enum Form {
     Rows,
     /// It runs over one row, as a decode step does.
     Step,
+    /// It runs over a [batch](crate::Spans::batch) of up to so many rows, each the step of another sequence. One row
+    /// alone is as quick as in a program of steps.
+    Batch(u32),
+}
+
+impl Form {
+    /// The most rows in a batch.
+    pub const MOST_BATCH_ROWS: u32 = 8;
+
+    /// That of the decode steps of up to so many sequences.
+    pub fn of_steps(sequences: u32) -> Self {
+        if sequences > 1 { Self::Batch(sequences.min(Self::MOST_BATCH_ROWS)) } else { Self::Step }
+    }
+
+    /// The most rows in a run, if each is a decode step.
+    pub fn step_rows(self) -> Option<u32> {
+        match self {
+            Self::Rows => None,
+            Self::Step => Some(1),
+            Self::Batch(rows) => Some(rows),
+        }
+    }
+
+    /// A list with all the rows that it takes, if that is a step or a batch. The last is in `slot` of state 0, and
+    /// each other row is a little before the next. It is for tests of kernels.
+    pub fn full_batch(self, slot: u32) -> Option<Spans> {
+        let rows = (0..self.step_rows()?).rev();
+        Some(Spans::batch(rows.map(|state| Spans::causal(slot.saturating_sub(3 * state), 1).in_state(state))))
+    }
 }
 
 /// Which of a run's lists of spans an operation works on, by its place among them.

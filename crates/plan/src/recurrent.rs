@@ -1,4 +1,6 @@
 //! The operations that carry a state from row to row, and from run to run. A state starts as zeros.
+//!
+//! Their buffers hold one for each [sequence](crate::Span::state), one after the other.
 
 use crate::{Activation, BufferId, Columns};
 
@@ -26,6 +28,11 @@ pub struct Convolve {
 impl Convolve {
     /// The most taps that every back end takes.
     pub const MAX_TAPS: u32 = 8;
+
+    /// The values in one sequence's history.
+    pub fn history_values(&self) -> u32 {
+        (self.taps - 1) * self.width
+    }
 }
 
 /// The shape of a [`DeltaRule`].
@@ -62,6 +69,11 @@ impl DeltaHeads {
     /// The values in a row of queries, keys and values.
     pub fn qkv_width(self) -> u32 {
         2 * self.key_width() + self.value_width()
+    }
+
+    /// The values in one sequence's matrices.
+    pub fn state_values(self) -> u32 {
+        self.key_size * self.value_width()
     }
 
     /// The values in a row of gates.

@@ -7,6 +7,8 @@ use std::ops::Range;
 pub struct Span {
     /// Its rows in the buffers of activations.
     pub rows: Range<u32>,
+    /// The sequence that it belongs to. Each has its own part of every cache, and of every recurrent layer's memory.
+    pub state: u32,
     /// The slot that the first row's key and value are stored in. Each further row takes the next.
     pub position: u32,
     /// The slots that its rows attend to.
@@ -29,7 +31,8 @@ impl Span {
     }
 }
 
-/// A list of spans. Their rows follow each other from row 0 on, and so do the slots that those rows are stored in.
+/// A list of spans, whose rows follow each other from row 0 on. Either all have one state, and their slots follow each
+/// other too, or it is a [batch](Spans::batch).
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Spans(Vec<Span>);
 
@@ -39,12 +42,12 @@ impl Spans {
 
     /// Rows of text from slot `position` on. Each sees all slots up to its own.
     pub fn causal(position: u32, rows: u32) -> Self {
-        Self(vec![Span { rows: 0..rows, position, keys: 0..position + rows, causal: true }])
+        Self(vec![Span { rows: 0..rows, state: 0, position, keys: 0..position + rows, causal: true }])
     }
 
     /// Rows from slot `position` on, which all see `keys`.
     pub fn seeing(position: u32, rows: u32, keys: Range<u32>) -> Self {
-        Self(vec![Span { rows: 0..rows, position, keys, causal: false }])
+        Self(vec![Span { rows: 0..rows, state: 0, position, keys, causal: false }])
     }
 
     /// Rows for operations that attend to nothing.
@@ -64,8 +67,21 @@ impl Spans {
         assert!(self.0.len() < Self::MOST, "a list has at most {} spans", Self::MOST);
         let first_row = self.rows();
         let position = self.position() + first_row;
-        self.0.push(Span { rows: first_row..first_row + rows, position, keys, causal: false });
+        self.0.push(Span { rows: first_row..first_row + rows, state: self.0[0].state, position, keys, causal: false });
         self
+    }
+
+    /// The same rows in another state than 0.
+    #[must_use]
+    pub fn in_state(mut self, state: u32) -> Self {
+        self.0.iter_mut().for_each(|span| span.state = state);
+        self
+    }
+
+    /// Joins lists of one row, each in a state of its own, for a program of [`Form::Batch`](crate::Form::Batch).
+    pub fn batch(rows: impl IntoIterator<Item = Self>) -> Self {
+        let placed = |(row, alone): (u32, Self)| Span { rows: row..row + 1, ..alone.0[0].clone() };
+        Self((0..).zip(rows).map(placed).collect())
     }
 
     /// A list of the rows from slot `position` on, in `parts`: each one's number of rows, and whether it is causal. A row
@@ -75,7 +91,8 @@ impl Spans {
         let mut first_row = 0;
         for (rows, causal) in parts {
             let position = position + first_row;
-            spans.push(Span { rows: first_row..first_row + rows, position, keys: 0..position + rows, causal });
+            let keys = 0..position + rows;
+            spans.push(Span { rows: first_row..first_row + rows, state: 0, position, keys, causal });
             first_row += rows;
         }
         assert!((1..=Self::MOST).contains(&spans.len()), "a list has 1 to {} spans", Self::MOST);
@@ -95,6 +112,12 @@ impl Spans {
     /// The slot of row 0.
     pub fn position(&self) -> u32 {
         self.0[0].position
+    }
+
+    /// The state of a row, and its slot there.
+    pub fn place_of(&self, row: u32) -> (u32, u32) {
+        let span = self.0.iter().rfind(|span| span.rows.start <= row).expect("the first span starts at row 0");
+        (span.state, span.position + (row - span.rows.start))
     }
 }
 

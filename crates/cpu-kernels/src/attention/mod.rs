@@ -12,7 +12,7 @@ use crate::{Region, Rows};
 /// It is below every real score, and yet finite, so that differences are no NaN.
 const NO_SCORE: f32 = -1e29;
 
-/// The keys or the values of a layer, as `f16`, laid out `[head][slot][dimension]`.
+/// The keys or the values of a layer, as `f16`, laid out `[state][head][slot][dimension]`.
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
 pub struct Cache {
@@ -30,7 +30,13 @@ impl Cache {
     /// It stands for an operand that is absent.
     pub const EMPTY: Self = Self { halves: Region::EMPTY, heads: 0, capacity: 0, size: 0 };
 
-    /// One head's entries in `count` slots, which do not lie across the end of a ring.
+    /// The same, from this state on.
+    #[must_use]
+    pub fn skip(self, states: usize) -> Self {
+        Self { halves: self.halves.skip(states * self.heads * self.capacity * self.size), ..self }
+    }
+
+    /// One head's entries in `count` slots of the first state, which do not lie across the end of a ring.
     #[inline(always)]
     fn slots(&self, head: usize, first_slot: usize, count: usize) -> &[u16] {
         let first_slot = first_slot % self.capacity;
@@ -43,7 +49,8 @@ impl Cache {
     /// # Safety
     /// No other tile of the task has them.
     #[inline(always)]
-    pub(crate) unsafe fn store<S: Simd>(&self, simd: S, head: usize, slot: usize, dimension: usize, values: &[f32]) {
+    pub(crate) unsafe fn store<S: Simd>(&self, simd: S, head: usize, place: Slot, dimension: usize, values: &[f32]) {
+        let (head, slot) = (place.state as usize * self.heads + head, place.slot as usize);
         let slot = if slot < self.capacity { slot } else { slot % self.capacity };
         // SAFETY: The caller promises the same.
         let halves = unsafe { self.halves.write((head * self.capacity + slot) * self.size + dimension, values.len()) };
@@ -58,6 +65,32 @@ impl Cache {
                 halves.copy_from_slice(&rounded[..values.len()]);
             }
         }
+    }
+}
+
+/// Where a row's key and value go.
+#[derive(Clone, Copy, Debug, Default)]
+#[repr(C)]
+pub struct Slot {
+    /// Its sequence.
+    pub state: u32,
+    /// Its slot there.
+    pub slot: u32,
+}
+
+/// The slots of a task's first rows. Each further row takes the slot after that of the row before.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct Slots(pub [Slot; Self::LISTED]);
+
+impl Slots {
+    /// The rows that have a slot of their own choosing.
+    pub const LISTED: usize = 8;
+
+    #[inline(always)]
+    pub(crate) fn of(&self, row: usize) -> Slot {
+        let listed = row.min(self.0.len() - 1);
+        Slot { slot: self.0[listed].slot + (row - listed) as u32, ..self.0[listed] }
     }
 }
 

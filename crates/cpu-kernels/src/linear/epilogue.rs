@@ -2,7 +2,7 @@
 
 use super::COLUMNS;
 use crate::simd::Simd;
-use crate::{Activation, Cache, Region, Rows};
+use crate::{Activation, Cache, Region, Rows, Slots};
 
 /// The outputs of one segment of a matrix.
 #[derive(Clone, Copy, Debug)]
@@ -40,8 +40,8 @@ pub enum Epilogue {
         keys: Cache,
         /// Where the values go.
         values: Cache,
-        /// The slot of row 0.
-        position: usize,
+        /// Where in those.
+        slots: Slots,
     },
 }
 
@@ -127,7 +127,7 @@ impl Epilogue {
                     }
                 }
             }
-            &Self::Heads { size, ref rotations, ref queries, ref keys, ref values, position } => {
+            &Self::Heads { size, ref rotations, ref queries, ref keys, ref values, ref slots } => {
                 let mut start = 0;
                 // Each round takes the columns that lie in one head.
                 while start < count {
@@ -143,8 +143,8 @@ impl Epilogue {
                         // SAFETY: They are the caller's, and each row has a slot of its own.
                         unsafe {
                             match (key_head, value_head) {
-                                (_, Some(head)) => values.store(simd, head, position + row, dimension, part),
-                                (Some(head), _) => keys.store(simd, head, position + row, dimension, part),
+                                (_, Some(head)) => values.store(simd, head, slots.of(row), dimension, part),
+                                (Some(head), _) => keys.store(simd, head, slots.of(row), dimension, part),
                                 _ => put(queries.write(row, column + start, end - start), part),
                             }
                         }

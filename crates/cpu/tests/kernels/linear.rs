@@ -11,7 +11,7 @@ const ACTIVATIONS: [Activation; 5] =
 
 /// Values that 8 bits hold exactly, so that rounding the input hides no fault. Each block has a scale of its own, and
 /// each half of it has the greatest level and the least.
-fn exact_values(case: &mut Case, rows: u32, width: u32) -> Vec<f32> {
+pub fn exact_values(case: &mut Case, rows: u32, width: u32) -> Vec<f32> {
     let mut values = Vec::new();
     let mut step = 0.0;
     for column in (0..rows).flat_map(|_| 0..width) {

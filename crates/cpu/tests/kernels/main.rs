@@ -4,6 +4,7 @@
 #![cfg(not(target_arch = "wasm32"))]
 
 mod attention;
+mod batches;
 mod case;
 mod linear;
 mod recurrent;

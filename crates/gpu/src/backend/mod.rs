@@ -98,7 +98,7 @@ impl Backend for GpuBackend {
         self.gpu.write(&self.memory.get(to.buffer), to.offset, bytes);
     }
 
-    async fn submit<'a>(&'a self, commands: &[Command], goes_on: GoesOn<'_>) -> Result<Ticket<'a>> {
+    async fn submit(&self, commands: &[Command], goes_on: GoesOn<'_>) -> Result<Ticket> {
         Queueing::new(self, goes_on).submit(commands).await
     }
 

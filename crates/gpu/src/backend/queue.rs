@@ -1,5 +1,7 @@
 //! Cutting commands into short submissions, so that a caller can stop between them and no watchdog resets the GPU.
 
+use std::rc::Rc;
+
 use ocellus_plan::{Command, Error, Form, GoesOn, List, ProgramId, Result, Spans, Ticket};
 
 use super::GpuBackend;
@@ -20,19 +22,19 @@ pub(super) struct Queueing<'a, 'b> {
     pass: Vec<(&'a Kernel, [u32; 2])>,
     /// The lists of spans that the submission's dispatches read.
     lists_in_use: Vec<List>,
-    /// The form of the latest run.
-    form: Option<Form>,
-    /// The submission's work, in the unit of that form.
+    /// Whether the latest run is a decode step.
+    is_step: Option<bool>,
+    /// The submission's work, in the unit of that kind of run.
     work: u64,
 }
 
 impl<'a, 'b> Queueing<'a, 'b> {
     pub fn new(backend: &'a GpuBackend, goes_on: GoesOn<'b>) -> Self {
         let commands = Commands::new(&backend.gpu);
-        Self { backend, goes_on, commands, pass: Vec::new(), lists_in_use: Vec::new(), form: None, work: 0 }
+        Self { backend, goes_on, commands, pass: Vec::new(), lists_in_use: Vec::new(), is_step: None, work: 0 }
     }
 
-    pub async fn submit(mut self, commands: &[Command]) -> Result<Ticket<'a>> {
+    pub async fn submit(mut self, commands: &[Command]) -> Result<Ticket> {
         let GpuBackend { gpu, memory, .. } = self.backend;
         let read_by = |command: &Command| if let Command::Read(_, bytes) = command { *bytes } else { 0 };
         let result_bytes = commands.iter().map(read_by).sum();
@@ -62,42 +64,46 @@ impl<'a, 'b> Queueing<'a, 'b> {
         }
 
         let sent = self.send().await?;
+        let gpu = Rc::clone(gpu);
         Ok(match readback {
-            Some(readback) => Box::pin(sent.read(gpu, readback, result_bytes).take(gpu)),
+            Some(readback) => {
+                let reading = sent.read(&gpu, readback, result_bytes);
+                Box::pin(async move { reading.take(&gpu).await })
+            }
             None => {
-                let submission = sent.watch(gpu);
-                Box::pin(async move { submission.wait(gpu).await.map(|()| Vec::new()) })
+                let submission = sent.watch(&gpu);
+                Box::pin(async move { submission.wait(&gpu).await.map(|()| Vec::new()) })
             }
         })
     }
 
     async fn run(&mut self, program: ProgramId, lists: &[Spans]) -> Result<()> {
-        let form = self.backend.lowered.programs[program.index()].form;
-        if self.form != Some(form) && !self.lists_in_use.is_empty() {
+        let is_step = self.backend.lowered.programs[program.index()].form != Form::Rows;
+        if self.is_step != Some(is_step) && !self.lists_in_use.is_empty() {
             self.send().await?;
         }
-        self.form = Some(form);
+        self.is_step = Some(is_step);
 
         let uniforms: Vec<SpansUniform> = lists.iter().map(SpansUniform::of).collect();
         for (dispatch, kernel) in self.backend.dispatches(program) {
             let spans = &lists[dispatch.list.0];
+            let groups = dispatch.groups(spans);
+            if area(groups) == 0 {
+                continue;
+            }
             let cost = dispatch.work.cost(spans, 0);
             self.backend.gpu.count(|counters| {
                 counters.multiply_adds += cost.multiply_adds;
                 counters.bytes_streamed += cost.bytes;
             });
-            let work = match form {
-                Form::Step => cost.bytes,
-                Form::Rows => dispatch.work.cost(spans, LEAST_ROWS).multiply_adds,
-            };
+            let work = if is_step { cost.bytes } else { dispatch.work.cost(spans, LEAST_ROWS).multiply_adds };
             if self.work > 0 && self.work.saturating_add(work) > self.limit() {
                 self.send().await?;
             }
 
             let mut uniform = uniforms[dispatch.list.0];
-            let groups = dispatch.groups(spans);
             // The kernels of a step cannot run in pieces, and need not: none reads more than a binding holds.
-            if form == Form::Step || work <= self.limit() || area(groups) <= 1 {
+            if is_step || work <= self.limit() || area(groups) <= 1 {
                 self.dispatch(kernel, groups, work, dispatch.list, &uniform).await?;
                 continue;
             }
@@ -138,7 +144,7 @@ impl<'a, 'b> Queueing<'a, 'b> {
 
     fn pace(&self) -> &'a Pace {
         let gpu = &self.backend.gpu;
-        if self.form == Some(Form::Step) { &gpu.memory_pace } else { &gpu.arithmetic_pace }
+        if self.is_step == Some(true) { &gpu.memory_pace } else { &gpu.arithmetic_pace }
     }
 
     /// The most work that the submission should have.
@@ -169,13 +175,15 @@ impl<'a, 'b> Queueing<'a, 'b> {
         self.lists_in_use.clear();
         self.work = 0;
 
-        if self.form == Some(Form::Rows) {
+        if self.is_step == Some(false) {
             gpu.count(|counters| counters.paced_submits += 1);
             in_flight.borrow_mut().push_back(sent.watch(gpu));
             let is_full = in_flight.borrow().len() >= SUBMISSIONS_IN_FLIGHT;
             let oldest = in_flight.borrow_mut().pop_front_if(|_| is_full);
             if let Some(oldest) = oldest {
                 oldest.wait(gpu).await?;
+                // Natively that has blocked the thread, and the steps of other sequences are due.
+                futures_lite::future::yield_now().await;
             }
         }
         Ok(sent)

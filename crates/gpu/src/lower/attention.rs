@@ -1,4 +1,4 @@
-//! Attention for one row, whose keys are split among workgroups, and what all kernels of attention share.
+//! Attention for the rows of a step, whose keys are split among workgroups, and what all kernels of attention share.
 
 use ocellus_plan::{Attend, Attention};
 use ocellus_shaders::KernelKey;
@@ -40,7 +40,8 @@ impl Lowering<'_> {
         let Attend { attention, window, output } = *op;
         let Tuning { split_keys: keys, max_splits: most, decode_threads, decode_heads, decode_tile, .. } = self.tuning;
         let heads = attention.heads;
-        let partials = self.reserve(Own::Partials, u64::from(heads.query * most) * u64::from(heads.size + 4));
+        let rows = self.form.step_rows().unwrap_or(1);
+        let partials = self.reserve(Own::Partials, u64::from(rows * heads.query * most) * u64::from(heads.size + 4));
         let splitting =
             |kernel| attending(KernelKey::of(kernel), op).number("SPLIT_KEYS", keys).number("MAX_SPLITS", most);
         let sharing = heads.query / heads.kv;
@@ -53,11 +54,11 @@ impl Lowering<'_> {
             .number("OCTET_STEP", largest_divisor(octets, (8 / group_heads).min(4)))
             .number("STRIPES", (decode_threads / octets).clamp(1, MOST_STRIPES))
             .number("TILE", decode_tile);
-        let dispatch = self.dispatch(variant, [Count::Fixed(groups), Count::Splits { keys, most, window }]);
+        let dispatch = self.dispatch(variant, [Count::PerRow(groups), Count::Splits { keys, most, window }]);
         dispatch.bind("partials", partials).bind("output", output).bind_attention(&attention);
         dispatch.work = Work::Attention(heads, window);
 
-        let grid = [Count::Fixed(heads.query), Count::IfSplit { keys, window }];
+        let grid = [Count::PerRow(heads.query), Count::IfSplit { keys, window }];
         self.dispatch(splitting("attention/merge"), grid).bind("partials", partials).bind("output", output);
     }
 }

@@ -64,15 +64,21 @@ pub(crate) enum Count {
     Fixed(u32),
     /// There is one for every so many rows.
     Rows(u32),
+    /// The same, but there is none for one row alone.
+    RowsIfSeveral(u32),
+    /// There is one for one row alone, and else none.
+    IfAlone,
+    /// There are so many for each row.
+    PerRow(u32),
     /// There is one for every so many rows of each span.
     SpanRows(u32),
-    /// There is one for each split of decode attention, by the rule in `shaders/attention/splits.wgsl`.
+    /// There is one for each split of the longest row of decode attention, by the rule in `shaders/attention/splits.wgsl`.
     Splits {
         keys: u32,
         most: u32,
         window: Option<u32>,
     },
-    /// There is one if a decode step sees more keys than this, and else none.
+    /// There is one if a row of a decode step sees more keys than this, and else none.
     IfSplit {
         keys: u32,
         window: Option<u32>,
@@ -81,10 +87,16 @@ pub(crate) enum Count {
 
 impl Count {
     fn of(self, spans: &Spans) -> u32 {
-        let step_keys = |window| spans.all()[0].keys_within(0, window).len() as u32;
+        let step_keys = |window| {
+            spans.all().iter().map(|span| span.keys_within(span.rows.start, window).len() as u32).max().unwrap_or(0)
+        };
         match self {
             Self::Fixed(count) => count,
             Self::Rows(each) => spans.rows().div_ceil(each),
+            Self::RowsIfSeveral(each) if spans.rows() > 1 => spans.rows().div_ceil(each),
+            Self::RowsIfSeveral(_) => 0,
+            Self::IfAlone => u32::from(spans.rows() == 1),
+            Self::PerRow(count) => count * spans.rows(),
             Self::SpanRows(each) => spans.all().iter().map(|span| (span.rows.len() as u32).div_ceil(each)).sum(),
             Self::Splits { keys, most, window } => step_keys(window).div_ceil(keys).min(most),
             Self::IfSplit { keys, window } => u32::from(step_keys(window) > keys),

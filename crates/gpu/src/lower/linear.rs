@@ -7,6 +7,14 @@ use super::attention::with_shape;
 use super::{Dispatch, Lowering, Operands, Own, Source, Work};
 
 impl Lowering<'_> {
+    /// One row alone gets the kernel of a step, which is quicker for it. A run dispatches one of the two.
+    pub(super) fn multiply_batch(&mut self, op: &Multiply) {
+        let batch = std::mem::replace(&mut self.form, Form::Step);
+        self.multiply(op);
+        self.form = batch;
+        self.multiply(op);
+    }
+
     /// Only a mat-vec still has its norm here.
     pub(super) fn multiply(&mut self, op: &Multiply) {
         let Linear { matrix, bias } = &op.linear;
@@ -21,7 +29,7 @@ impl Lowering<'_> {
             }
             let input: Source = if operands == Operands::F32 { op.input.into() } else { Own::Operands.into() };
             let (variant, grid) = match self.form {
-                Form::Step => self.matvec(segment, norm),
+                Form::Step | Form::Batch(_) => self.matvec(segment, norm),
                 Form::Rows => self.matmul(segment, operands),
             };
             let variant = variant

@@ -22,7 +22,7 @@ impl Operands {
     /// The narrowest that the tuning allows for weights of this type.
     pub fn choose(tuning: &Tuning, form: Form, dtype: Dtype) -> Self {
         match tuning.variants {
-            _ if form == Form::Step => Self::F32,
+            _ if form != Form::Rows => Self::F32,
             Variants { matrices: true, .. } => Self::F16,
             Variants { int8: true, .. } if !dtype.is_float() => {
                 Self::Int8 { interleaved: weights::is_interleaved(dtype) }

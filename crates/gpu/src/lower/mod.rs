@@ -123,9 +123,10 @@ impl<'a> Lowering<'a> {
             Op::Embed(op) => self.embed(op),
             Op::Map(op) => self.map(op),
             Op::Normalize(op) => self.normalize(op),
+            Op::Multiply(op) if self.is_batch() => self.multiply_batch(op),
             Op::Multiply(op) => self.multiply(op),
             Op::PrepareHeads(op) => self.prepare_heads(op),
-            Op::Attend(op) if self.form == Form::Step => self.attend_in_splits(op),
+            Op::Attend(op) if self.form != Form::Rows => self.attend_in_splits(op),
             Op::Attend(op) => self.flash(op),
             Op::Convolve(op) => self.convolve(op),
             Op::DeltaRule(op) => self.delta_rule(op),
@@ -140,9 +141,13 @@ impl<'a> Lowering<'a> {
         own
     }
 
+    fn is_batch(&self) -> bool {
+        matches!(self.form, Form::Batch(_))
+    }
+
     fn dispatch(&mut self, variant: KernelKey, grid: [Count; 2]) -> &mut Dispatch {
         let Variants { subgroups, unchecked, .. } = self.tuning.variants;
-        let variant = variant.flag("SUBGROUPS", subgroups).flag("UNCHECKED", unchecked);
+        let variant = variant.flag("SUBGROUPS", subgroups).flag("UNCHECKED", unchecked).flag("BATCH", self.is_batch());
         let spans = self.reserve(Own::Spans(self.list.0), size_of::<SpansUniform>() as u64 / 4);
         let bindings = vec![("spans", spans.into())];
         self.dispatches.push_mut(Dispatch { variant, bindings, grid, work: Work::Little, list: self.list })

@@ -24,7 +24,8 @@ impl Lowering<'_> {
             .word("ACTIVATION", function_of(op.activation))
             .number("GROUP_ROWS", Convolve::MAX_TAPS)
             .number("THREADS", threads);
-        self.dispatch(variant, [Count::Fixed((op.width / 4).div_ceil(threads)), Count::Rows(Convolve::MAX_TAPS)])
+        let rows = Count::Rows(if self.is_batch() { 1 } else { Convolve::MAX_TAPS });
+        self.dispatch(variant, [Count::Fixed((op.width / 4).div_ceil(threads)), rows])
             .bind("input", op.input.buffer)
             .bind("weights", op.weights)
             .bind("history", op.history)
@@ -44,7 +45,9 @@ impl Lowering<'_> {
             .flag("TAKE_TURNS", heads.take_turns)
             .number("LANES", lanes)
             .number("LANE_FOURS", key_fours / lanes);
-        self.dispatch(variant, [Count::Fixed(heads.value_size / DeltaHeads::BLOCK), Count::Fixed(heads.values)])
+        let blocks = heads.value_size / DeltaHeads::BLOCK;
+        let across = if self.is_batch() { Count::PerRow(blocks) } else { Count::Fixed(blocks) };
+        self.dispatch(variant, [across, Count::Fixed(heads.values)])
             .bind("input", op.input)
             .bind("gates", op.gates)
             .bind("fade_bias", op.fade_bias)

@@ -7,9 +7,12 @@ use ocellus_plan::Spans;
 #[repr(C)]
 struct Span {
     rows: u32,
+    state: u32,
+    position: u32,
     first_key: u32,
     keys: u32,
     first_row_keys: u32,
+    padding: [u32; 2],
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Pod, Zeroable)]
@@ -28,6 +31,9 @@ impl SpansUniform {
         for (entry, span) in uniform.list.iter_mut().zip(spans.all()) {
             *entry = Span {
                 rows: span.rows.len() as u32,
+                state: span.state,
+                position: span.position,
+                padding: [0; 2],
                 first_key: span.keys.start,
                 keys: span.keys.len() as u32,
                 first_row_keys: span.keys_of(span.rows.start).len() as u32,

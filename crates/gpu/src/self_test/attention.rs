@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use half::f16;
 use ocellus_plan::reference::attend;
-use ocellus_plan::{Attend, Attention, BufferId, Form, KvCache, Op, Result, Spans};
+use ocellus_plan::{Attend, Attention, BufferId, KvCache, Op, Result, Spans};
 
 use super::Finding;
 use super::probe::{CacheShape, Probe, compare};
@@ -18,12 +18,14 @@ fn lists(probe: &Probe<'_>, op: &Attend) -> [Spans; 2] {
     if op.window.is_some_and(|window| window < capacity) && capacity.is_multiple_of(KvCache::RING_UNIT) {
         // The window lies across the end of the ring.
         let rows = probe.rows_for(Op::Attend(*op), capacity - op.window.unwrap_or(0));
-        return [Spans::causal(5, rows.min(capacity - 5)), Spans::causal(capacity + 5, rows)];
+        return [(5, rows.min(capacity - 5)), (capacity + 5, rows)]
+            .map(|(slot, rows)| probe.form.full_batch(slot).unwrap_or_else(|| Spans::causal(slot, rows)));
     }
-    if probe.form == Form::Step {
-        // One split of the keys, and then three.
-        let lengths = [KEYS.min(probe.tuning.split_keys), 2 * probe.tuning.split_keys + 5];
-        return lengths.map(|keys| Spans::causal(keys.min(capacity) - 1, 1));
+    // One split of the keys, beside a row with two in a batch. Then there are three.
+    let split_keys = probe.tuning.split_keys;
+    let lengths = [if probe.states() > 1 { split_keys + 1 } else { KEYS.min(split_keys) }, 2 * split_keys + 5];
+    if let [Some(few), Some(many)] = lengths.map(|keys| probe.form.full_batch(keys.min(capacity) - 1)) {
+        return [few, many];
     }
     let rows = probe.rows_for(Op::Attend(*op), capacity);
     let keys = KEYS.min(capacity);
@@ -35,7 +37,7 @@ fn lists(probe: &Probe<'_>, op: &Attend) -> [Spans; 2] {
     [Spans::causal((capacity - rows).min(13), rows), two]
 }
 
-/// Keys or values. All heads take their slots from one list, each from a place of its own.
+/// Keys or values. The heads of all states take their slots from one list, each from a place of its own.
 struct Cached {
     buffer: BufferId,
     list: Vec<f32>,
@@ -44,12 +46,12 @@ struct Cached {
 
 impl Cached {
     fn new(probe: &mut Probe<'_>, shape: CacheShape, slots: u32) -> Self {
-        let halves: Vec<f16> =
-            probe.values((slots + shape.heads) * shape.size).into_iter().map(f16::from_f32).collect();
+        let all_heads = probe.states() * shape.heads;
+        let halves: Vec<f16> = probe.values((slots + all_heads) * shape.size).into_iter().map(f16::from_f32).collect();
         let bits: Vec<u16> = halves.iter().map(|half| half.to_bits()).collect();
-        let buffer = probe.zeros(shape.words());
+        let buffer = probe.cache(shape);
         let size = shape.size as usize;
-        for head in 0..shape.heads as usize {
+        for head in 0..all_heads as usize {
             let offset = 2 * head as u64 * u64::from(shape.capacity) * size as u64;
             probe.write(buffer.at(offset), &bits[head * size..][..slots as usize * size]);
         }
@@ -86,7 +88,7 @@ pub(super) async fn check(mut probe: Probe<'_>, op: &Attend) -> Result<Finding> 
             let turns = span.rows.clone().cycle().zip((0..heads.query).cycle());
             for (row, head) in turns.take(span.rows.len().max(heads.query as usize)) {
                 let at = ((row * heads.query + head) * heads.size) as usize;
-                let kv_head = head / (heads.query / heads.kv);
+                let kv_head = span.state * heads.kv + head / (heads.query / heads.kv);
                 let seen = span.keys_within(row, op.window);
                 let query = &queries[at..][..heads.size as usize];
                 let expected = attend(query, &keys.of(kv_head, &seen), &values.of(kv_head, &seen));

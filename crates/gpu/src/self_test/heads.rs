@@ -25,7 +25,7 @@ pub(super) async fn check_prepare(mut probe: Probe<'_>, op: &PrepareHeads) -> Re
     let (query_gain, key_gain) = (probe.buffer(&gains[0]), op.key_gain.map(|_| probe.buffer(&gains[1])));
     let own = PrepareHeads { input: probe.buffer(&input), query_gain, key_gain, ..*op };
     let storing = |attention, rotations| Op::PrepareHeads(PrepareHeads { attention, rotations, ..own });
-    let spans = Spans::causal((cache.capacity - rows).min(5), rows);
+    let spans = probe.spans(rows, cache.capacity);
     check_storing(probe, &spans, (op.attention, op.rotations), normalized.collect(), storing).await
 }
 
@@ -40,11 +40,10 @@ pub(super) async fn check_storing(
 ) -> Result<Finding> {
     let heads = like.heads;
     let shape = CacheShape { heads: heads.kv, size: heads.size, capacity: like.cache.capacity };
-    let slots = spans.position()..spans.position() + spans.rows();
     // The kernel takes any two numbers for a cosine and a sine.
     let table = probe.values(spans.rows() * heads.size);
     let rotations = like_rotations.map(|_| probe.buffer(&table));
-    let cache = KvCache { keys: probe.zeros(shape.words()), values: probe.zeros(shape.words()), ..like.cache };
+    let cache = KvCache { keys: probe.cache(shape), values: probe.cache(shape), ..like.cache };
     let attention = Attention { queries: probe.zeros(spans.rows() * heads.query_width()), cache, ..like };
     let ready = probe.prepare(storing(attention, rotations)).await?;
     ready.run(spans).await?;
@@ -58,8 +57,8 @@ pub(super) async fn check_storing(
     }
     let results = [
         ("the queries", ready.read(attention.queries).await?, 0..keys_start),
-        ("the keys", ready.read_cache(cache.keys, shape, slots.clone()).await?, keys_start..values_start),
-        ("the values", ready.read_cache(cache.values, shape, slots).await?, values_start..rows[0].len()),
+        ("the keys", ready.read_cache(cache.keys, shape, spans).await?, keys_start..values_start),
+        ("the values", ready.read_cache(cache.values, shape, spans).await?, values_start..rows[0].len()),
     ];
     Ok(results.into_iter().try_for_each(|(what, actual, columns)| {
         let expected: Vec<f64> = rows.iter().flat_map(|row| &row[columns.clone()]).copied().collect();

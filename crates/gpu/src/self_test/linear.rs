@@ -32,7 +32,7 @@ pub(super) async fn check(mut probe: Probe<'_>, op: &Multiply) -> Result<Finding
     let fitting = probe.plan.rows_in_a_buffer(widest_row).min(slots);
     let rows = probe.rows_for(Op::Multiply(op.clone()), fitting);
     let layer = Layer::new(&mut probe, op, rows);
-    let spans = &Spans::causal((slots - rows).min(5), rows);
+    let spans = &probe.spans(rows, slots);
     match op.epilogue {
         Epilogue::Qkv { attention, rotations } => {
             let storing = |attention, rotations| layer.ending_in(Epilogue::Qkv { attention, rotations });
@@ -119,11 +119,11 @@ impl Layer {
 
     async fn check_cached(self, mut probe: Probe<'_>, spans: &Spans, heads: Heads, like: KvCache) -> Result<Finding> {
         let shape = CacheShape { heads: heads.kv, size: heads.size, capacity: like.capacity };
-        let keys = probe.zeros(shape.words());
+        let keys = probe.cache(shape);
         // Keys and values take the same kernel.
         let ready = probe.prepare(self.ending_in(Epilogue::Keys(heads, KvCache { keys, ..like }))).await?;
         ready.run(spans).await?;
-        let cached = ready.read_cache(keys, shape, spans.position()..spans.position() + spans.rows()).await?;
+        let cached = ready.read_cache(keys, shape, spans).await?;
         Ok(compare("the cache", &cached, &self.outputs().concat()))
     }
 }

@@ -56,10 +56,14 @@ impl Subject {
         let mut subjects = Vec::new();
         for program in plan.programs() {
             for op in program.ops.iter().flat_map(|recorded| unfused(&recorded.op, program.form)) {
-                let subject = Self::new(Some((op, program.form)), tuning);
-                if !subject.kernels.iter().all(|kernel| seen.contains(kernel)) {
-                    seen.extend(subject.kernels.iter().cloned());
-                    subjects.push(subject);
+                // A batch has a second mat-vec for one row alone.
+                let alone = matches!((&op, program.form), (Op::Multiply(_), Form::Batch(_))).then_some(Form::Step);
+                for form in alone.into_iter().chain([program.form]) {
+                    let subject = Self::new(Some((op.clone(), form)), tuning);
+                    if !subject.kernels.iter().all(|kernel| seen.contains(kernel)) {
+                        seen.extend(subject.kernels.iter().cloned());
+                        subjects.push(subject);
+                    }
                 }
             }
         }

@@ -1,6 +1,5 @@
 //! The buffers and the run of one test.
 
-use std::ops::Range;
 use std::rc::Rc;
 
 use fastrand::Rng;
@@ -55,7 +54,23 @@ impl<'a> Probe<'a> {
                 Count::Rows(each) | Count::SpanRows(each) => each,
                 _ => 1,
             });
-        if self.form == Form::Step { 1 } else { most.min(group_rows.max().unwrap_or(1) + 3) }
+        self.form.step_rows().unwrap_or_else(|| most.min(group_rows.max().unwrap_or(1) + 3))
+    }
+
+    /// The sequences that a run has.
+    pub fn states(&self) -> u32 {
+        self.form.step_rows().unwrap_or(1)
+    }
+
+    /// A list of [those rows](Probe::rows_for), in a cache of so many slots.
+    pub fn spans(&self, rows: u32, capacity: u32) -> Spans {
+        let batch = self.form.full_batch((capacity - 1).min(30));
+        batch.unwrap_or_else(|| Spans::causal((capacity - rows).min(5), rows))
+    }
+
+    /// An empty cache of keys or values, with all those states.
+    pub fn cache(&mut self, shape: CacheShape) -> BufferId {
+        self.plan.rows("the self-test", self.states(), shape.heads * shape.size / 2 * shape.capacity)
     }
 
     /// Values from -1 to 1.
@@ -105,7 +120,7 @@ impl<'a> Probe<'a> {
     /// Runs an operation that has no weights and little work on so many rows, and holds its named `outputs` to the
     /// interpreter's.
     pub async fn check_whole(self, op: Op, rows: u32, outputs: &[(&str, BufferId)]) -> Result<Finding> {
-        let spans = Spans::plain(rows);
+        let spans = self.spans(rows, u32::MAX);
         let mut plan = self.plan.clone();
         let program = plan.program(Program::new(self.form));
         plan[program].record(op.clone());
@@ -152,18 +167,22 @@ impl Ready<'_> {
         Ok(bytemuck::pod_collect_to_vec(&self.gpu.download(&buffer, buffer.bytes()).await?))
     }
 
-    /// Reads some slots of a cache of keys or values, as rows with every head.
-    pub async fn read_cache(&self, buffer: BufferId, shape: CacheShape, slots: Range<u32>) -> Result<Vec<f32>> {
+    /// Reads what a run has stored in a cache of keys or values, as rows with every head.
+    pub async fn read_cache(&self, buffer: BufferId, shape: CacheShape, spans: &Spans) -> Result<Vec<f32>> {
         let CacheShape { heads, size, capacity } = shape;
-        let read_head = |head: u32| {
-            let first_slot = u64::from(head) * u64::from(capacity) + u64::from(slots.start);
-            Command::Read(buffer.at(2 * u64::from(size) * first_slot), 2 * u64::from(size) * slots.len() as u64)
-        };
-        let reads: Vec<Command> = (0..heads).map(read_head).collect();
-        let halves: Vec<u16> = bytemuck::pod_collect_to_vec(&self.backend.submit(&reads, &|| true).await?.await?);
-        let by_head: Vec<&[u16]> = halves.chunks(size as usize).collect();
-        let by_slot = (0..slots.len()).flat_map(|slot| by_head[slot..].iter().step_by(slots.len()));
-        Ok(by_slot.flat_map(|head| head.iter().map(|&bits| f16::from_bits(bits).to_f32())).collect())
+        let mut rows = Vec::new();
+        for span in spans.all() {
+            let read_head = |head: u32| {
+                let first_slot = u64::from(span.state * heads + head) * u64::from(capacity) + u64::from(span.position);
+                Command::Read(buffer.at(2 * u64::from(size) * first_slot), 2 * u64::from(size) * span.rows.len() as u64)
+            };
+            let reads: Vec<Command> = (0..heads).map(read_head).collect();
+            let halves: Vec<u16> = bytemuck::pod_collect_to_vec(&self.backend.submit(&reads, &|| true).await?.await?);
+            let by_head: Vec<&[u16]> = halves.chunks(size as usize).collect();
+            let by_slot = (0..span.rows.len()).flat_map(|slot| by_head[slot..].iter().step_by(span.rows.len()));
+            rows.extend(by_slot.flat_map(|head| head.iter().map(|&bits| f16::from_bits(bits).to_f32())));
+        }
+        Ok(rows)
     }
 }
 
@@ -173,12 +192,6 @@ pub(super) struct CacheShape {
     pub heads: u32,
     pub size: u32,
     pub capacity: u32,
-}
-
-impl CacheShape {
-    pub fn words(self) -> u32 {
-        self.heads * self.size / 2 * self.capacity
-    }
 }
 
 /// Compares the start of `actual` with `expected`.

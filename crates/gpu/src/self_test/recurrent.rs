@@ -7,7 +7,7 @@ use super::probe::Probe;
 
 pub(super) async fn check_convolve(mut probe: Probe<'_>, op: &Convolve) -> Result<Finding> {
     let rows = probe.rows_for(Op::Convolve(*op), u32::MAX);
-    let counts = [rows * op.input.row_width, op.taps * op.width, (op.taps - 1) * op.width, rows * op.width];
+    let counts = [rows * op.input.row_width, op.taps * op.width, probe.states() * op.history_values(), rows * op.width];
     let [buffer, weights, history, output] = counts.map(|count| probe.random_buffer(count));
     let op = Convolve { input: Columns { buffer, ..op.input }, weights, history, output, ..*op };
     probe.check_whole(Op::Convolve(op), rows, &[("the output", output), ("the history", history)]).await
@@ -21,7 +21,8 @@ pub(super) async fn check_delta_rule(mut probe: Probe<'_>, op: &DeltaRule) -> Re
     let fade_bias = probe.random_buffer(heads.values);
     let rates: Vec<f32> = probe.values(heads.values).iter().map(|rate| -0.3 * rate.abs()).collect();
     // A query is divided by the root of its size, and the output should still be about 1.
-    let state: Vec<f32> = probe.values(heads.key_size * heads.value_width()).iter().map(|entry| 10.0 * entry).collect();
+    let state: Vec<f32> =
+        probe.values(probe.states() * heads.state_values()).iter().map(|entry| 10.0 * entry).collect();
     let (fade_rates, state) = (probe.buffer(&rates), probe.buffer(&state));
     let op = DeltaRule { heads, input, gates, fade_bias, fade_rates, state, output };
     probe.check_whole(Op::DeltaRule(op), rows, &[("the output", output), ("the state", state)]).await

@@ -61,7 +61,10 @@ pub(super) async fn check_norm(mut probe: Probe<'_>, op: &Normalize) -> Result<F
     let mut expected: Vec<f64> = input.chunks(width as usize).flat_map(normalized).collect();
 
     let cache = capacity.map(|capacity| CacheShape { heads: parts, size: width, capacity });
-    let output = probe.zeros(cache.map_or(rows * parts * width, CacheShape::words));
+    let output = match cache {
+        Some(shape) => probe.cache(shape),
+        None => probe.zeros(rows * parts * width),
+    };
     if op.accumulate {
         let before = probe.values(rows * parts * width);
         probe.write(output.at(0), &before);
@@ -69,10 +72,11 @@ pub(super) async fn check_norm(mut probe: Probe<'_>, op: &Normalize) -> Result<F
     }
     let norm = Norm { gain: probe.buffer(&gain), bias: bias.as_ref().map(|bias| probe.buffer(bias)), ..norm };
     let op = Normalize { norm, input: probe.buffer(&input), output, ..*op };
+    let spans = probe.spans(rows, capacity.unwrap_or(u32::MAX));
     let ready = probe.prepare(Op::Normalize(op)).await?;
-    ready.run(&Spans::plain(rows)).await?;
+    ready.run(&spans).await?;
     let actual = match cache {
-        Some(shape) => ready.read_cache(output, shape, 0..rows).await?,
+        Some(shape) => ready.read_cache(output, shape, &spans).await?,
         None => ready.read(output).await?,
     };
     Ok(compare("the output", &actual, &expected))

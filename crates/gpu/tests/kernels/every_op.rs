@@ -12,7 +12,8 @@ const HEADS: Heads = Heads { query: 4, kv: 2, size: 64 };
 pub fn plan() -> Plan {
     let mut plan = Plan::new(Tuning::HARDWARE.capacities(128 << 20));
     plan.takes_pictures = true;
-    for form in [Form::Rows, Form::Step] {
+    for form in [Form::Rows, Form::Step, Form::Batch(2)] {
+        let is_batch = form == Form::Batch(2);
         let mut program = Program::new(form);
         let buffer = plan.rows("any", SLOTS, 2 * WIDTH);
         let cache = plan.kv_cache(Role::Cache, HEADS, SLOTS);
@@ -30,7 +31,9 @@ pub fn plan() -> Plan {
             Epilogue::Write(Activation::QuickGelu, buffer),
             Epilogue::Values(HEADS, cache),
         ];
-        for (turn, (dtype, epilogue)) in Dtype::ALL.into_iter().zip(epilogues.into_iter().cycle()).enumerate() {
+        // A batch reads weights as a step does, so one type of each kind will do.
+        let dtypes: &[Dtype] = if is_batch { &[Dtype::Q4_0, Dtype::F16] } else { &Dtype::ALL };
+        for (turn, (&dtype, epilogue)) in dtypes.iter().zip(epilogues.into_iter().cycle()).enumerate() {
             let outputs = if matches!(epilogue, Epilogue::Values(..)) { HEADS.kv_width() } else { 2 * WIDTH };
             let linear =
                 Linear { matrix: plan.matrix("any", dtype, outputs, WIDTH), bias: (turn % 2 == 0).then_some(buffer) };
@@ -71,12 +74,18 @@ pub fn plan() -> Plan {
         let ring = KvCache { capacity: 256, ..cache };
         let attention_in_ring = Attention { heads: Heads { size: 256, ..HEADS }, queries: buffer, cache: ring };
         program.record(Op::Attend(Attend { attention: attention_in_ring, window: Some(50), output: buffer }));
-        let sampler = plan.sampler(1000);
-        for draw in Draw::ALL {
-            program.record(Op::Sample(Sample { sampler, draw, logits: buffer, vocabulary: 1000, ids: buffer }));
+        if !is_batch {
+            let sampler = plan.sampler(1000);
+            for draw in Draw::ALL {
+                program.record(Op::Sample(Sample { sampler, draw, logits: buffer, vocabulary: 1000, ids: buffer }));
+            }
         }
 
-        let sizes: &[u32] = if form == Form::Step { &[128, 64] } else { &[128, 64, 72, 16, 8, 512] };
+        let sizes: &[u32] = match form {
+            Form::Rows => &[128, 64, 72, 16, 8, 512],
+            Form::Step => &[128, 64],
+            Form::Batch(_) => &[64],
+        };
         for &size in sizes {
             program.attend(Attention { heads: Heads { size, ..HEADS }, ..attention }, buffer);
         }

@@ -27,6 +27,7 @@ macro_rules! gpu_test {
 wasm_bindgen_test::wasm_bindgen_test_configure!(run_in_dedicated_worker);
 
 mod attention;
+mod batches;
 mod case;
 mod every_op;
 mod linear;

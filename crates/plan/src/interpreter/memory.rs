@@ -69,26 +69,28 @@ impl Memory {
 pub(super) struct Cached {
     pub buffer: BufferId,
     pub capacity: u32,
+    pub heads: u32,
     pub head_size: u32,
 }
 
 impl Cached {
-    fn place(&self, head: u32, slot: u32) -> Place {
+    fn place(&self, state: u32, head: u32, slot: u32) -> Place {
+        let head = state * self.heads + head;
         self.buffer.at(2 * (u64::from(head) * u64::from(self.capacity) + u64::from(slot)) * u64::from(self.head_size))
     }
 
-    /// Puts a row with every head into a slot.
-    pub fn store(&self, memory: &Memory, slot: u32, row: &[f64]) {
+    /// Puts a row with every head into a state's slot.
+    pub fn store(&self, memory: &Memory, (state, slot): (u32, u32), row: &[f64]) {
         for (head, values) in (0..).zip(row.chunks(self.head_size as usize)) {
             let halves: Vec<u16> = values.iter().map(|&value| f16::from_f64(value).to_bits()).collect();
-            memory.write(self.place(head, slot % self.capacity), &halves);
+            memory.write(self.place(state, head, slot % self.capacity), &halves);
         }
     }
 
     /// One head's entries in the first `slots` slots.
-    pub fn load(&self, memory: &Memory, head: u32, slots: u32) -> Vec<f32> {
+    pub fn load(&self, memory: &Memory, state: u32, head: u32, slots: u32) -> Vec<f32> {
         let held = slots.min(self.capacity) as usize * self.head_size as usize;
-        let halves: Vec<u16> = memory.read(self.place(head, 0), held);
+        let halves: Vec<u16> = memory.read(self.place(state, head, 0), held);
         let all = halves.into_iter().cycle().take(slots as usize * self.head_size as usize);
         all.map(|bits| f16::from_bits(bits).to_f32()).collect()
     }

@@ -72,7 +72,7 @@ impl Backend for Interpreted {
         self.memory.write(to, bytes);
     }
 
-    async fn submit<'a>(&'a self, commands: &[Command], goes_on: GoesOn<'_>) -> Result<Ticket<'a>> {
+    async fn submit(&self, commands: &[Command], goes_on: GoesOn<'_>) -> Result<Ticket> {
         let memory = &self.memory;
         let mut result = Vec::new();
         for command in commands {

@@ -16,8 +16,8 @@ impl Memory {
             Op::Multiply(op) => self.multiply(op, spans),
             Op::PrepareHeads(op) => self.prepare_heads(op, spans),
             Op::Attend(op) => self.attend(op, spans),
-            Op::Convolve(op) => self.convolve(op, spans),
-            Op::DeltaRule(op) => self.delta_rule(op, spans),
+            Op::Convolve(op) => spans.all().iter().for_each(|span| self.convolve(op, span)),
+            Op::DeltaRule(op) => spans.all().iter().for_each(|span| self.delta_rule(op, span)),
             Op::Sample(op) => self.sample(op, spans),
         }
     }
@@ -68,8 +68,8 @@ impl Memory {
                 None if op.accumulate => self.add_to_row(op.output, row, output),
                 None => self.set_row(op.output, row, &output),
                 Some(capacity) => {
-                    let keys = Cached { buffer: op.output, capacity, head_size: op.width };
-                    keys.store(self, spans.position() + row, &output);
+                    let keys = Cached { buffer: op.output, capacity, heads: op.parts, head_size: op.width };
+                    keys.store(self, spans.place_of(row), &output);
                 }
             }
         }
@@ -93,7 +93,7 @@ impl Memory {
             }
         }
         for (row, output) in (0..).zip(outputs) {
-            self.finish(op.epilogue, row, spans.position() + row, output);
+            self.finish(op.epilogue, row, spans.place_of(row), output);
         }
     }
 
@@ -105,7 +105,7 @@ impl Memory {
         for row in 0..spans.rows() {
             let mut outputs = reference::normalize_heads(op, &self.row(op.input, row, op.input_width), &gains);
             if op.key_gain.is_some() {
-                self.finish(Epilogue::Qkv { attention, rotations }, row, spans.position() + row, outputs);
+                self.finish(Epilogue::Qkv { attention, rotations }, row, spans.place_of(row), outputs);
                 continue;
             }
             if let Some(rotations) = rotations {
@@ -115,7 +115,7 @@ impl Memory {
         }
     }
 
-    fn finish(&self, epilogue: Epilogue, row: u32, slot: u32, mut outputs: Vec<f64>) {
+    fn finish(&self, epilogue: Epilogue, row: u32, slot: (u32, u32), mut outputs: Vec<f64>) {
         match epilogue {
             Epilogue::Write(activation, buffer) => {
                 outputs.iter_mut().for_each(|value| *value = reference::activate(activation, *value));
@@ -140,12 +140,11 @@ impl Memory {
 
     fn attend(&self, op: &Attend, spans: &Spans) {
         let Attention { heads, queries, cache } = op.attention;
-        let slots = spans.all().iter().map(|span| span.keys.end).max().unwrap_or(0);
         for head in 0..heads.query {
             let kv_head = head / (heads.query / heads.kv);
-            let keys = keys_of(heads, cache).load(self, kv_head, slots);
-            let values = values_of(heads, cache).load(self, kv_head, slots);
             for span in spans.all() {
+                let keys = keys_of(heads, cache).load(self, span.state, kv_head, span.keys.end);
+                let values = values_of(heads, cache).load(self, span.state, kv_head, span.keys.end);
                 for row in span.rows.clone() {
                     let seen = span.keys_within(row, op.window);
                     let seen = (seen.start * heads.size) as usize..(seen.end * heads.size) as usize;
@@ -212,7 +211,7 @@ impl Memory {
 }
 
 fn keys_of(heads: Heads, cache: KvCache) -> Cached {
-    Cached { buffer: cache.keys, capacity: cache.capacity, head_size: heads.size }
+    Cached { buffer: cache.keys, capacity: cache.capacity, heads: heads.kv, head_size: heads.size }
 }
 
 fn values_of(heads: Heads, cache: KvCache) -> Cached {

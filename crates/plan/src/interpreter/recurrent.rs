@@ -2,7 +2,7 @@
 
 use super::memory::Memory;
 use super::reference::{activate, widen};
-use crate::{Activation, Columns, Convolve, DeltaHeads, DeltaRule, Spans};
+use crate::{Activation, Columns, Convolve, DeltaHeads, DeltaRule, Span};
 
 /// The values, divided by their length.
 fn direction(values: &[f32]) -> Vec<f64> {
@@ -12,15 +12,16 @@ fn direction(values: &[f32]) -> Vec<f64> {
 }
 
 impl Memory {
-    pub(super) fn convolve(&self, op: &Convolve, spans: &Spans) {
+    pub(super) fn convolve(&self, op: &Convolve, span: &Span) {
         let gate = |row: u32, which: usize| match op.gates {
             Some(firsts) => self.columns(Columns { first: firsts[which], ..op.input }, row, op.width),
             None => vec![1.0; op.width as usize],
         };
         let weights: Vec<Vec<f32>> = (0..op.taps).map(|tap| self.row(op.weights, tap, op.width)).collect();
+        let history = span.state * (op.taps - 1)..(span.state + 1) * (op.taps - 1);
         let mut recent: Vec<Vec<f64>> =
-            (0..op.taps - 1).map(|row| widen(&self.row(op.history, row, op.width))).collect();
-        for row in 0..spans.rows() {
+            history.clone().map(|row| widen(&self.row(op.history, row, op.width))).collect();
+        for row in span.rows.clone() {
             let input = self.columns(op.input, row, op.width);
             recent.push(input.iter().zip(gate(row, 0)).map(|(value, gate)| value * gate).collect());
             let sum = |column: usize| {
@@ -31,18 +32,19 @@ impl Memory {
             self.set_row(op.output, row, &output.collect::<Vec<_>>());
             recent.remove(0);
         }
-        (0..).zip(recent).for_each(|(row, values)| self.set_row(op.history, row, &values));
+        history.zip(recent).for_each(|(row, values)| self.set_row(op.history, row, &values));
     }
 
-    pub(super) fn delta_rule(&self, op: &DeltaRule, spans: &Spans) {
+    pub(super) fn delta_rule(&self, op: &DeltaRule, span: &Span) {
         const BLOCK: usize = DeltaHeads::BLOCK as usize;
         let heads = op.heads;
         let (key_size, value_size) = (heads.key_size as usize, heads.value_size as usize);
         let place = |key: usize, value: usize| (value / BLOCK * key_size + key) * BLOCK + value % BLOCK;
         for head in 0..heads.values {
-            let mut matrix = widen(&self.row(op.state, head, heads.key_size * heads.value_size));
+            let own = span.state * heads.values + head;
+            let mut matrix = widen(&self.row(op.state, own, heads.key_size * heads.value_size));
             let [bias, rate] = [op.fade_bias, op.fade_rates].map(|buffer| f64::from(self.row(buffer, head, 1)[0]));
-            for row in 0..spans.rows() {
+            for row in span.rows.clone() {
                 let input = self.row(op.input, row, heads.qkv_width());
                 let (queries, rest) = input.split_at(heads.key_width() as usize);
                 let (keys, values) = rest.split_at(heads.key_width() as usize);
@@ -64,7 +66,7 @@ impl Memory {
                 }
                 self.set_row(op.output, row * heads.values + head, &output);
             }
-            self.set_row(op.state, head, &matrix);
+            self.set_row(op.state, own, &matrix);
         }
     }
 }
