@@ -13,6 +13,15 @@ const LENIENT: GeneralPurpose = GeneralPurpose::new(
 /// The media type is ignored, since the content tells the format. Line breaks, missing padding and
 /// the URL-safe alphabet are accepted.
 pub fn decode(url: &str) -> Result<Vec<u8>, String> {
+    decode_up_to(url, usize::MAX)
+}
+
+/// Enough of its file to tell the format.
+pub fn decode_start(url: &str) -> Result<Vec<u8>, String> {
+    decode_up_to(url, crate::format::PDF_LEAD.div_ceil(3) * 4)
+}
+
+fn decode_up_to(url: &str, characters: usize) -> Result<Vec<u8>, String> {
     let url = url.trim_start();
     let has_scheme = url.get(..5).is_some_and(|scheme| scheme.eq_ignore_ascii_case("data:"));
     let Some((_, data)) = url.split_once(',').filter(|_| has_scheme) else {
@@ -24,7 +33,7 @@ pub fn decode(url: &str) -> Result<Vec<u8>, String> {
         other => other,
     });
     LENIENT
-        .decode(standard.collect::<Vec<u8>>())
+        .decode(standard.take(characters).collect::<Vec<u8>>())
         .map_err(|error| format!("has a data URL that is not valid base64: {error}"))
 }
 

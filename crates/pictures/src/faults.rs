@@ -15,7 +15,10 @@ pub(crate) fn not_a_picture(bytes: &[u8]) -> String {
     let mentions = |text: &[u8]| start.windows(text.len()).any(|window| window == text);
     let kind = match () {
         () if bytes.is_empty() => "empty",
-        () if start.starts_with(b"%pdf") => "a PDF document",
+        () if crate::is_pdf(bytes) => {
+            return "is a PDF document; render its pages, for instance with pdf.js, and send those as pictures"
+                .to_owned();
+        }
         () if mentions(b"<svg") => "an SVG drawing",
         () if start.starts_with(b"<") => "an HTML page",
         () if mentions(b"ftypavi") => "in the AVIF format",

@@ -38,3 +38,11 @@ impl Format {
         SIGNATURES.into_iter().find(|(_, signature)| matches(signature)).map(|(format, _)| format)
     }
 }
+
+/// How far into a PDF file its header may lie. Some programs write a few bytes before it.
+pub(crate) const PDF_LEAD: usize = 1024;
+
+/// Whether a file that starts with these bytes is a PDF document.
+pub fn is_pdf(bytes: &[u8]) -> bool {
+    Format::of(bytes).is_none() && bytes[..bytes.len().min(PDF_LEAD)].windows(4).any(|start| start == b"%PDF")
+}

@@ -16,5 +16,5 @@ mod samples;
 mod tiff;
 
 pub use decode::{Decoders, is_rare};
-pub use format::{ANY_BYTE, Format, SIGNATURES};
-pub use samples::{over_white, to_png};
+pub use format::{ANY_BYTE, Format, SIGNATURES, is_pdf};
+pub use samples::{opaque, over_white, to_png};

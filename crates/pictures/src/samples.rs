@@ -49,6 +49,11 @@ pub fn over_white(mut pixels: Vec<u8>) -> Vec<u8> {
     pixels
 }
 
+/// RGB pixels as RGBA.
+pub fn opaque(rgb: &[u8]) -> Vec<u8> {
+    rgb.as_chunks().0.iter().map(|&[red, green, blue]| [red, green, blue, u8::MAX]).collect::<Vec<_>>().into_flattened()
+}
+
 /// A PNG file of rows of RGB bytes.
 pub fn to_png(width: u32, height: u32, rgb: &[u8]) -> Result<Vec<u8>, String> {
     let mut file = Vec::new();
