@@ -88,7 +88,7 @@ for (const folder of ["npm/src", "web/src"]) {
 
 test("the engine imports no back end", () => {
   const dependencies = read(path.join(root, "crates/engine/Cargo.toml")).split("[dev-dependencies]")[0];
-  assert.deepEqual(matches(dependencies, /^ocellus-(\w+)/gm), ["chat", "formats", "pictures", "plan", "grammar"]);
+  assert.deepEqual(matches(dependencies, /^ocellus-(\w+)/gm), ["chat", "formats", "pictures", "plan", "grammar", "pdf"]);
 });
 
 test("the engine and the back ends name no family outside families/, tests and comments", () => {

@@ -123,7 +123,7 @@ impl Video {
     }
 }
 
-/// A picture in a message.
+/// A picture in a message. Natively its file may be a PDF document, which stands for its pages.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Image {
     /// Where its file is.
@@ -214,7 +214,7 @@ fn part(mut value: Value) -> Result<Part, String> {
     }
 }
 
-const TYPES: &str = r#""text", "image_url" and "video""#;
+const TYPES: &str = r#""text", "image_url", "file" and "video""#;
 
 fn detail(given: &Value) -> Result<Detail, &'static str> {
     match given.as_str() {

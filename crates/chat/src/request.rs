@@ -1,6 +1,6 @@
 //! OpenAI's chat completion request.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, HashSet};
 
 use ocellus_formats::json;
 use serde::Deserialize;
@@ -191,7 +191,7 @@ impl ChatRequest {
         let within = |value: Option<f32>, most: f32| value.is_none_or(|value| (0.0..=most).contains(&value));
         let penalty = |value: Option<f32>| within(value.map(f32::abs), 2.0);
         let tools = self.tools.as_deref().unwrap_or_default();
-        let names: BTreeSet<&String> = tools.iter().map(|tool| &tool.function.name).collect();
+        let names: HashSet<&String> = tools.iter().map(|tool| &tool.function.name).collect();
         let is_name = |name: &&String| (1..=64).contains(&name.len()) && name.chars().all(is_name_character);
         let can_choose = match &self.tool_choice {
             Some(ToolChoice::Named(name)) => names.contains(name),

@@ -37,6 +37,9 @@ fn the_package_has_these_types() {
         declare::<FunctionCall>(),
         declare::<ToolCallDelta>(),
         declare::<FunctionDelta>(),
+        declare::<Embeddings>(),
+        declare::<Embedding>(),
+        declare::<EmbeddingUsage>(),
     ];
     hold("npm/src/generated/chat.ts", "\nimport type { ContentPart } from \"../content.js\";\n", &declarations);
 }

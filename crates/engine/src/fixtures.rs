@@ -60,6 +60,6 @@ pub(crate) fn platform(model: &str) -> Platform {
         }
         None => Hosted { folder: PathBuf::from(FIXTURES).join(model), choice: Choice::default() },
     });
-    let modules = Rc::new(crate::LinkedModules);
+    let modules = Rc::new(crate::LinkedModules::default());
     Platform { source: hosted.clone(), store: None, clock: hosted, driver: Rc::new(GpuDriver), modules }
 }

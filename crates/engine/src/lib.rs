@@ -10,6 +10,8 @@ mod answer;
 mod api;
 mod base;
 mod checkpoint;
+#[cfg(not(target_arch = "wasm32"))]
+mod document;
 mod families;
 #[cfg(all(test, not(target_arch = "wasm32")))]
 mod fixtures;
@@ -41,5 +43,5 @@ pub use model::VideoSampling;
 pub use ocellus_chat as chat;
 pub use ocellus_plan::Counters;
 #[cfg(not(target_arch = "wasm32"))]
-pub use picture::check_picture;
+pub use picture::{check_picture, decode_picture};
 pub use storage::{CachedModel, Remote, cached_models, remove_cached_model};

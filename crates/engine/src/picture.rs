@@ -31,6 +31,16 @@ fn too_large(number: usize, fault: &str) -> Error {
     refusal(ErrorCode::TooLarge, number, &format!("is too large: {fault}"))
 }
 
+/// Refuses a request with too many pictures.
+pub(crate) fn check_count(count: usize, limits: &Limits) -> Result<()> {
+    if count as u64 > limits.pictures {
+        return Err(
+            ErrorCode::TooLarge.with(format!("the request has {count} pictures, and the limit is {}", limits.pictures))
+        );
+    }
+    Ok(())
+}
+
 /// Runs a decoder on picture `number`.
 fn decoding<T>(number: usize, work: impl FnOnce() -> std::result::Result<T, DecoderFault>) -> Result<T> {
     let invalid = |fault: &str| refusal(ErrorCode::InvalidImage, number, fault);
@@ -42,13 +52,54 @@ fn decoding<T>(number: usize, work: impl FnOnce() -> std::result::Result<T, Deco
     })
 }
 
-/// Reads a picture's header, and fails as a request with it as its picture `number` would.
+/// What a program does to pictures before it has an engine.
 #[cfg(not(target_arch = "wasm32"))]
-pub fn check_picture(image: &Image, number: usize, limits: &Limits) -> Result<()> {
-    let content = Content::of(image, number, limits)?;
-    let decoders = if content.is_rare() { Decoders::RARE } else { Decoders::COMMON };
-    PictureFile::new(content, Rc::new(decoders), number, limits).map(drop)
+mod native {
+    use super::*;
+
+    /// Whether its file is a PDF document. Of a data URL, only the start is decoded.
+    pub(crate) fn is_pdf(image: &Image) -> bool {
+        match &image.source {
+            ImageSource::Bytes(file) => ocellus_pictures::is_pdf(file),
+            ImageSource::Url(url) => data_url::decode_start(url).is_ok_and(|start| ocellus_pictures::is_pdf(&start)),
+            ImageSource::Pixels { .. } => false,
+        }
+    }
+
+    /// The contents of its file, if they are within the limit.
+    pub(crate) fn file_of(image: &Image, number: usize, limits: &Limits) -> Result<Vec<u8>> {
+        Ok(match Content::of(image, number, limits)? {
+            Content::File(file) => file.into_owned(),
+            Content::Pixels(..) => Vec::new(),
+        })
+    }
+
+    /// A PDF document gives nothing, since only rendering it tells more.
+    fn open<'a>(image: &'a Image, number: usize, limits: &Limits) -> Result<Option<PictureFile<'a>>> {
+        let content = Content::of(image, number, limits)?;
+        let decoders = if content.is_rare() { Decoders::RARE } else { Decoders::COMMON };
+        (!is_pdf(image)).then(|| PictureFile::new(content, Rc::new(decoders), number, limits)).transpose()
+    }
+
+    /// Reads a picture's header, and fails as a request with it as its picture `number` would.
+    pub fn check_picture(image: &Image, number: usize, limits: &Limits) -> Result<()> {
+        open(image, number, limits).map(drop)
+    }
+
+    /// The same picture as pixels, so that an engine need not decode it. A PDF document stays as it is.
+    pub fn decode_picture(image: Image, limits: &Limits) -> Result<Image> {
+        let Some(Rgb { size, bytes }) = open(&image, 1, limits)?.map(|file| file.decode()).transpose()? else {
+            return Ok(image);
+        };
+        let rgba = ocellus_pictures::opaque(&bytes);
+        Ok(Image { source: ImageSource::Pixels { width: size.width, height: size.height, rgba }, ..image })
+    }
 }
+
+#[cfg(not(target_arch = "wasm32"))]
+pub use native::{check_picture, decode_picture};
+#[cfg(not(target_arch = "wasm32"))]
+pub(crate) use native::{file_of, is_pdf};
 
 /// What a request gives for a picture.
 enum Content<'a> {

@@ -13,4 +13,4 @@ mod snapshot;
 
 pub use disk::DiskStore;
 pub use http::tls_config;
-pub use settings::{Settings, platform};
+pub use settings::{Settings, memory_bytes, platform};

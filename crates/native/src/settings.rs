@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::rc::Rc;
 
-use ocellus_cpu::{CpuDriver, NativeHost};
+use ocellus_cpu::{CpuDriver, Host, NativeHost};
 use ocellus_engine::{Hub, Platform, Result, Source};
 use ocellus_gpu::GpuDriver;
 use ocellus_plan::GpuOrCpu;
@@ -39,7 +39,7 @@ impl Settings {
             store: Some(Rc::new(self.store.clone())),
             clock: Rc::new(SystemClock::new()),
             driver: Rc::new(GpuOrCpu(GpuDriver, CpuDriver(Rc::new(NativeHost)))),
-            modules: Rc::new(ocellus_engine::LinkedModules),
+            modules: Rc::new(ocellus_engine::LinkedModules::default()),
         };
         let Some(projector) = &self.projector else { return Ok(platform) };
         let is_elsewhere = Path::new(projector).exists() || projector.contains(':');
@@ -59,4 +59,9 @@ impl Settings {
 /// The platform for `model`, with the settings of the environment.
 pub fn platform(model: &str) -> Result<Platform> {
     Settings::new(model).open()
+}
+
+/// The memory that this machine or its container has, if that is known.
+pub fn memory_bytes() -> Option<u64> {
+    Some(NativeHost.processor().ok()?.memory?.bytes)
 }

@@ -132,6 +132,13 @@ impl Order {
         }
         Ok(Self { platform, options, detail, listener })
     }
+
+    /// The model's name in the cache, if its files have to be downloaded.
+    #[wasm_bindgen(getter)]
+    pub fn download(&self) -> Option<String> {
+        let source = &self.platform.source;
+        (self.platform.store.is_some() && !source.is_local()).then(|| source.name().to_owned())
+    }
 }
 
 fn tell(listener: &Function, kind: &str, value: &JsValue) {
@@ -195,13 +202,13 @@ impl Engine {
 
     /// The model's family, context and memory.
     pub fn info(&self) -> JsValue {
-        to_js(self.inner.info())
+        to_js(&*self.inner.info())
     }
 
     /// Answers a request, or streams it in `listener("chunk", chunk)` calls. Warnings go to the listener too.
-    /// The caller waits for one answer before it asks for the next.
+    /// Calls may overlap.
     pub async fn chat(
-        &mut self,
+        &self,
         request: Request,
         cancellation: &Cancellation,
         listener: Function,
@@ -215,14 +222,14 @@ impl Engine {
             }
         };
         Ok(match is_stream {
-            true => self.inner.stream(&request, &cancellation.0, on_chunk).await.map(|()| JsValue::UNDEFINED)?,
+            true => self.inner.stream(&request, &cancellation.0, on_chunk).await.map(|_| JsValue::UNDEFINED)?,
             false => to_js(&self.inner.chat(&request, &cancellation.0, on_chunk).await?),
         })
     }
 
     /// The same for a request of the Responses API, whose events are the chunks. Both they and the response are JSON.
     pub async fn respond(
-        &mut self,
+        &self,
         request: Request,
         cancellation: &Cancellation,
         listener: Function,
@@ -238,13 +245,26 @@ impl Engine {
         Ok(responder.into_response().to_string())
     }
 
+    /// Answers a request for embeddings, as JSON. Warnings go to the listener too.
+    pub async fn embed(
+        &self,
+        request: Request,
+        cancellation: &Cancellation,
+        listener: Function,
+    ) -> Result<String, Failure> {
+        let request = request.as_embedding(&self.limits)?;
+        let embeddings = self.inner.embed(&request, &cancellation.0).await?;
+        embeddings.warnings.iter().for_each(|text| tell(&listener, "warning", &text.into()));
+        Ok(embeddings.to_json(&request).to_string())
+    }
+
     /// Tries other kernels until `cancellation` says that a call has come.
-    pub async fn tune(&mut self, cancellation: &Cancellation) {
+    pub async fn tune(&self, cancellation: &Cancellation) {
         self.inner.tune(&cancellation.0).await;
     }
 
     /// Shows what the model is given for a request.
-    pub async fn prompt(&mut self, request: Request, with_pngs: bool) -> Result<JsValue, Failure> {
+    pub async fn prompt(&self, request: Request, with_pngs: bool) -> Result<JsValue, Failure> {
         Ok(to_js(&self.inner.preview(&request.as_chat(&self.limits, self.detail)?, with_pngs).await?))
     }
 }

@@ -1,7 +1,7 @@
 //! A request as the worker hands it over.
 
 use js_sys::{Array, Uint8Array};
-use ocellus_engine::chat::{ChatRequest, Detail, ImageSource, Message, Responder, Responses};
+use ocellus_engine::chat::{ChatRequest, Detail, EmbeddingRequest, Image, ImageSource, Message, Responder, Responses};
 use ocellus_engine::{ErrorCode, Limits, Result};
 use wasm_bindgen::prelude::*;
 
@@ -49,6 +49,12 @@ impl Request {
         Ok((self.attach(request)?, responder))
     }
 
+    pub(crate) fn as_embedding(&self, limits: &Limits) -> Result<EmbeddingRequest> {
+        let mut request = EmbeddingRequest::from_json(self.text(limits)?.as_bytes())?;
+        self.attach_to(&mut request.images_mut())?;
+        Ok(request)
+    }
+
     fn text(&self, limits: &Limits) -> Result<String> {
         let (json, limit) = (self.json(), limits.request_bytes);
         if json.len() as u64 > limit {
@@ -58,16 +64,21 @@ impl Request {
     }
 
     fn attach(&self, mut request: ChatRequest) -> Result<ChatRequest> {
+        self.attach_to(&mut request.messages.iter_mut().flat_map(Message::images_mut))?;
+        Ok(request)
+    }
+
+    fn attach_to(&self, images: &mut dyn Iterator<Item = &mut Image>) -> Result<()> {
         let mut attachments: Vec<Option<Attachment>> =
             self.pictures().iter().map(|picture| Some(picture.unchecked_into())).collect();
-        for (number, image) in (1..).zip(request.messages.iter_mut().flat_map(Message::images_mut)) {
+        for (number, image) in (1..).zip(images) {
             let ImageSource::Url(url) = &image.source else { continue };
             let index = url.strip_prefix(ATTACHED).and_then(|index| index.parse::<usize>().ok());
             if let Some(attachment) = index.and_then(|index| attachments.get_mut(index)?.take()) {
                 image.source = attachment.source(number)?;
             }
         }
-        Ok(request)
+        Ok(())
     }
 }
 

@@ -53,7 +53,7 @@ fn rewrite_message(message: &mut Fields, place: &str) -> Result<()> {
     let mut content = content.or_else(|| take(message, "refusal"));
     if let Some(images) = take(message, "images").filter(|images| !is_empty(images)) {
         let not_a_list = || Error::Request(format!("{place}.images must be a list of pictures in base64"));
-        let mut parts: Vec<Value> = images.as_array().ok_or_else(not_a_list)?.iter().map(picture_of_ollama).collect();
+        let mut parts: Vec<Value> = images.as_array().ok_or_else(not_a_list)?.iter().map(picture_of_base64).collect();
         match content {
             Some(Value::Array(rest)) => parts.extend(rest),
             text => parts.extend(text.map(|text| json!({"type": "text", "text": text}))),
@@ -70,8 +70,8 @@ fn rewrite_message(message: &mut Fields, place: &str) -> Result<()> {
     Ok(())
 }
 
-/// Ollama's pictures are bare base64, which has no colon.
-fn picture_of_ollama(picture: &Value) -> Value {
+/// Ollama's pictures are bare base64, which has no colon, and so are some clients' files.
+fn picture_of_base64(picture: &Value) -> Value {
     let url = match picture.as_str() {
         Some(base64) if !base64.contains(':') => json!(format!("data:;base64,{base64}")),
         _ => picture.clone(),
@@ -98,6 +98,17 @@ fn rewrite_part(part: &mut Fields, usual_detail: Detail, place: &str) -> Result<
             part.extend([("type".to_owned(), json!("text")), ("text".to_owned(), text)]);
         }
         Some("input_text" | "output_text") => part["type"] = json!("text"),
+        Some("file" | "input_file") => {
+            // The Responses API has the same fields in the part itself.
+            let mut file = if let Some(Value::Object(file)) = take(part, "file") { file } else { std::mem::take(part) };
+            let Some(contents) = take(&mut file, "file_data").or_else(|| take(&mut file, "file_url")) else {
+                let remedy = "no file is kept under a `file_id`, so send its contents as a data URL";
+                return Err(Error::Request(format!("{place} has a file without `file_data`; {remedy}")));
+            };
+            *part = picture_of_base64(&contents).as_object().cloned().unwrap_or_default();
+            part.extend(take(&mut file, "detail").map(|detail| ("detail".to_owned(), detail)));
+            rewrite_part(part, usual_detail, place)?;
+        }
         Some("image_url" | "input_image") => {
             let mut picture = match take(part, "image_url") {
                 Some(Value::Object(picture)) => picture,

@@ -1,5 +1,7 @@
 //! Generating one of a request's answers.
 
+use std::cell::{Cell, OnceCell};
+
 use ocellus_chat::{AnswerForm, ChatRequest, Choice, ChunkChoice, Delta, Logprobs, Meaning, ReplyBuilder, Thinking};
 use ocellus_plan::{History, Sampling};
 
@@ -7,8 +9,8 @@ use super::bans::Bans;
 use super::{Answerer, Order, logprobs};
 use crate::base::panics::contain;
 use crate::prompt::Prompter;
-use crate::run::{Choosing, Masking, Picked, Prefilled};
-use crate::{Cancel, Constraint, ErrorCode, Result};
+use crate::run::{Choosing, Masking, Picked, Prefilled, Seat};
+use crate::{Cancel, Constraint, Error, ErrorCode, Result};
 
 /// The most log probabilities in a completion, with those of the most likely tokens. Each takes over a hundred bytes.
 const MOST_KEPT_LOGPROBS: usize = 1 << 21;
@@ -29,9 +31,11 @@ pub(super) struct Chooser<'a> {
     limit: u32,
     unique: u64,
     /// How many log probabilities the completion holds so far, if it gets them.
-    kept_logprobs: Option<usize>,
+    kept_logprobs: Option<Cell<usize>>,
     /// The tokens of thoughts and their markers, in all answers so far.
-    pub reasoning_tokens: u32,
+    pub reasoning_tokens: Cell<u32>,
+    /// Why one of the answers has failed, which ends the others too.
+    pub failure: OnceCell<Error>,
 }
 
 /// Runs the grammar engine.
@@ -64,7 +68,8 @@ impl<'a> Chooser<'a> {
         let Prompter { thought_format, tokenizer, .. } = &answerer.prompter;
         Ok(Self {
             thinking: Thinking::after(*thought_format, tokenizer, prompt, constraint.is_some()),
-            reasoning_tokens: 0,
+            reasoning_tokens: Cell::new(0),
+            failure: OnceCell::new(),
             answerer,
             request,
             sampling,
@@ -80,7 +85,7 @@ impl<'a> Chooser<'a> {
             stops: [&request.stop[..], &defaults.config.stop_strings].concat(),
             limit: defaults.token_limit(request, prompt.len() as u32),
             unique: order.unique,
-            kept_logprobs: (order.keeps_logprobs && request.logprobs == Some(true)).then_some(0),
+            kept_logprobs: (order.keeps_logprobs && request.logprobs == Some(true)).then(Cell::default),
         })
     }
 
@@ -107,17 +112,18 @@ impl<'a> Chooser<'a> {
 
     /// The answer `index` to a prompt, and its number of tokens.
     pub async fn generate(
-        &mut self,
+        &self,
         index: u32,
+        seat: &Seat<'_>,
         prompt: &Prefilled,
         cancel: &Cancel,
-        send: &mut dyn FnMut(ChunkChoice),
+        send: &dyn Fn(ChunkChoice),
     ) -> Result<(Choice, u32)> {
-        let (Answerer { runner, prompter, .. }, request) = (self.answerer, self.request);
+        let (prompter, request) = (&self.answerer.prompter, self.request);
         let mut constraint = self.constraint.as_deref().map(Constraint::fork).transpose()?;
         let mut bans = self.bans.clone();
         let mut thinking = self.thinking;
-        let mut all_logprobs = self.kept_logprobs.map(|_| Logprobs::default());
+        let mut all_logprobs = self.kept_logprobs.as_ref().map(|_| Logprobs::default());
         let masking = if constraint.is_some() { Masking::EachStep } else { bans.masking() };
         let choosing = Choosing {
             // Far apart, so that the answers to neighbouring seeds do not overlap.
@@ -126,20 +132,20 @@ impl<'a> Chooser<'a> {
             masking,
             with_logits: request.logprobs == Some(true),
         };
-        let mut generation = runner.generate(prompt, self.limit, choosing);
+        let mut generation = seat.generate(prompt, self.limit, choosing, cancel);
         let call_id = format!("call_{:016x}{index:02x}", self.unique);
         let mut reply = ReplyBuilder::new(&prompter.tokenizer, request, &self.stops, &prompter.tool_format, call_id);
-        let mut send = |delta, logprobs, finish_reason| send(ChunkChoice::new(index, delta, logprobs, finish_reason));
+        let send = |delta, logprobs, finish_reason| send(ChunkChoice::new(index, delta, logprobs, finish_reason));
 
         let (mut tokens, mut ended) = (0, false);
         while !ended && !reply.stopped() {
-            cancel.check()?;
+            self.failure.get().cloned().map_or_else(|| cancel.check(), Err)?;
             if let Some(constraint) = &mut constraint {
                 generation.allow(&bans.among(self.allowed(constraint.as_mut(), &thinking)?));
             } else if masking == Masking::EachStep || (masking == Masking::Once && tokens == 0) {
                 generation.allow(&bans.allowed());
             }
-            let Some(Picked { token, logits }) = generation.next(cancel).await? else { break };
+            let Some(Picked { token, logits }) = generation.next().await? else { break };
             if tokens == 0 {
                 // An answer of calls alone has no content, streamed or not.
                 let content = request.offered_tools().is_empty().then(String::new);
@@ -148,7 +154,9 @@ impl<'a> Chooser<'a> {
             tokens += 1;
             ended = bans.stop_tokens.contains(&token);
             let meaning = (!ended).then(|| thinking.push(token));
-            self.reasoning_tokens += u32::from(meaning.is_some_and(|meaning| meaning != Meaning::Answer));
+            if meaning.is_some_and(|meaning| meaning != Meaning::Answer) {
+                self.reasoning_tokens.update(|count| count + 1);
+            }
             if let Some(constraint) = constraint.as_mut().filter(|_| meaning == Some(Meaning::Answer)) {
                 with_grammar(|| constraint.push(token))?;
             }
@@ -157,10 +165,10 @@ impl<'a> Chooser<'a> {
             let top_count = request.top_logprobs.unwrap_or(0) as usize;
             let logprobs = (request.logprobs == Some(true))
                 .then(|| logprobs::entry(&prompter.tokenizer, &logits, token, top_count));
-            if let (Some(all), Some(new), Some(kept)) = (&mut all_logprobs, &logprobs, &mut self.kept_logprobs) {
+            if let (Some(all), Some(new), Some(kept)) = (&mut all_logprobs, &logprobs, &self.kept_logprobs) {
                 all.content.extend_from_slice(&new.content);
-                *kept += 1 + top_count;
-                if *kept > MOST_KEPT_LOGPROBS {
+                kept.update(|count| count + 1 + top_count);
+                if kept.get() > MOST_KEPT_LOGPROBS {
                     let message = format!("the answer has more than {MOST_KEPT_LOGPROBS} log probabilities");
                     return Err(ErrorCode::TooLarge.with(format!("{message}; stream it, or set max_tokens")));
                 }

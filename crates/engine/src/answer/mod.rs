@@ -1,8 +1,12 @@
-//! Answering a chat request.
+//! Answering a chat request, or one for embeddings.
 
 mod bans;
 mod choice;
+mod embedder;
 mod logprobs;
+mod several;
+
+use std::cell::{Cell, RefCell};
 
 use futures_util::future::LocalBoxFuture;
 use ocellus_chat::{ChatChunk, ChatCompletion, ChatRequest, Timings, Usage};
@@ -11,6 +15,8 @@ use crate::prompt::{Defaults, Prompter};
 use crate::run::Runner;
 use crate::{Cancel, Clock, Result};
 use choice::Chooser;
+pub(crate) use embedder::Embedder;
+use several::Answers;
 
 /// A model on its device, with all that turns a request into its answer.
 pub(crate) struct Answerer {
@@ -51,50 +57,44 @@ impl Answerer {
         on_chunk: &mut dyn FnMut(ChatChunk),
     ) -> Result<ChatCompletion> {
         let runner = &self.runner;
+        let (request, page_warnings) = self.prompter.with_pages(request, cancel).await?;
+        let request = &*request;
         // The prompt and the chooser may each wait for a module to be fetched.
         let prompt = cancel.guard(self.prompter.prompt(&runner.model, request, runner.plan.context)).await?;
         runner.check_room(&prompt.items, &prompt.pictures)?;
-        let mut chooser = cancel.guard(Chooser::new(self, request, &prompt.ids, &order)).await?;
+        let chooser = cancel.guard(Chooser::new(self, request, &prompt.ids, &order)).await?;
         let blank = order.blank;
-        let warnings = [&prompt.warnings, chooser.warnings()].concat();
+        let warnings = [&page_warnings, &prompt.warnings, chooser.warnings()].concat();
 
-        let resume = runner.resume(&prompt.items, &prompt.pictures, &prompt.partings);
+        let (seat, resume) = runner.seat(cancel.wait_for(runner.vacancy()).await?, &prompt).await?;
         let start = clock.now();
         let embeddings = runner.encode(&prompt.pictures, &resume.wanted, cancel).await?;
         let encoded = clock.now();
-        let mut prefilled = runner.prefill(&prompt.items, &prompt.pictures, &embeddings, cancel).await?;
+        let prefilled = seat.prefill(&prompt.items, &prompt.pictures, &embeddings, cancel).await?;
         drop(embeddings);
 
-        let mut choices = Vec::new();
-        let mut completion_tokens = 0;
-        let mut first_token = None;
-        for index in 0..request.n.unwrap_or(1) {
-            if !runner.can_answer_again(&prefilled) {
-                let wanted = runner.resume(&prompt.items, &prompt.pictures, &prompt.partings).wanted;
-                let embeddings = runner.encode(&prompt.pictures, &wanted, cancel).await?;
-                prefilled = runner.prefill(&prompt.items, &prompt.pictures, &embeddings, cancel).await?;
+        let first_token = Cell::new(None);
+        let on_chunk = RefCell::new(on_chunk);
+        let send = |choice| {
+            let mut chunk = blank.clone();
+            chunk.choices.push(choice);
+            if first_token.get().is_none() {
+                chunk.warnings.clone_from(&warnings);
+                first_token.set(Some(clock.now()));
             }
-            let mut send = |choice| {
-                let mut chunk = blank.clone();
-                chunk.choices.push(choice);
-                if first_token.is_none() {
-                    chunk.warnings.clone_from(&warnings);
-                    first_token = Some(clock.now());
-                }
-                on_chunk(chunk);
-            };
-            let (choice, tokens) = chooser.generate(index, &prefilled, cancel, &mut send).await?;
-            choices.push(choice);
-            completion_tokens += tokens;
-        }
+            on_chunk.borrow_mut()(chunk);
+        };
+        let answers = Answers::new(runner, &prompt, &chooser, request.n.unwrap_or(1), cancel, &send);
+        let (choices, completion_tokens) = answers.generate(seat, prefilled).await?;
 
-        let usage = Usage::new(prompt.ids.len() as u32, resume.start, completion_tokens, chooser.reasoning_tokens);
-        let timings = Timings::between(start, encoded, first_token.unwrap_or(encoded), clock.now());
+        let usage =
+            Usage::new(prompt.ids.len() as u32, resume.start, completion_tokens, chooser.reasoning_tokens.get());
+        let timings = Timings::between(start, encoded, first_token.get().unwrap_or(encoded), clock.now());
         if request.stream_options.is_some_and(|options| options.include_usage == Some(true)) {
             let mut last = blank.clone();
             last.usage = Some(usage);
             last.timings = Some(timings);
-            on_chunk(last);
+            on_chunk.borrow_mut()(last);
         }
         Ok(blank.complete(choices, usage, timings, warnings))
     }

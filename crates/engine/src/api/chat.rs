@@ -1,18 +1,17 @@
 //! Answering chat requests with an engine.
 
-use ocellus_chat::{ChatChunk, ChatCompletion, ChatRequest};
+use ocellus_chat::{ChatChunk, ChatCompletion, ChatRequest, Usage};
 
 use super::Engine;
 use crate::answer::Order;
-use crate::base::panics::contain_future;
 use crate::storage::Stamp;
-use crate::{Cancel, ErrorCode, Result};
+use crate::{Cancel, Result};
 
 impl Engine {
     /// Answers a request. `on_chunk` gets the answer piece by piece, and none before the first token,
     /// so a refusal comes before any chunk. After an error the engine takes further requests.
     pub async fn chat(
-        &mut self,
+        &self,
         request: &ChatRequest,
         cancel: &Cancel,
         mut on_chunk: impl FnMut(ChatChunk),
@@ -20,18 +19,18 @@ impl Engine {
         self.answer(request, true, cancel, &mut on_chunk).await
     }
 
-    /// The same as [`Engine::chat`], for a caller that only wants the chunks. Their log probabilities are not kept.
+    /// The same as [`Engine::chat`], for a caller that only wants the chunks and the usage. Log probabilities are not kept.
     pub async fn stream(
-        &mut self,
+        &self,
         request: &ChatRequest,
         cancel: &Cancel,
         mut on_chunk: impl FnMut(ChatChunk),
-    ) -> Result<()> {
-        self.answer(request, false, cancel, &mut on_chunk).await.map(drop)
+    ) -> Result<Usage> {
+        self.answer(request, false, cancel, &mut on_chunk).await.map(|completion| completion.usage)
     }
 
     async fn answer(
-        &mut self,
+        &self,
         request: &ChatRequest,
         keeps_logprobs: bool,
         cancel: &Cancel,
@@ -39,22 +38,15 @@ impl Engine {
     ) -> Result<ChatCompletion> {
         request.validate()?;
         cancel.check()?;
-        self.answers += 1;
+        self.answers.update(|count| count + 1);
         let (clock, model) = (self.platform.clock.clone(), self.info().model.clone());
-        let unique = Stamp::default().with_numbers([clock.now().to_bits(), self.answers]).value();
+        let unique = Stamp::default().with_numbers([clock.now().to_bits(), self.answers.get()]).value();
         let (id, created) = (format!("chatcmpl-{unique:016x}"), (clock.now() / 1000.0) as u64);
         let blank = ChatChunk::blank(id, created, model);
 
-        let answerer = self.ready(cancel).await?;
+        let loaded = self.ready(cancel).await?;
         let order = Order { blank, unique, keeps_logprobs };
-        let outcome = contain_future(answerer.answer(request, order, &*clock, cancel, on_chunk)).await;
-        let spoils_caches = |code| matches!(code, ErrorCode::GpuFailure | ErrorCode::OutOfMemory | ErrorCode::Internal);
-        if outcome.as_ref().is_err_and(|error| spoils_caches(error.code)) {
-            answerer.runner.forget();
-            // Commands that were queued behind the failure fail too, and must not be blamed on the next request.
-            _ = answerer.runner.backend.flush().await;
-        }
-        outcome
+        Self::contain(&loaded, loaded.answerer()?.answer(request, order, &*clock, cancel, on_chunk)).await
     }
 }
 
@@ -64,13 +56,13 @@ mod tests {
     use pollster::block_on;
 
     use super::*;
-    use crate::LoadOptions;
     use crate::fixtures::{FIXTURES, platform};
+    use crate::{ErrorCode, LoadOptions};
 
     #[test]
     fn a_decoders_panic_is_its_requests_error() {
-        let mut engine = block_on(Engine::load(&platform("models/qwen2vl"), &LoadOptions::default(), &|_| {})).unwrap();
-        let mut ask = |file: Vec<u8>| {
+        let engine = block_on(Engine::load(&platform("models/qwen2vl"), &LoadOptions::default(), &|_| {})).unwrap();
+        let ask = |file: Vec<u8>| {
             let picture = Part::Image(Image { source: ImageSource::Bytes(file), detail: Detail::Low });
             let mut request = ChatRequest::new(vec![Message::new(Role::User, [picture])]);
             (request.max_tokens, request.temperature) = (Some(6), Some(0.0));

@@ -4,8 +4,8 @@ use ocellus_chat::Shield;
 use ocellus_plan::Sampling;
 use serde::Serialize;
 
-use super::engine::Loaded;
-use crate::model::Item;
+use super::loaded::Loaded;
+use crate::prompt::Prompt;
 use crate::run::{Choosing, Masking, Runner};
 use crate::{Cancel, ErrorCode, Event, LoadOptions, Platform, Quant, Result};
 
@@ -29,19 +29,21 @@ pub struct Comparison {
 
 /// The logits after each of the tokens from `first` on.
 async fn predict(runner: &Runner, ids: &[u32], first: usize, cancel: &Cancel) -> Result<Vec<Vec<f32>>> {
-    let items = Item::text(ids);
+    let prompt = Prompt::of_ids(&runner.model, ids.to_vec(), Vec::new());
+    let (items, rows) = (&prompt.items, runner.plan.prefill.rows as usize);
     let mut all = Vec::new();
     runner.forget();
-    runner.prefill(&items[..first], &[], &[], cancel).await?;
-    for start in (first..items.len()).step_by(runner.plan.prefill_rows as usize) {
-        let end = items.len().min(start + runner.plan.prefill_rows as usize);
-        let prefilled = runner.prefill(&items[..end], &[], &[], cancel).await?;
-        // A generation overwrites only the stream's first row, which has been used by then.
+    let (seat, _) = runner.seat(runner.vacancy().await, &prompt).await?;
+    seat.prefill(&items[..first], &[], &[], cancel).await?;
+    for start in (first..items.len()).step_by(rows) {
+        let end = items.len().min(start + rows);
+        let prefilled = seat.prefill(&items[..end], &[], &[], cancel).await?;
+        // Choosing a row overwrites only the first of the stream, which has been used by then.
         for row in 0..(end - start) as u32 {
-            runner.choose_after(row, start as u32 + row, cancel).await?;
+            seat.choose_after(row, start as u32 + row, cancel).await?;
             let choosing =
                 Choosing { sampling: Sampling::GREEDY, history: &[], masking: Masking::Never, with_logits: true };
-            all.extend(runner.generate(&prefilled, 1, choosing).next(cancel).await?.map(|picked| picked.logits));
+            all.extend(seat.generate(&prefilled, 1, choosing, cancel).next().await?.map(|picked| picked.logits));
         }
     }
     Ok(all)
@@ -66,8 +68,9 @@ pub async fn compare(
 ) -> Result<Comparison> {
     let options = LoadOptions { context: Some(PASSAGE as u32), ..options.clone() };
     let unquantized = LoadOptions { quant: Quant::None, ..options.clone() };
-    let (Loaded { answerer: exact, .. }, _) = Loaded::new(reference, &unquantized, notify).await?;
-    let (Loaded { answerer: rounded, .. }, info) = Loaded::new(model, &options, notify).await?;
+    let (exact, _) = Loaded::new(reference, &unquantized, notify).await?;
+    let (rounded, info) = Loaded::new(model, &options, notify).await?;
+    let (exact, rounded) = (exact.answerer()?, rounded.answerer()?);
     let ids = exact.prompter.tokenizer.encode(text, &Shield::default())?;
     if ids.len() < PASSAGE || passages == 0 {
         let needs = format!("a comparison needs a passage of {PASSAGE} tokens, and the text has {}", ids.len());

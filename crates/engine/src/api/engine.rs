@@ -1,32 +1,29 @@
 //! Loading a model, and loading it again when its device is lost.
 
-use futures_util::FutureExt;
-use futures_util::future::{LocalBoxFuture, try_join, try_join3};
-use ocellus_plan::Device;
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
 
-use crate::answer::Answerer;
-use crate::load::{Blueprint, open_checkpoint, open_device, upload};
-use crate::prompt::{Defaults, Prompter, TextFiles};
-use crate::run::Runner;
-use crate::storage::{Files, with_files};
-use crate::{Cancel, Counters, Event, Inspection, LoadOptions, Platform, Progress, Result, Stage};
+use futures_util::FutureExt;
+use tokio::sync::{RwLock, RwLockReadGuard};
+
+use super::loaded::Loaded;
+use crate::base::panics::contain_future;
+use crate::{Cancel, Counters, ErrorCode, Event, Inspection, LoadOptions, Platform, Result};
 
 /// A shorter gap between two requests is no idle time. Trials that began in it would only be cancelled.
 const PAUSE_MS: u32 = 1000;
 
-/// A loaded model. It answers one request at a time; dropping it frees its memory.
+/// A loaded model. Calls that overlap are answered together, as far as [`Inspection::parallel`] allows. Dropping it
+/// frees its memory.
+///
+/// Any of those calls may be doing a step for all. So stop one with its [`Cancel`], and await it to its end.
 pub struct Engine {
-    /// Absent from the loss of its device until the next request has loaded it again.
-    loaded: Option<Loaded>,
-    pub(crate) platform: Platform,
+    /// Absent from the loss of its device until the next request has loaded it again. Requests read it.
+    loaded: RwLock<Option<Loaded>>,
+    pub(super) platform: Platform,
     options: LoadOptions,
-    info: Inspection,
-    pub(crate) answers: u64,
-}
-
-pub(crate) struct Loaded {
-    pub answerer: Answerer,
-    pub device: Box<dyn Device>,
+    info: RefCell<Rc<Inspection>>,
+    pub(super) answers: Cell<u64>,
 }
 
 impl Engine {
@@ -35,26 +32,44 @@ impl Engine {
         let (loaded, info) = options.cancel.guard(Loaded::new(platform, options, notify)).await?;
         // The caller's `cancel` is for this load alone, and must not stop one after a lost device.
         let options = LoadOptions { cancel: Cancel::default(), ..options.clone() };
-        Ok(Self { loaded: Some(loaded), platform: platform.clone(), options, info, answers: 0 })
+        let info = RefCell::new(Rc::new(info));
+        Ok(Self { loaded: Some(loaded).into(), platform: platform.clone(), options, info, answers: Cell::new(0) })
     }
 
     /// The model on a device that works, as far as is known.
-    pub(crate) async fn ready(&mut self, cancel: &Cancel) -> Result<&Answerer> {
-        // The lost one is dropped first, since the two may not fit side by side.
-        let loaded = match self.loaded.take().filter(|loaded| !loaded.answerer.runner.is_lost()) {
-            Some(loaded) => loaded,
-            None => {
+    pub(super) async fn ready(&self, cancel: &Cancel) -> Result<RwLockReadGuard<'_, Loaded>> {
+        let is_working = |loaded: &Option<Loaded>| loaded.as_ref().is_some_and(|loaded| !loaded.is_lost());
+        let mut loaded = cancel.wait_for(self.loaded.read()).await?;
+        if !is_working(&loaded) {
+            drop(loaded);
+            let mut alone = cancel.wait_for(self.loaded.write()).await?;
+            if !is_working(&alone) {
+                // The lost one is dropped first, since the two may not fit side by side.
+                *alone = None;
                 let (loaded, info) = cancel.guard(self.reload()).await?;
-                self.info = info;
-                loaded
+                self.info.replace(Rc::new(info));
+                *alone = Some(loaded);
             }
-        };
-        Ok(&self.loaded.insert(loaded).answerer)
+            loaded = alone.downgrade();
+        }
+        Ok(RwLockReadGuard::map(loaded, |loaded| loaded.as_ref().expect("it has just been seen or loaded")))
+    }
+
+    /// Awaits a request's work, and leaves the model fit for the next request however that ends.
+    pub(super) async fn contain<T>(loaded: &Loaded, work: impl Future<Output = Result<T>>) -> Result<T> {
+        let outcome = contain_future(work).await;
+        let spoils_caches = |code| matches!(code, ErrorCode::GpuFailure | ErrorCode::OutOfMemory | ErrorCode::Internal);
+        if outcome.as_ref().is_err_and(|error| spoils_caches(error.code)) {
+            loaded.answerer().iter().for_each(|answerer| answerer.runner.forget());
+            // Commands that were queued behind the failure fail too, and must not be blamed on the next request.
+            _ = loaded.backend().finish().await;
+        }
+        outcome
     }
 
     /// No caller listens to this load, so its warnings go to the log.
     async fn reload(&self) -> Result<(Loaded, Inspection)> {
-        log::warn!("the device or the cache has lost a part of {}, so it is loaded again", self.info.model);
+        log::warn!("the device or the cache has lost a part of {}, so it is loaded again", self.info().model);
         let notify = |event| {
             if let Event::Warning(text) = event {
                 log::warn!("{text}");
@@ -68,9 +83,11 @@ impl Engine {
     ///
     /// Call it whenever no request waits, and use `cancel` when one comes. It starts after a pause of a second. Once
     /// the adapter has had 2 seconds of trials in all, it returns at once.
-    pub async fn tune(&mut self, cancel: &Cancel) {
-        let Some(Loaded { device, .. }) = &mut self.loaded else { return };
-        let spare = self.options.memory_budget.map_or(u64::MAX, |budget| budget.saturating_sub(self.info.memory.total));
+    pub async fn tune(&self, cancel: &Cancel) {
+        let Ok(mut loaded) = self.loaded.try_write() else { return };
+        let Some(Loaded { device, .. }) = &mut *loaded else { return };
+        let spare =
+            self.options.memory_budget.map_or(u64::MAX, |budget| budget.saturating_sub(self.info().memory.total));
         if device.trial_bytes().is_none_or(|bytes| bytes > spare) {
             return;
         }
@@ -88,68 +105,13 @@ impl Engine {
     }
 
     /// The model's family, context and memory, and the adapter that it runs on.
-    pub fn info(&self) -> &Inspection {
-        &self.info
+    pub fn info(&self) -> Rc<Inspection> {
+        Rc::clone(&self.info.borrow())
     }
 
     /// What has been asked of the device since it was opened, and the memory that the engine holds on it.
     pub fn counters(&self) -> Counters {
-        self.loaded.as_ref().map(|loaded| loaded.answerer.runner.backend.counters()).unwrap_or_default()
-    }
-}
-
-impl Loaded {
-    /// The future is boxed, or else each crate that awaits a load would compile all of it again.
-    pub fn new<'a>(
-        platform: &'a Platform,
-        options: &'a LoadOptions,
-        notify: &'a dyn Fn(Event),
-    ) -> LocalBoxFuture<'a, Result<(Self, Inspection)>> {
-        Box::pin(Self::load(platform, options, notify))
-    }
-
-    async fn load(platform: &Platform, options: &LoadOptions, notify: &dyn Fn(Event)) -> Result<(Self, Inspection)> {
-        notify(Event::Progress(Progress { stage: Stage::Config, loaded: 0, cached: 0, total: 0 }));
-        let (loaded, info, progress) =
-            with_files(platform, options, notify, async |files| Self::from_files(files, platform, options).await)
-                .await?;
-        notify(Event::Progress(Progress { stage: Stage::Ready, ..progress }));
-        Ok((loaded, info))
-    }
-
-    async fn from_files(
-        files: &Files<'_>,
-        platform: &Platform,
-        options: &LoadOptions,
-    ) -> Result<(Self, Inspection, Progress)> {
-        let notify = files.notify;
-        let (mut device, checkpoint) = try_join(open_device(platform, options, notify), open_checkpoint(files)).await?;
-        let blueprint = Blueprint::verified(&checkpoint, options, &mut *device, notify).await?;
-        let info = blueprint.inspection(platform.source.title(), Some(device.hardware()));
-        blueprint.warnings.iter().for_each(|text| notify(Event::Warning(text.clone())));
-
-        let backend = blueprint.allocate(&*device).await?;
-        let text = async {
-            let text = TextFiles::open(files, &checkpoint, &blueprint.model.style, &platform.modules).await?;
-            let mut defaults = Defaults::new(&checkpoint, blueprint.generation.clone(), &text, &blueprint.model.style);
-            let prompter = Prompter::new(text, &blueprint.model.style, &mut defaults, &checkpoint, options.limits)?;
-            Ok((prompter, defaults))
-        };
-        let weights = async {
-            let (progress, table) = upload(files, &checkpoint.shards, &blueprint.chunks, &*backend).await?;
-            notify(Event::Progress(Progress { stage: Stage::Kernels, ..progress }));
-            backend.flush().await.map(|()| (progress, table)).map_err(Into::into)
-        };
-        let kernels = async {
-            backend.compile().await;
-            Ok(())
-        };
-        let ((prompter, defaults), (progress, table), ()) =
-            try_join3(text, weights, kernels).await.map_err(|error| blueprint.explain(error))?;
-        let mut runner = Runner::new(backend, blueprint, options);
-        runner.table = table;
-        runner.backend.flush().await?;
-        files.mark_loaded();
-        Ok((Self { answerer: Answerer { runner, prompter, defaults }, device }, info, progress))
+        let loaded = self.loaded.try_read().ok();
+        loaded.and_then(|loaded| Some(loaded.as_ref()?.backend().counters())).unwrap_or_default()
     }
 }

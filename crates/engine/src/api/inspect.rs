@@ -2,7 +2,7 @@
 
 use futures_util::future::LocalBoxFuture;
 
-use crate::load::{Blueprint, is_bare_config, open_checkpoint, open_config, open_device};
+use crate::load::{Blueprint, cached_bytes, is_bare_config, open_checkpoint, open_config, open_device};
 use crate::storage::{Files, with_files};
 use crate::{ErrorCode, Event, Inspection, LoadOptions, Platform, Result};
 
@@ -17,31 +17,31 @@ pub fn inspect<'a>(
 }
 
 async fn plan(platform: &Platform, options: &LoadOptions, notify: &dyn Fn(Event)) -> Result<Inspection> {
+    let device = open_device(platform, options, &|_| {}).await;
     let open = async |files: &Files<'_>| {
-        if !is_bare_config(files).await? {
-            return open_checkpoint(files).await;
-        }
-        notify(Event::Warning(format!("{} has no weights, so this plan is from its config alone", files.model())));
-        open_config(files).await
+        let checkpoint = if is_bare_config(files).await? {
+            notify(Event::Warning(format!("{} has no weights, so this plan is from its config alone", files.model())));
+            open_config(files).await?
+        } else {
+            open_checkpoint(files).await?
+        };
+        let blueprint = match &device {
+            Ok(device) => Blueprint::new(&checkpoint, options, device.target())?,
+            Err(error) if error.code != ErrorCode::NoAdapter => return Err(error.clone()),
+            Err(_) => Blueprint::new(&checkpoint, options, &*platform.driver.least(options.wanted()?)?)?,
+        };
+        let chunks = if checkpoint.is_synthetic() { &[][..] } else { &blueprint.chunks };
+        Ok((cached_bytes(files, &checkpoint.shards, chunks).await?, blueprint))
     };
-    let checkpoint = options.cancel.guard(with_files(platform, options, notify, open)).await?;
-    let model = platform.source.title();
-    let (blueprint, inspection) = match open_device(platform, options, &|_| {}).await {
-        Ok(device) => {
-            let blueprint = Blueprint::new(&checkpoint, options, device.target())?;
-            let inspection = blueprint.inspection(model, Some(device.hardware()));
-            (blueprint, inspection)
-        }
-        Err(no_adapter) if no_adapter.code == ErrorCode::NoAdapter => {
-            let blueprint = Blueprint::new(&checkpoint, options, &*platform.driver.least(options.wanted()?)?)?;
-            let mut inspection = blueprint.inspection(model, None);
-            let also = inspection.problem.map(|problem| format!(". Also, {problem}")).unwrap_or_default();
-            inspection.problem = Some(format!("the model cannot run here: {no_adapter}{also}"));
-            inspection.fits = false;
-            (blueprint, inspection)
-        }
-        Err(error) => return Err(error),
-    };
+    let (cached, blueprint) = options.cancel.guard(with_files(platform, options, notify, open)).await?;
+    let hardware = device.as_ref().ok().map(|device| device.hardware());
+    let mut inspection = blueprint.inspection(platform.source.title(), hardware);
+    inspection.cached_bytes = cached;
+    if let Err(no_adapter) = device {
+        let also = inspection.problem.map(|problem| format!(". Also, {problem}")).unwrap_or_default();
+        inspection.problem = Some(format!("the model cannot run here: {no_adapter}{also}"));
+        inspection.fits = false;
+    }
     for text in blueprint.warnings {
         notify(Event::Warning(text));
     }

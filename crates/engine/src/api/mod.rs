@@ -3,8 +3,10 @@
 mod bench;
 mod chat;
 mod compare;
+mod embed;
 mod engine;
 mod inspect;
+mod loaded;
 mod pack;
 mod preview;
 mod self_test;

@@ -97,9 +97,10 @@ async fn write_pack(
     let blueprint = Blueprint::for_any_device(checkpoint, options, &*platform.driver)?;
     blueprint.warnings.iter().for_each(|text| (files.notify)(Event::Warning(text.clone())));
     let types = choose_types(checkpoint, &blueprint.chunks)?;
-    TextFiles::open(files, checkpoint, &blueprint.model.style, &platform.modules)
-        .await?
-        .template(&blueprint.model.style)?;
+    let style = blueprint.work.chat().ok().map(|chat| &chat.model.style);
+    let picture_token = style.map_or("", |style| style.picture_token);
+    let text = TextFiles::open(files, checkpoint, picture_token, &platform.modules).await?;
+    style.map(|style| text.template(style)).transpose()?;
 
     let (mut cutter, mut config) = (Cutter { write, files: BTreeMap::new() }, checkpoint.config.clone());
     config[MARK] = json!(VERSION);

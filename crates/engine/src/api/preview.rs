@@ -6,11 +6,11 @@ use serde::Serialize;
 
 use crate::answer::Answerer;
 use crate::base::panics::contain_future;
-use crate::load::{Blueprint, open_checkpoint};
+use crate::load::{Blueprint, ChatWork, open_checkpoint};
 use crate::model::{Model, PictureOp, Tile};
-use crate::prompt::{Defaults, PromptPicture, Prompter, TextFiles};
+use crate::prompt::{PromptPicture, Prompter};
 use crate::storage::{Files, with_files};
-use crate::{Cancel, Engine, ErrorCode, Event, LoadOptions, Platform, Result};
+use crate::{Cancel, Engine, Event, LoadOptions, Modules, Platform, Result};
 
 /// A report is made even for a prompt that the context does not hold, up to this many tokens.
 const LONGEST_PROMPT: u32 = 1 << 17;
@@ -76,20 +76,21 @@ pub async fn preview(
     let open = async |files: &Files<'_>| {
         let checkpoint = open_checkpoint(files).await?;
         let blueprint = Blueprint::for_any_device(&checkpoint, options, &*platform.driver)?;
-        let style = &blueprint.model.style;
-        let text = TextFiles::open(files, &checkpoint, style, &platform.modules).await?;
-        let mut defaults = Defaults::new(&checkpoint, blueprint.generation.clone(), &text, style);
-        Ok((Prompter::new(text, style, &mut defaults, &checkpoint, options.limits)?, blueprint))
+        let chat = blueprint.work.into_chat()?;
+        let rules = (&chat.model.style, &chat.generation);
+        let (prompter, _) = Prompter::open(files, &checkpoint, rules, &platform.modules, options.limits).await?;
+        Ok((prompter, chat, blueprint.warnings))
     };
-    let (prompter, Blueprint { model, decoder, warnings, .. }) = with_files(platform, options, notify, open).await?;
+    let (prompter, ChatWork { model, decoder, .. }, warnings) = with_files(platform, options, notify, open).await?;
     warnings.into_iter().for_each(|text| notify(Event::Warning(text)));
     contain_future(prompter.report(&model, request, decoder.context, with_pngs)).await
 }
 
 impl Engine {
     /// Shows what this model is given for a request.
-    pub async fn preview(&mut self, request: &ChatRequest, with_pngs: bool) -> Result<PromptReport> {
-        let Answerer { runner, prompter, .. } = self.ready(&Cancel::default()).await?;
+    pub async fn preview(&self, request: &ChatRequest, with_pngs: bool) -> Result<PromptReport> {
+        let loaded = self.ready(&Cancel::default()).await?;
+        let Answerer { runner, prompter, .. } = loaded.answerer()?;
         contain_future(prompter.report(&runner.model, request, runner.plan.context, with_pngs)).await
     }
 }
@@ -103,28 +104,35 @@ impl Prompter {
         with_pngs: bool,
     ) -> Result<PromptReport> {
         request.validate()?;
-        let prompt = self.prompt_within(model, request, context, LONGEST_PROMPT.max(context)).await?;
-        let pictures = prompt.pictures.iter().map(|picture| PictureReport::of(picture, with_pngs));
-        let pictures = pictures.collect::<Result<_>>()?;
-        Ok(PromptReport { text: prompt.text, ids: prompt.ids, pictures, warnings: prompt.warnings })
+        let (request, page_warnings) = self.with_pages(request, &Cancel::default()).await?;
+        let prompt = self.prompt_within(model, &request, context, LONGEST_PROMPT.max(context)).await?;
+        let mut pictures = Vec::new();
+        for picture in &prompt.pictures {
+            pictures.push(PictureReport::of(picture, with_pngs, &*self.modules).await?);
+        }
+        Ok(PromptReport {
+            text: prompt.text,
+            ids: prompt.ids,
+            pictures,
+            warnings: [page_warnings, prompt.warnings].concat(),
+        })
     }
 }
 
 impl PictureReport {
-    fn of(picture: &PromptPicture<'_>, with_pngs: bool) -> Result<Self> {
+    async fn of(picture: &PromptPicture<'_>, with_pngs: bool, modules: &dyn Modules) -> Result<Self> {
         let resized = if with_pngs { resized(picture)? } else { Vec::new() };
-        let tiles = picture.plan.tiles.iter().map(|&Tile { picture, window }| {
-            let png = resized.get(picture).map(|whole| png(whole, window)).transpose()?;
-            Ok(TileReport { width: window.size.width, height: window.size.height, png })
-        });
+        let mut tiles = Vec::new();
+        for &Tile { picture, window } in &picture.plan.tiles {
+            let Size { width, height } = window.size;
+            let png = match resized.get(picture) {
+                Some(whole) => Some(modules.to_png(width, height, &cut_out(whole, window)).await?),
+                None => None,
+            };
+            tiles.push(TileReport { width, height, png });
+        }
         let Size { width, height } = picture.files[0].size;
-        Ok(Self {
-            width,
-            height,
-            tokens: picture.token_indices.len() as u32,
-            box_scale: picture.plan.box_scale,
-            tiles: tiles.collect::<Result<_>>()?,
-        })
+        Ok(Self { width, height, tokens: picture.token_indices.len() as u32, box_scale: picture.plan.box_scale, tiles })
     }
 }
 
@@ -139,8 +147,8 @@ fn resized(picture: &PromptPicture<'_>) -> Result<Vec<Rgb>> {
     Ok(all)
 }
 
-fn png(whole: &Rgb, Window { origin: [left, top], size }: Window) -> Result<Vec<u8>> {
+/// The RGB bytes of a window.
+fn cut_out(whole: &Rgb, Window { origin: [left, top], size }: Window) -> Vec<u8> {
     let pixels = (0..size.height).flat_map(|y| (0..size.width).map(move |x| whole.pixel(left + x, top + y)));
-    let file = ocellus_pictures::to_png(size.width, size.height, pixels.collect::<Vec<_>>().as_flattened());
-    file.map_err(|fault| ErrorCode::Io.with(format!("a tile {fault}")))
+    pixels.collect::<Vec<_>>().into_flattened()
 }

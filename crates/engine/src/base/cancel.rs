@@ -42,6 +42,11 @@ impl Cancel {
         || self.check().is_ok()
     }
 
+    /// Waits for something, unless this is cancelled first.
+    pub(crate) async fn wait_for<T>(&self, event: impl Future<Output = T>) -> Result<T> {
+        self.guard(async { Ok(event.await) }).await
+    }
+
     /// Runs `work`, and drops it wherever it is waiting once this is cancelled.
     #[doc(hidden)]
     pub async fn guard<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {

@@ -14,11 +14,18 @@ pub trait Modules {
     /// The decoders of the formats that [are rare](ocellus_pictures::is_rare).
     async fn rare_decoder(&self) -> Result<Rc<dyn Decoder>>;
 
+    /// Makes a PNG file of rows of RGB bytes.
+    async fn to_png(&self, width: u32, height: u32, rgb: &[u8]) -> Result<Vec<u8>>;
+
     /// The grammar engine, set up for one model.
     async fn grammars(&self, lexicon: Lexicon) -> Result<Box<dyn Grammars>>;
 
     /// The splitter for a tokenizer that has no [common one](Recipe::common_splitter).
     async fn general_splitter(&self, recipe: &Recipe) -> Result<Box<dyn Splitter>>;
+
+    /// Renders a PDF file. After `cancel`, its outcome may be any.
+    #[cfg(not(target_arch = "wasm32"))]
+    async fn pdf_pages(&self, file: Vec<u8>, room: ocellus_pdf::Room, cancel: crate::Cancel) -> ocellus_pdf::Outcome;
 }
 
 /// Reads picture files.

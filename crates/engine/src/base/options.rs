@@ -90,7 +90,12 @@ pub struct LoadOptions {
     pub quant: Quant,
     /// Tokens of prompt and answer together. By default 8,192, or less where the checkpoint or the budget requires.
     pub context: Option<u32>,
-    /// The most bytes that the model may take. By default its weights and 2 GB more.
+    /// How many requests are answered at once, from 1 to 32; further ones wait. Each has the whole context. By default 1.
+    pub parallel: Option<u32>,
+    /// Without `parallel`, this makes it the most, up to so many, that fit the budget without shrinking the context.
+    #[doc(hidden)]
+    pub most_parallel: Option<u32>,
+    /// The most bytes that the model may take. By default its weights, and 2 GB more for each of `parallel`.
     pub memory_budget: Option<u64>,
     /// Bounds on outside input.
     pub limits: Limits,
@@ -102,6 +107,15 @@ pub struct LoadOptions {
 }
 
 impl LoadOptions {
+    /// The number of sequences that they ask for.
+    pub(crate) fn states(&self) -> Result<u32> {
+        const MOST: u32 = 32;
+        match self.parallel.unwrap_or(1) {
+            states @ 1..=MOST => Ok(states),
+            other => Err(ErrorCode::InvalidRequest.with(format!("parallel must be between 1 and {MOST}, not {other}"))),
+        }
+    }
+
     /// What they ask of the device.
     pub(crate) fn wanted(&self) -> Result<Wanted<'_>> {
         const MOST_THREADS: u32 = 256;
@@ -128,6 +142,8 @@ pub struct ModelOptions {
     quant: Option<String>,
     /// Tokens of prompt and answer together. By default 8,192, or what the checkpoint and the budget allow.
     context: Option<u32>,
+    /// How many requests are answered at once; further ones wait. Each has the whole context. By default 1.
+    parallel: Option<u32>,
     /// The most memory to use: bytes, or a size such as `"2GB"`.
     #[cfg_attr(test, ts(type = "number | string", optional))]
     memory_budget: Option<Size>,
@@ -170,6 +186,7 @@ impl ModelOptions {
             threads: self.threads,
             quant: self.quant.as_deref().unwrap_or("auto").parse()?,
             context: self.context,
+            parallel: self.parallel,
             memory_budget,
             limits: self.limits.unwrap_or_default(),
             tuning: self.tuning.unwrap_or_default(),

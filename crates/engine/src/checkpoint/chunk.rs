@@ -76,7 +76,7 @@ fn chunk_rows(rows: &Rows, range: &Range<u32>) -> impl Iterator<Item = Place> {
 
 /// The fewest extents that cover these, in order. Those with at most `gap` bytes between them are joined.
 pub(crate) fn join(mut extents: Vec<Extent>, gap: u64) -> Vec<Extent> {
-    extents.sort_unstable_by_key(|(shard, range)| (*shard, range.start));
+    extents.sort_by_cached_key(|(shard, range)| (*shard, range.start));
     extents.dedup_by(|(shard, range), (last_shard, last)| {
         let is_near = shard == last_shard && range.start <= last.end.saturating_add(gap);
         if is_near {

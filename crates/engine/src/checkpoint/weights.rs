@@ -1,6 +1,6 @@
 //! Finding the files that hold a checkpoint's weights, and reading their headers.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use futures_util::future::try_join_all;
 use ocellus_formats::safetensors::Tensor;
@@ -71,8 +71,9 @@ async fn shards(files: &Files<'_>) -> Result<Option<Vec<Opened>>> {
         return Ok(None);
     }
     let map = index["weight_map"].as_object().ok_or_else(|| Error::in_file(INDEX, "has no weight_map"))?;
-    let names: BTreeSet<&str> = map.values().filter_map(Value::as_str).collect();
-    let names: Vec<&str> = names.into_iter().collect();
+    let mut names: Vec<&str> = map.values().filter_map(Value::as_str).collect();
+    names.sort_unstable();
+    names.dedup();
     let mut shards = Vec::new();
     for batch in names.chunks(8) {
         let opened = batch.iter().map(async |&file| {

@@ -5,7 +5,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::gemma::{self, Design};
-use super::{Family, require, require_type, unsupported};
+use super::{Build, Family, require, require_type, unsupported};
 use crate::Result;
 use crate::base::{overlay, read_config};
 use crate::checkpoint::gguf::{self, DecoderForm, Gguf, Projector, ProjectorForm};
@@ -20,7 +20,7 @@ pub(super) const FAMILY: Family = Family {
     classes: &["Gemma3ForConditionalGeneration"],
     reads: &["query_pre_attn_scalar", "final_logit_softcapping"],
     sees: true,
-    build,
+    build: Build::Chat(build),
     decoder: None,
     gguf_decoder: None,
     gguf_projector: Some(ProjectorForm { kind: "gemma3", adopt: adopt_projector }),
@@ -31,10 +31,10 @@ pub(super) const TEXT_FAMILY: Family = Family {
     model_types: &["gemma3_text"],
     classes: &["Gemma3ForCausalLM"],
     sees: false,
-    build: |builder| {
+    build: Build::Chat(|builder| {
         let (decoder, _) = load_decoder(builder, &builder.checkpoint.config)?;
         Ok(Model::text(decoder, STOPS))
-    },
+    }),
     gguf_decoder: Some(DecoderForm {
         parts: gemma::GGUF_PARTS,
         adapt: adapt_gguf,

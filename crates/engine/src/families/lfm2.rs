@@ -5,7 +5,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::llama::LLAMA;
-use super::{Family, layer_types, require};
+use super::{Build, Family, layer_types, require};
 use crate::Result;
 use crate::base::read_config;
 use crate::checkpoint::gguf::{DecoderForm, Gguf};
@@ -19,10 +19,10 @@ pub(super) const FAMILY: Family = Family {
     classes: &["Lfm2ForCausalLM", "Lfm2Model"],
     reads: &[],
     sees: false,
-    build: |builder| {
+    build: Build::Chat(|builder| {
         let decoder = load_decoder(builder, &builder.checkpoint.config)?;
         Ok(Model::text(decoder, STOPS))
-    },
+    }),
     decoder: None,
     gguf_decoder: Some(DecoderForm {
         starts: &[("token_embd_norm.", "model.embedding_norm.")],

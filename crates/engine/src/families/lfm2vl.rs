@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::grids::{MAX_TILES, closest_grid, scaled_grid, within};
-use super::{Family, lfm2, require, require_type, unsupported};
+use super::{Build, Family, lfm2, require, require_type, unsupported};
 use crate::Result;
 use crate::base::{overlay, read_config};
 use crate::checkpoint::gguf::{self, Projector, ProjectorForm};
@@ -23,7 +23,7 @@ pub(super) const FAMILY: Family = Family {
     classes: &["Lfm2VlForConditionalGeneration"],
     reads: &[],
     sees: true,
-    build,
+    build: Build::Chat(build),
     decoder: None,
     gguf_decoder: None,
     gguf_projector: Some(ProjectorForm { kind: "lfm2", adopt: adopt_projector }),

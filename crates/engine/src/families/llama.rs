@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::Family;
+use super::{Build, Family};
 use crate::Result;
 use crate::checkpoint::gguf::DecoderForm;
 use crate::model::{Biases, Builder, Decoder, DecoderKind, LayerNames, Model, OutputGains, Qkv, Style};
@@ -13,7 +13,7 @@ pub(super) const FAMILY: Family = Family {
     classes: &["LlamaForCausalLM", "LlamaModel"],
     reads: &[],
     sees: false,
-    build,
+    build: Build::Chat(build),
     decoder: Some(&LLAMA),
     gguf_decoder: Some(DecoderForm { pairs_are_adjacent: true, ..DecoderForm::plain("llama", "llama") }),
     gguf_projector: None,

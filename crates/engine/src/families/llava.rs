@@ -4,7 +4,7 @@ use ocellus_plan::{BufferId, Size, Window};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Family, decoder_kind, require, require_type, unsupported};
+use super::{Build, Family, decoder_kind, require, require_type, unsupported};
 use crate::Result;
 use crate::checkpoint::gguf::{self, Projector, ProjectorForm};
 use crate::model::{
@@ -18,7 +18,7 @@ pub(super) const FAMILY: Family = Family {
     classes: &["LlavaForConditionalGeneration"],
     reads: &[],
     sees: true,
-    build,
+    build: Build::Chat(build),
     decoder: None,
     gguf_decoder: None,
     gguf_projector: Some(ProjectorForm { kind: "mlp", adopt: adopt_projector }),

@@ -7,7 +7,7 @@ use ocellus_plan::{Attention, BufferId, Epilogue, Heads, Linear, NormFirst, Role
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Family, qwen2, require_type, unsupported};
+use super::{Build, Family, qwen2, require_type, unsupported};
 use crate::Result;
 use crate::base::overlay;
 use crate::checkpoint::gguf::{self, Projector, ProjectorForm};
@@ -22,7 +22,7 @@ pub(super) const FAMILY: Family = Family {
     classes: &["MiniCPMV"],
     reads: &[],
     sees: true,
-    build,
+    build: Build::Chat(build),
     decoder: None,
     gguf_decoder: None,
     gguf_projector: Some(ProjectorForm { kind: "resampler", adopt: adopt_projector }),

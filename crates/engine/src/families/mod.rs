@@ -24,6 +24,7 @@ mod qwen3;
 mod qwen35;
 mod qwen3vl;
 mod qwen_vision;
+mod siglip;
 mod smolvlm;
 
 use serde::Deserialize;
@@ -31,7 +32,7 @@ use serde_json::Value;
 
 use crate::base::read_config;
 use crate::checkpoint::gguf::{DecoderForm, Forms, ProjectorForm};
-use crate::model::{Builder, DecoderKind, Layer, Model};
+use crate::model::{Builder, DecoderKind, EmbeddingModel, Layer, Model};
 use crate::{Error, ErrorCode, Result};
 
 pub(crate) struct Family {
@@ -44,11 +45,17 @@ pub(crate) struct Family {
     reads: &'static [&'static str],
     /// Whether it takes pictures.
     pub sees: bool,
-    pub build: fn(&mut Builder<'_>) -> Result<Model>,
+    pub build: Build,
     /// Its decoder, if the text config of a vision model may name it.
     decoder: Option<&'static DecoderKind>,
     gguf_decoder: Option<DecoderForm>,
     gguf_projector: Option<ProjectorForm>,
+}
+
+/// What declares a family's weights and records its programs.
+pub(crate) enum Build {
+    Chat(fn(&mut Builder<'_>) -> Result<Model>),
+    Embedding(fn(&mut Builder<'_>) -> Result<EmbeddingModel>),
 }
 
 const FAMILIES: &[Family] = &[
@@ -73,6 +80,7 @@ const FAMILIES: &[Family] = &[
     lfm2::FAMILY,
     lfm2vl::FAMILY,
     smolvlm::FAMILY,
+    siglip::FAMILY,
 ];
 
 /// How the families are written as GGUF.

@@ -5,7 +5,7 @@ use ocellus_plan::{Command, Size, Spans};
 use serde_json::{Value, json};
 
 use crate::checkpoint::Checkpoint;
-use crate::load::Blueprint;
+use crate::load::{Blueprint, ChatWork};
 use crate::model::{PictureOp, PictureOptions};
 use crate::{LoadOptions, Quant};
 
@@ -116,13 +116,14 @@ fn full_size_plans_fit_the_default_limits_of_webgpu() {
         {
             let blueprint = blueprint(&config, quant, tuning);
             blueprint.check_fit().unwrap();
-            let Blueprint { model, decoder, plan, needs, parameters, .. } = &blueprint;
+            let Blueprint { work, plan, needs, parameters, .. } = &blueprint;
+            let ChatWork { model, decoder, .. } = work.chat().unwrap();
             assert!(plan.buffers().iter().all(|buffer| buffer.bytes <= BINDING_LIMIT), "{name}");
             assert!((*parameters as f64 / 1e9 / billions - 1.0).abs() < 0.01, "{name} has {parameters} parameters");
             assert!(decoder.context >= 2048 && needs.memory.scratch < 700_000_000, "{name}: {:?}", needs.memory);
 
             // No kernel has more than a workgroup for each row.
-            assert!(decoder.prefill_rows <= 65_535, "{name}");
+            assert!(decoder.prefill.rows <= 65_535, "{name}");
             let Some(vision) = &model.vision else { continue };
             let tower = vision.tower();
             assert!(tower.rows <= 65_535, "{name}");
@@ -153,7 +154,7 @@ fn llama_2_7b_gets_a_context_within_5_gb_and_is_refused_under_2() {
     };
     let fitting = plan(5_000_000_000);
     fitting.check_fit().unwrap();
-    assert!((1024..4096).contains(&fitting.decoder.context) && fitting.needs.memory.total > 4_999_000_000);
+    assert!((1024..4096).contains(&fitting.work.context()) && fitting.needs.memory.total > 4_999_000_000);
     assert!(plan(2_000_000_000).check_fit().unwrap_err().message.contains("smaller model"));
 }
 
@@ -161,7 +162,7 @@ fn llama_2_7b_gets_a_context_within_5_gb_and_is_refused_under_2() {
 fn qwen2_vl_gives_an_a4_scan_the_reference_tokens_within_the_default_limits_of_webgpu() {
     let preprocessor = json!({"max_pixels": 12_845_056});
     for (name, _, config) in configs().into_iter().filter(|(name, ..)| name.starts_with("Qwen2-VL")) {
-        let vision = blueprint(&config, Quant::Q4, Tuning::HARDWARE).model.vision.unwrap();
+        let vision = blueprint(&config, Quant::Q4, Tuning::HARDWARE).work.into_chat().unwrap().model.vision.unwrap();
         let plan = vision.plan(Size { width: 1654, height: 2339 }, &PictureOptions::usual(&preprocessor)).unwrap();
         assert_eq!((plan.rows(), plan.warning), (4956, None), "{name}");
     }
@@ -172,7 +173,7 @@ fn the_smallest_recurrent_models_plan_under_1_gb() {
     for (name, _, config) in
         configs().into_iter().filter(|(name, ..)| ["Qwen3.5-0.8B", "LFM2.5-VL-450M"].contains(name))
     {
-        let Blueprint { decoder, needs, .. } = blueprint(&config, Quant::Q4, Tuning::HARDWARE);
-        assert!(decoder.context == 8192 && needs.memory.total < 1_000_000_000, "{name}: {:?}", needs.memory);
+        let Blueprint { work, needs, .. } = blueprint(&config, Quant::Q4, Tuning::HARDWARE);
+        assert!(work.context() == 8192 && needs.memory.total < 1_000_000_000, "{name}: {:?}", needs.memory);
     }
 }

@@ -2,8 +2,8 @@
 
 use serde_json::json;
 
-use super::Family;
 use super::llama::LLAMA;
+use super::{Build, Family};
 use crate::Result;
 use crate::checkpoint::gguf::DecoderForm;
 use crate::model::{Biases, Builder, Decoder, DecoderKind, Model};
@@ -14,7 +14,7 @@ pub(super) const FAMILY: Family = Family {
     classes: &["Qwen2ForCausalLM", "Qwen2Model"],
     reads: &[],
     sees: false,
-    build,
+    build: Build::Chat(build),
     decoder: Some(&QWEN2),
     gguf_decoder: Some(DecoderForm::plain("qwen2", "qwen2")),
     gguf_projector: None,

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::qwen_vision::gguf::{self, Generation};
 use super::qwen_vision::{self, Config, Timing, Windows};
-use super::{Family, qwen2vl, require_type, unsupported};
+use super::{Build, Family, qwen2vl, require_type, unsupported};
 use crate::checkpoint::gguf::{Projector, ProjectorForm};
 use crate::model::{Builder, LayerNames, Model};
 use crate::{Error, Result};
@@ -16,7 +16,7 @@ pub(super) const FAMILY: Family = Family {
     classes: &["Qwen2_5_VLForConditionalGeneration"],
     reads: &[],
     sees: true,
-    build,
+    build: Build::Chat(build),
     decoder: None,
     gguf_decoder: None,
     gguf_projector: Some(ProjectorForm { kind: "qwen2.5vl_merger", adopt: adopt_projector }),

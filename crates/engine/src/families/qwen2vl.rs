@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::qwen_vision::gguf::{self, Generation};
 use super::qwen_vision::{self, Config, NAMES};
-use super::{Family, qwen2, require_type, unsupported};
+use super::{Build, Family, qwen2, require_type, unsupported};
 use crate::Result;
 use crate::checkpoint::gguf::{DecoderForm, Projector, ProjectorForm};
 use crate::model::{Builder, Decoder, DecoderKind, Model};
@@ -16,7 +16,7 @@ pub(super) const FAMILY: Family = Family {
     classes: &["Qwen2VLForConditionalGeneration"],
     reads: &[],
     sees: true,
-    build,
+    build: Build::Chat(build),
     decoder: None,
     gguf_decoder: Some(DecoderForm::plain("qwen2vl", "qwen2")),
     gguf_projector: Some(ProjectorForm { kind: "qwen2vl_merger", adopt: adopt_projector }),

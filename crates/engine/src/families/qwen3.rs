@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::llama::LLAMA;
-use super::{Family, qwen2};
+use super::{Build, Family, qwen2};
 use crate::Result;
 use crate::checkpoint::gguf::DecoderForm;
 use crate::model::{Biases, Builder, Decoder, DecoderKind, LayerNames, Model};
@@ -14,7 +14,7 @@ pub(super) const FAMILY: Family = Family {
     classes: &["Qwen3ForCausalLM", "Qwen3Model"],
     reads: &[],
     sees: false,
-    build,
+    build: Build::Chat(build),
     decoder: Some(&QWEN3),
     gguf_decoder: Some(DecoderForm::plain("qwen3", "qwen3")),
     gguf_projector: None,

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::qwen_vision::gguf::{self, Generation};
 use super::qwen_vision::{self, Config, Timing};
-use super::{Family, qwen3, qwen35, require_type, unsupported};
+use super::{Build, Family, qwen3, qwen35, require_type, unsupported};
 use crate::Result;
 use crate::base::overlay;
 use crate::checkpoint::gguf::{DecoderForm, Projector, ProjectorForm};
@@ -17,7 +17,7 @@ pub(super) const FAMILY: Family = Family {
     classes: &["Qwen3VLForConditionalGeneration"],
     reads: &[],
     sees: true,
-    build,
+    build: Build::Chat(build),
     decoder: None,
     gguf_decoder: Some(DecoderForm::plain("qwen3vl", "qwen3")),
     gguf_projector: Some(ProjectorForm { kind: "qwen3vl_merger", adopt: adopt_projector }),

@@ -143,6 +143,35 @@ pub(crate) async fn fetch(
     Ok(progress)
 }
 
+/// The bytes of the source that the cache would spare a load of these chunks.
+///
+/// Only reading a whole entry shows that it is of the file's present version. So that is done for the first and the last
+/// of each file, and for the others only if those two disagree.
+pub(crate) async fn cached_bytes(files: &Files<'_>, shards: &[Shard], chunks: &[Chunk]) -> Result<u64> {
+    let is_listed = files.cached_entries().await;
+    let mut listed: Vec<&Chunk> = chunks.iter().filter(|chunk| chunk.is_worth_caching(files.is_local())).collect();
+    listed.retain(|chunk| is_listed(&chunk.entry(shards).0));
+    if listed.is_empty() {
+        return Ok(0);
+    }
+    let shards = &sampled(files, shards, chunks).await?;
+    let is_sound = async |chunk: &Chunk| {
+        let (entry, stamp) = chunk.entry(shards);
+        files.recall(&entry, stamp).await.is_some()
+    };
+    listed.sort_by_cached_key(|chunk| (chunk.extents[0].0, chunk.extents[0].1.start));
+    let mut bytes = 0;
+    for of_file in listed.chunk_by(|a, b| a.extents[0].0 == b.extents[0].0) {
+        let ends = [is_sound(of_file[0]).await, is_sound(of_file[of_file.len() - 1]).await];
+        for chunk in of_file {
+            if ends == [true; 2] || (ends[0] != ends[1] && is_sound(chunk).await) {
+                bytes += chunk.source_bytes();
+            }
+        }
+    }
+    Ok(bytes)
+}
+
 /// The shards with the stamps that their entries in the cache have.
 async fn sampled(files: &Files<'_>, shards: &[Shard], chunks: &[Chunk]) -> Result<Vec<Shard>> {
     let uses_cache = files.has_cache() && chunks.iter().any(|chunk| chunk.is_worth_caching(files.is_local()));

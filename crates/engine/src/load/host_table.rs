@@ -1,6 +1,6 @@
 //! A table that is too large for the device, and of which a token needs one row. It stays in the cache, in small pages.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 use ocellus_formats::{Dtype, unpack_row};
@@ -46,7 +46,9 @@ impl HostTable {
 
     /// These rows of the table, one after the other.
     pub async fn look_up(&self, ids: &[u32]) -> Result<Vec<f32>> {
-        let pages: BTreeSet<u32> = ids.iter().map(|id| id / PAGE_ROWS).collect();
+        let mut pages: Vec<u32> = ids.iter().map(|id| id / PAGE_ROWS).collect();
+        pages.sort_unstable();
+        pages.dedup();
         let read = async |page: u32| self.page(page).await.map(|bytes| (page, bytes));
         let mut pages = stream::iter(pages).map(read).buffered(PAGES_IN_FLIGHT);
         let mut values = vec![0.0; ids.len() * self.width as usize];

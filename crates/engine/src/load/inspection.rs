@@ -23,14 +23,20 @@ pub struct Inspection {
     pub vision: bool,
     /// How to take frames from a video for it, if it takes pictures.
     pub video: Option<VideoSampling>,
+    /// The length of its vectors, if it gives embeddings in place of answers.
+    pub dimensions: Option<u32>,
     /// How many values its checkpoint holds.
     pub parameters: u64,
     /// The bytes of weights that a load with an empty cache reads.
     pub download_bytes: u64,
+    /// Those of them that the cache spares the next load. For an engine, those that it spared its load.
+    pub cached_bytes: u64,
     /// How its weights are stored in memory. Never `Auto`.
     pub quant: Quant,
     /// Tokens of prompt and answer together.
     pub context: u32,
+    /// How many requests it answers at once. Each has the whole context.
+    pub parallel: u32,
     /// The device's memory that it takes.
     pub memory: MemoryReport,
     /// The device's memory that it may take.
@@ -55,7 +61,7 @@ pub struct Inspection {
 pub struct MemoryReport {
     /// The model's parameters.
     pub weights: u64,
-    /// What grows with the context.
+    /// What grows with the context, and with `parallel`.
     pub cache: u64,
     /// Activations and readback buffers.
     pub scratch: u64,
@@ -126,10 +132,19 @@ impl fmt::Display for Inspection {
         let input = if self.vision { "text and pictures" } else { "text" };
         writeln!(out, "model      {}", self.model)?;
         writeln!(out, "family     {} ({input}), {:.1} M parameters", self.family, self.parameters as f64 / 1e6)?;
-        writeln!(out, "download   {}", show_size(self.download_bytes))?;
+        if let Some(dimensions) = self.dimensions {
+            writeln!(out, "gives      embeddings of {dimensions} dimensions")?;
+        }
+        let cached = match self.cached_bytes {
+            0 => "none".to_owned(),
+            bytes if bytes == self.download_bytes => "all".to_owned(),
+            bytes => show_size(bytes),
+        };
+        writeln!(out, "download   {}, of which {cached} is cached", show_size(self.download_bytes))?;
         writeln!(out, "adapter    {}", self.adapter.as_ref().map_or("none found".to_owned(), ToString::to_string))?;
         writeln!(out, "weights    {} at quant {}", show_size(weights), self.quant.name())?;
-        writeln!(out, "cache      {} for a context of {}", show_size(cache), self.context)?;
+        let times = if self.parallel > 1 { format!(", for each of {} requests", self.parallel) } else { String::new() };
+        writeln!(out, "cache      {} for a context of {}{times}", show_size(cache), self.context)?;
         writeln!(out, "scratch    {}", show_size(scratch))?;
         writeln!(out, "total      {} of a budget of {}", show_size(total), show_size(self.memory_budget))?;
         writeln!(out, "staging    {} more while it loads", show_size(staging))?;

@@ -7,17 +7,19 @@ mod blueprint;
 #[cfg(all(test, not(target_arch = "wasm32")))]
 mod cache_keys;
 mod device;
+mod draft;
 mod fetch;
 mod host_table;
 mod inspection;
-
 mod open;
 mod schedule;
+mod sizing;
 mod upload;
 
 pub(crate) use blueprint::Blueprint;
 pub(crate) use device::open_device;
-pub(crate) use fetch::{Arrival, fetch};
+pub(crate) use draft::{ChatWork, Work, only_embeds};
+pub(crate) use fetch::{Arrival, cached_bytes, fetch};
 pub(crate) use host_table::HostTable;
 pub use inspection::{AdapterReport, Inspection, MemoryReport};
 pub(crate) use open::{is_bare_config, look_at, open_checkpoint, open_config};

@@ -67,7 +67,8 @@ impl<'a> Schedule<'a> {
         let mut left: HashSet<Piece> = unhashed.flatten().collect();
         let start = |(shard, range): &Extent| (*shard, range.start);
         let mut chunks: Vec<&Chunk> = chunks.iter().collect();
-        chunks.sort_by_key(|chunk| start(&chunk.extents[0]));
+        // Sorts by cached keys of one type share their code, which keeps the browser's module small.
+        chunks.sort_by_cached_key(|chunk| start(&chunk.extents[0]));
 
         let mut jobs = Vec::new();
         for chunk in chunks {
@@ -82,7 +83,7 @@ impl<'a> Schedule<'a> {
         jobs.extend(
             left.into_iter().map(|piece| (start(&self.extent(piece)), Job { chunk: None, pieces: vec![piece] })),
         );
-        jobs.sort_by_key(|(place, _)| *place);
+        jobs.sort_by_cached_key(|(place, _)| *place);
         jobs.into_iter().map(|(_, job)| job).collect()
     }
 

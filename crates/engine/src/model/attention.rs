@@ -2,8 +2,8 @@
 
 use ocellus_formats::Dtype;
 use ocellus_plan::{
-    Activation, Attend, Attention, BufferId, Columns, Combine, Epilogue, Function, KvCache, Linear, NormFirst, Op,
-    PrepareHeads, Program,
+    Activation, Attend, Attention, BufferId, Columns, Combine, Epilogue, Function, Heads, KvCache, Linear, NormFirst,
+    Op, PrepareHeads, Program,
 };
 
 use super::{Body, Builder, Carried, LayerSpec, Qkv, Scratch, Widths};
@@ -108,6 +108,10 @@ impl Body for SelfAttention {
 
     fn widths(&self) -> Widths {
         self.spec.widths()
+    }
+
+    fn own_cache(&self) -> Option<(KvCache, Heads)> {
+        (!self.spec.attention.borrows_keys).then_some((self.cache, self.spec.heads))
     }
 
     fn carried(&self) -> Vec<Carried> {

@@ -7,7 +7,7 @@ pub(crate) const SNAPSHOTS: usize = 2;
 
 #[derive(Clone, Copy)]
 pub(crate) enum Carried {
-    /// All of a buffer, which each token changes. It starts as zeros.
+    /// All of a sequence's part of a buffer, which each token changes. It starts as zeros.
     State(BufferId),
     /// A cache that holds little more than its layer's window.
     Ring { cache: KvCache, heads: Heads, window: u32 },
@@ -17,14 +17,14 @@ pub(crate) enum Carried {
 struct Part {
     live: BufferId,
     copies: [BufferId; SNAPSHOTS],
+    /// What one sequence has of each copy.
+    bytes: u64,
     shape: Shape,
 }
 
 #[derive(Clone, Copy)]
 enum Shape {
-    Whole {
-        bytes: u64,
-    },
+    Whole,
     /// A copy has the last `kept` slots of each head.
     Ring {
         heads: Heads,
@@ -45,13 +45,13 @@ impl CarriedPlan {
         let (mut parts, mut slack) = (Vec::new(), u32::MAX);
         let mut add = |plan: &mut Plan, live, shape, bytes| {
             let copies = [(); SNAPSHOTS].map(|()| plan.buffer("a snapshot of a layer's state", Role::Cache, bytes));
-            parts.push(Part { live, copies, shape });
+            parts.push(Part { live, copies, bytes, shape });
         };
         for carried in carried {
             match carried {
                 Carried::State(buffer) => {
-                    let bytes = plan.buffers()[buffer.index()].bytes;
-                    add(plan, buffer, Shape::Whole { bytes }, bytes);
+                    let bytes = plan.buffers()[buffer.index()].bytes / u64::from(plan.states);
+                    add(plan, buffer, Shape::Whole, bytes);
                     slack = 0;
                 }
                 // Nothing is overwritten in it.
@@ -77,24 +77,33 @@ impl CarriedPlan {
         self.parts.is_empty()
     }
 
-    /// Makes the state that of a sequence without tokens.
-    pub fn clear(&self) -> Vec<Command> {
+    /// Makes a state that of a sequence without tokens.
+    pub fn clear(&self, state: u32) -> Vec<Command> {
         let clear = |part: &Part| match part.shape {
-            Shape::Whole { bytes } => Some(Command::Clear(part.live.at(0), bytes)),
+            Shape::Whole => Some(Command::Clear(part.live.at(u64::from(state) * part.bytes), part.bytes)),
             Shape::Ring { .. } => None,
         };
         self.parts.iter().filter_map(clear).collect()
     }
 
-    /// Copies the state after `length` tokens into a snapshot.
-    pub fn save(&self, snapshot: usize, length: u32) -> Vec<Command> {
+    /// Each buffer that a sequence has a whole part of, with the size of that. Rings are not among them.
+    pub fn whole_parts(&self) -> impl Iterator<Item = (BufferId, u64)> {
+        self.parts.iter().flat_map(|part| {
+            let live = matches!(part.shape, Shape::Whole).then_some(part.live);
+            part.copies.into_iter().chain(live).map(|buffer| (buffer, part.bytes))
+        })
+    }
+
+    /// Copies a state after `length` tokens into one of its snapshots.
+    pub fn save(&self, state: u32, snapshot: usize, length: u32) -> Vec<Command> {
         let mut commands = Vec::new();
-        for Part { live, copies, shape } in &self.parts {
+        for &Part { live, copies, bytes, shape } in &self.parts {
+            let start = u64::from(state) * bytes;
             let mut copy = |from, to, bytes| {
-                commands.push(Command::Copy { from: live.at(from), to: copies[snapshot].at(to), bytes })
+                commands.push(Command::Copy { from: live.at(from), to: copies[snapshot].at(start + to), bytes })
             };
-            match *shape {
-                Shape::Whole { bytes } => copy(0, 0, bytes),
+            match shape {
+                Shape::Whole => copy(start, 0, bytes),
                 Shape::Ring { heads, capacity, kept } => {
                     let bytes = |head: u32, stride: u32, slots: u32| {
                         2 * u64::from(heads.size) * (u64::from(head) * u64::from(stride) + u64::from(slots))
@@ -104,9 +113,8 @@ impl CarriedPlan {
                     let turn = (first + 1).next_multiple_of(capacity).min(length);
                     for slots in [first..turn, turn..length].into_iter().filter(|slots| !slots.is_empty()) {
                         for head in 0..heads.kv {
-                            let (from, to) =
-                                (bytes(head, capacity, slots.start % capacity), bytes(head, kept, slots.start - first));
-                            copy(from, to, bytes(0, 0, slots.end - slots.start));
+                            let from = bytes(state * heads.kv + head, capacity, slots.start % capacity);
+                            copy(from, bytes(head, kept, slots.start - first), bytes(0, 0, slots.end - slots.start));
                         }
                     }
                 }
@@ -116,11 +124,11 @@ impl CarriedPlan {
     }
 
     /// Copies it back.
-    pub fn restore(&self, snapshot: usize, length: u32) -> Vec<Command> {
+    pub fn restore(&self, state: u32, snapshot: usize, length: u32) -> Vec<Command> {
         let reversed = |command| match command {
             Command::Copy { from, to, bytes } => Command::Copy { from: to, to: from, bytes },
             other => other,
         };
-        self.save(snapshot, length).into_iter().map(reversed).collect()
+        self.save(state, snapshot, length).into_iter().map(reversed).collect()
     }
 }

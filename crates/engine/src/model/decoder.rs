@@ -1,7 +1,7 @@
 //! The language model's weights.
 
 use ocellus_formats::Dtype;
-use ocellus_plan::{BufferId, Heads, KvCache, Linear, Matrix, Norm, Role, Sampler};
+use ocellus_plan::{Heads, KvCache, Linear, Matrix, Norm, Role, Sampler};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -123,10 +123,9 @@ impl LayerSite<'_> {
     }
 }
 
-/// What layers get for each token besides the stream. It starts as the token's row of the model's
+/// What layers get for each token besides the stream, in [a scratch buffer](super::Scratch::inputs). It starts as the token's row of the model's
 /// [table on the host](Builder::host_table), and a picture's tokens take row 0.
 pub(crate) struct TokenInputs {
-    pub buffer: BufferId,
     pub width: u32,
     /// The rows of that table.
     pub tokens: u32,
@@ -242,11 +241,6 @@ impl Decoder {
             norm,
             head,
         })
-    }
-
-    /// Whether some layer keeps what later tokens overwrite.
-    pub fn carries_state(&self) -> bool {
-        self.layers.iter().flat_map(Layer::bodies).any(|body| !body.carried().is_empty())
     }
 
     /// The least id that some table of the model lacks.

@@ -1,6 +1,6 @@
 //! A layer of a decoder or a vision tower: a list of branches, each of which adds to the residual stream.
 
-use ocellus_plan::{BufferId, Epilogue, KvCache, Norm, NormFirst, Normalize, Op, Program};
+use ocellus_plan::{BufferId, Epilogue, Heads, KvCache, Norm, NormFirst, Normalize, Op, Program};
 
 use super::{Builder, Carried, LayerSpec, Mlp, Scratch, SelfAttention, Widths};
 use crate::Result;
@@ -19,6 +19,11 @@ pub(crate) trait Body {
     /// What it needs of the scratch buffers, if that may be more than its stack's [usual layer](LayerSpec::widths) does.
     fn widths(&self) -> Widths {
         Widths::default()
+    }
+
+    /// The cache that it stores the keys and values of its rows in, with the heads of that.
+    fn own_cache(&self) -> Option<(KvCache, Heads)> {
+        None
     }
 
     /// What it keeps that later tokens overwrite.

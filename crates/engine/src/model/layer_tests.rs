@@ -212,7 +212,7 @@ async fn check(device: &dyn Device, name: &str, spec: LayerSpec, is_decoder: boo
     });
     let backend = device.allocate(&builder.plan).await.unwrap();
     let source = Rc::new(InMemory(weights.bytes));
-    let modules = Rc::new(crate::LinkedModules);
+    let modules = Rc::new(crate::LinkedModules::default());
     let platform = Platform { source: source.clone(), store: None, clock: source, driver: Rc::new(GpuDriver), modules };
     let fill = async |files: &Files<'_>| upload(files, &checkpoint.shards, &builder.chunks(), &*backend).await;
     crate::storage::with_files(&platform, &Default::default(), &|_| {}, fill).await.unwrap();
@@ -240,7 +240,9 @@ fn check_each(spec_of: impl Fn(&super::Model) -> Option<LayerSpec>, is_decoder: 
     .unwrap();
     let mut seen = Vec::new();
     for (name, _, config) in published::configs() {
-        let Some(spec) = spec_of(&published::blueprint(&config, Quant::None, Tuning::HARDWARE).model) else {
+        let Some(spec) =
+            spec_of(&published::blueprint(&config, Quant::None, Tuning::HARDWARE).work.into_chat().unwrap().model)
+        else {
             continue;
         };
         let shape = (spec.width, spec.mlp_width, spec.heads, spec.activation);

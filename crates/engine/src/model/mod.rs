@@ -6,6 +6,7 @@ mod builder;
 mod carried;
 mod decoder;
 mod decoder_plan;
+mod embedding;
 mod item;
 mod layer;
 #[cfg(all(test, not(target_arch = "wasm32")))]
@@ -27,10 +28,11 @@ pub(crate) use batch::{TileRows, TileShape};
 pub(crate) use builder::{Builder, Precision};
 pub(crate) use carried::{Carried, CarriedPlan, SNAPSHOTS};
 pub(crate) use decoder::{Biases, Decoder, DecoderKind, LayerSite, TokenInputs};
-pub(crate) use decoder_plan::{DecoderPlan, TextPrograms};
+pub(crate) use decoder_plan::{DecoderPlan, Lane, StatePlan};
+pub(crate) use embedding::{EmbeddingModel, TextTower};
 pub(crate) use item::{Item, PictureRow, PlacedPicture};
 pub(crate) use layer::{Body, Layer, Recorder};
-use mlp::Mlp;
+pub(crate) use mlp::Mlp;
 pub(crate) use pieces::{Pieces, Stage, Stages, cut_up};
 pub(crate) use rope::{Rope, rotation};
 pub(crate) use scratch::{Scratch, Widths};
@@ -41,7 +43,7 @@ pub use video::VideoSampling;
 pub(crate) use video::{Clip, Shot, VideoStyle};
 pub(crate) use vision::{PictureOp, PictureOptions, PicturePlan, PixelConfig, Tile, Vision};
 
-/// What a family makes of a checkpoint.
+/// What a family makes of a checkpoint that chats.
 pub(crate) struct Model {
     pub decoder: Decoder,
     pub vision: Option<Box<dyn Vision>>,

@@ -16,6 +16,8 @@ pub(crate) struct Scratch {
     pub spare: BufferId,
     /// It has room for a few numbers for each head.
     pub small: BufferId,
+    /// It holds the [inputs of each token](super::TokenInputs), in a model that has such.
+    pub inputs: BufferId,
     /// It is present if queries and keys are rotated. See [`Epilogue::Qkv`](ocellus_plan::Epilogue::Qkv).
     pub rotations: Option<BufferId>,
     /// What takes its place in layers with a window, if those have other angles.
@@ -29,6 +31,7 @@ pub(crate) struct Widths {
     pub wide: u32,
     pub spare: u32,
     pub small: u32,
+    pub inputs: u32,
 }
 
 impl Widths {
@@ -39,6 +42,7 @@ impl Widths {
             wide: self.wide.max(other.wide),
             spare: self.spare.max(other.spare),
             small: self.small.max(other.small),
+            inputs: self.inputs.max(other.inputs),
         }
     }
 
@@ -55,6 +59,7 @@ impl Scratch {
             wide: plan.rows("MLP activations", rows, widths.wide),
             spare: plan.rows("activations before their norms", rows, widths.spare),
             small: plan.rows("the gates of heads", rows, widths.small),
+            inputs: plan.rows("the layers' own inputs", rows, widths.inputs),
             rotations: (spec.rotary != Rotary::None).then(|| plan.rows("rotary angles", rows, spec.heads.size)),
             window_rotations: None,
         }

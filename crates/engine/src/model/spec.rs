@@ -145,7 +145,7 @@ impl LayerSpec {
         let queries = self.heads.query_width();
         let heads = self.heads.qkv_width() + if self.attention.is_gated { queries } else { 0 };
         let spare = self.names.head_norms.map_or(0, |_| heads).max(self.names.output_norms.map_or(0, |_| self.width));
-        Widths { narrow: self.width.max(queries), wide: self.mlp_width.max(queries), spare, small: 0 }
+        Widths { narrow: self.width.max(queries), wide: self.mlp_width.max(queries), spare, ..Widths::default() }
     }
 
     /// Puts each dimension of these heads beside its rotary partner.

@@ -7,6 +7,7 @@ mod render;
 mod text;
 
 use std::cell::OnceCell;
+use std::ops::Deref;
 use std::rc::Rc;
 
 use ocellus_chat::{ChatRequest, Lexicon, Shield, Template, ThoughtFormat, Tokenizer, ToolFormat, Turn};
@@ -14,11 +15,13 @@ use serde_json::{Value, json};
 
 use crate::checkpoint::Checkpoint;
 use crate::model::{Item, Model, Style};
-use crate::{Error, ErrorCode, Grammars, Limits, Modules, Result};
+use crate::storage::Files;
+use crate::{Cancel, Error, ErrorCode, Grammars, Limits, Modules, Result};
 pub(crate) use defaults::Defaults;
 pub(crate) use generation_config::GenerationConfig;
 use pictures::Arranger;
-pub(crate) use pictures::{PictureKey, PromptPicture, items_of};
+use pictures::items_of;
+pub(crate) use pictures::{PictureKey, PromptPicture};
 use render::{Chat, Ending, Rendered, end_of_turn};
 pub(crate) use text::TextFiles;
 
@@ -34,8 +37,19 @@ pub(crate) struct Prompt<'a> {
     pub pictures: Vec<PromptPicture<'a>>,
     /// The lengths at which later prompts may part from it, the likeliest first. Only some models need them.
     pub partings: Vec<u32>,
+    /// A later prompt that has so many of its tokens goes on with its conversation.
+    pub question_end: u32,
     /// What was done otherwise than the request asked.
     pub warnings: Vec<String>,
+}
+
+impl<'a> Prompt<'a> {
+    /// One that comes from no request, for a measurement.
+    pub fn of_ids(model: &Model, ids: Vec<u32>, pictures: Vec<PromptPicture<'a>>) -> Self {
+        let items = items_of(model, &ids, &pictures);
+        let (text, partings, warnings) = Default::default();
+        Self { text, question_end: ids.len() as u32, ids, items, pictures, partings, warnings }
+    }
 }
 
 pub(crate) struct Prompter {
@@ -44,7 +58,7 @@ pub(crate) struct Prompter {
     pub thought_format: Option<ThoughtFormat>,
     /// Made for the first request that needs it, since that takes a tenth of a second.
     grammars: OnceCell<Box<dyn Grammars>>,
-    modules: Rc<dyn Modules>,
+    pub modules: Rc<dyn Modules>,
     template: Template,
     /// What takes its place in a chat with tools, if the checkpoint has such a template.
     tool_template: Option<Template>,
@@ -54,8 +68,21 @@ pub(crate) struct Prompter {
 }
 
 impl Prompter {
+    /// Reads a checkpoint's tokenizer and template.
+    pub async fn open(
+        files: &Files<'_>,
+        checkpoint: &Checkpoint,
+        (style, generation): (&Style, &GenerationConfig),
+        modules: &Rc<dyn Modules>,
+        limits: Limits,
+    ) -> Result<(Self, Defaults)> {
+        let text = TextFiles::open(files, checkpoint, style.picture_token, modules).await?;
+        let mut defaults = Defaults::new(checkpoint, generation.clone(), &text, style);
+        Ok((Self::new(text, style, &mut defaults, checkpoint, limits)?, defaults))
+    }
+
     /// It adds the token that ends a turn to the stop tokens of `defaults`, since not every config lists it.
-    pub fn new(
+    fn new(
         text: TextFiles,
         style: &Style,
         defaults: &mut Defaults,
@@ -99,6 +126,26 @@ impl Prompter {
         let lexicon = Lexicon::new(&self.tokenizer, vocabulary, &defaults.stop_tokens, &self.tool_format)?;
         let grammars = self.modules.grammars(lexicon).await?;
         Ok(self.grammars.get_or_init(|| grammars).as_ref())
+    }
+
+    /// The request with pages in the place of each PDF file, and the warnings about those.
+    #[cfg(not(target_arch = "wasm32"))]
+    pub async fn with_pages<'a>(
+        &self,
+        request: &'a ChatRequest,
+        cancel: &Cancel,
+    ) -> Result<(impl Deref<Target = ChatRequest> + use<'a>, Vec<String>)> {
+        crate::document::with_pages(request, &self.limits, &*self.modules, cancel).await
+    }
+
+    /// A browser renders none, so there a PDF file is refused as a picture.
+    #[cfg(target_arch = "wasm32")]
+    pub async fn with_pages<'a>(
+        &self,
+        request: &'a ChatRequest,
+        _: &Cancel,
+    ) -> Result<(impl Deref<Target = ChatRequest> + use<'a>, Vec<String>)> {
+        Ok((request, Vec::new()))
     }
 
     /// Builds a prompt that leaves room for at least one token in `context`.
@@ -146,7 +193,7 @@ impl Prompter {
         let template = self.tool_template.as_ref().filter(|_| has_tools).unwrap_or(&self.template);
         let chat = Chat { template, style, turns: &turns, tools, variables: Some(&variables), ending };
         let Rendered { mut text, warning } = chat.render_safely(&shield, &self.tokenizer, most_bytes)?;
-        let endings = if model.decoder.carries_state() { chat.passing_endings(&text, &shield) } else { Vec::new() };
+        let endings = chat.passing_endings(&text, &shield);
         let mut pictures = self.pictures(model, request, (&text, &shield), context).await?;
         if model.vision.is_some() {
             text = expand(&text, style, &pictures)?;
@@ -168,7 +215,12 @@ impl Prompter {
         if ids.len() >= limit as usize {
             return Err(too_long(ids.len(), &pictures, limit));
         }
-        let partings = endings.iter().map(|ending| self.parting(&ids, ending, &shield)).collect::<Result<_>>()?;
+        let start_of =
+            |ending: &String| Ok(ids.len().saturating_sub(self.tokenizer.encode(ending, &shield)?.len().max(1)));
+        let ending_starts: Vec<usize> = endings.iter().map(start_of).collect::<Result<_>>()?;
+        let partings = ending_starts.iter().map(|&start| self.parting(&ids, start)).collect();
+        // What follows may change the token before it.
+        let question_end = ending_starts.into_iter().min().unwrap_or(ids.len()).saturating_sub(1) as u32;
         let items = items_of(model, &ids, &pictures);
         // A token that a picture's row replaces needs no embedding of its own.
         match items.iter().filter(|item| item.picture_row.is_none()).map(|item| item.token).max() {
@@ -176,14 +228,15 @@ impl Prompter {
             Some(id) if id >= model.decoder.known_tokens() => {
                 Err(Error::in_file("the tokenizer", format!("gives the id {id}, which the model has no embedding for")))
             }
-            Some(_) => Ok(Prompt { text: shield.reveal(&text), ids, items, pictures, partings, warnings }),
+            Some(_) => {
+                Ok(Prompt { text: shield.reveal(&text), ids, items, pictures, partings, question_end, warnings })
+            }
         }
     }
 
-    /// The place of the last special token up to where a prompt's `ending` starts. Before it, what follows changes no token.
-    fn parting(&self, ids: &[u32], ending: &str, shield: &Shield<'_>) -> Result<u32> {
-        let start = ids.len().saturating_sub(self.tokenizer.encode(ending, shield)?.len().max(1));
-        Ok(ids.iter().take(start + 1).rposition(|&id| self.tokenizer.is_special(id)).unwrap_or(start) as u32)
+    /// The place of the last special token up to the `start` of a prompt's ending. Before it, what follows changes no token.
+    fn parting(&self, ids: &[u32], start: usize) -> u32 {
+        ids.iter().take(start + 1).rposition(|&id| self.tokenizer.is_special(id)).unwrap_or(start) as u32
     }
 
     /// A warning, if the request switches thinking and the model has no such switch.

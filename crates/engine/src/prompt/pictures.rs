@@ -6,7 +6,7 @@ use ocellus_chat::{ChatRequest, Detail, Message, Part};
 use serde_json::{Value, json};
 
 use crate::model::{Clip, Item, Model, PictureOptions, PicturePlan, PlacedPicture, Shot, Style, Vision};
-use crate::picture::PictureFile;
+use crate::picture::{PictureFile, check_count};
 use crate::{ErrorCode, Limits, Modules, Result};
 
 /// A picture is not scaled below this many tokens to fit the context, since nothing could be seen in it.
@@ -32,7 +32,7 @@ pub(crate) struct PromptPicture<'a> {
 pub(crate) type PictureKey = [u8; 32];
 
 /// What the decoder is given for each of a prompt's `ids`.
-pub(crate) fn items_of(model: &Model, ids: &[u32], pictures: &[PromptPicture<'_>]) -> Vec<Item> {
+pub(super) fn items_of(model: &Model, ids: &[u32], pictures: &[PromptPicture<'_>]) -> Vec<Item> {
     let mut items = Item::text(ids);
     if let Some(vision) = &model.vision {
         let placed =
@@ -63,11 +63,7 @@ pub(super) struct Arranger<'a, 'r> {
 impl<'r> Arranger<'_, 'r> {
     /// Reads the headers of all files.
     pub async fn open(&self, limits: &Limits, modules: &dyn Modules) -> Result<Vec<Medium<'r>>> {
-        let count = self.request.messages.iter().flat_map(Message::images).count();
-        if count as u64 > limits.pictures {
-            let message = format!("the request has {count} pictures, and the limit is {}", limits.pictures);
-            return Err(ErrorCode::TooLarge.with(message));
-        }
+        check_count(self.request.messages.iter().flat_map(Message::images).count(), limits)?;
         let (mut media, mut index) = (Vec::new(), 0);
         for part in self.request.messages.iter().flat_map(|message| &message.content) {
             let (images, fps) = match part {

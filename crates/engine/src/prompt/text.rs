@@ -22,14 +22,17 @@ pub(crate) struct TextFiles {
     tool_template: Option<String>,
     /// `bos_token` and its like.
     pub named_tokens: Map<String, Value>,
+    /// `tokenizer_config.json`, if there is one.
+    pub config: Value,
     pub modules: Rc<dyn Modules>,
 }
 
 impl TextFiles {
+    /// A GGUF file's tokenizer is given the model's `picture_token`, if it lacks that.
     pub async fn open(
         files: &Files<'_>,
         checkpoint: &Checkpoint,
-        style: &Style,
+        picture_token: &str,
         modules: &Rc<dyn Modules>,
     ) -> Result<Self> {
         if let Origin::Gguf(metadata) = &checkpoint.origin {
@@ -41,7 +44,7 @@ impl TextFiles {
                     "{fault}, which may make answers worse; convert the model again"
                 )));
             }
-            return Self::of_gguf(metadata, style.picture_token, modules).await;
+            return Self::of_gguf(metadata, picture_token, modules).await;
         }
         let (mut config, names, jinja, processor) = try_join4(
             files.json("tokenizer_config.json"),
@@ -74,7 +77,8 @@ impl TextFiles {
             let token = [&config[name], &names[name]].into_iter().find(|token| !token.is_null())?;
             Some((name.to_owned(), token.as_str().or(token["content"].as_str())?.into()))
         });
-        Ok(Self { tokenizer, template, tool_template, named_tokens: named_tokens.collect(), modules: modules.clone() })
+        let named_tokens = named_tokens.collect();
+        Ok(Self { tokenizer, template, tool_template, named_tokens, config, modules: modules.clone() })
     }
 
     async fn of_gguf(metadata: &Value, needed: &str, modules: &Rc<dyn Modules>) -> Result<Self> {
@@ -91,6 +95,7 @@ impl TextFiles {
             template,
             tool_template,
             named_tokens: named.collect(),
+            config: Value::Null,
             modules: modules.clone(),
         })
     }

@@ -1,32 +1,21 @@
-//! Decode steps.
+//! The tokens of one answer.
 
-use std::collections::VecDeque;
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
 
-use ocellus_plan::{Command, History, ProgramId, Sampling, Ticket};
+use ocellus_plan::{History, Sampling};
 
-use super::{Prefilled, Runner, text_lists};
-use crate::model::Item;
-use crate::{Cancel, ErrorCode, Result};
+use super::steps::Member;
+use super::{Picked, Prefilled, Seat};
+use crate::{Cancel, Result};
 
 /// Tokens as the device picks them. Each step feeds its token to the next on the device, so several are in flight.
 pub(crate) struct Generation<'a> {
-    runner: &'a Runner,
-    picker: ProgramId,
-    prompt: &'a Prefilled,
-    limit: u32,
-    with_logits: bool,
-    most_in_flight: usize,
-    submitted: u32,
-    in_flight: VecDeque<Ticket<'a>>,
-    /// The token that was given out last.
-    last: Option<u32>,
-}
-
-/// The result of a step.
-pub(crate) struct Picked {
-    pub token: u32,
-    /// They are empty unless they were asked for.
-    pub logits: Vec<f32>,
+    seat: &'a Seat<'a>,
+    member: Rc<Member>,
+    most_in_flight: u32,
+    /// The tokens that it has given out.
+    given: u32,
 }
 
 /// How tokens are picked.
@@ -48,105 +37,81 @@ pub(crate) enum Masking {
     EachStep,
 }
 
-impl Runner {
+impl Seat<'_> {
     /// Starts generating at most `limit` tokens after a prompt. This may be done several times for one prefill,
-    /// while the runner [can go back](Runner::can_answer_again).
-    pub fn generate<'a>(&'a self, prompt: &'a Prefilled, limit: u32, choosing: Choosing<'_>) -> Generation<'a> {
+    /// while the state [can go back](Seat::can_answer_again).
+    pub fn generate(&self, prompt: &Prefilled, limit: u32, choosing: Choosing<'_>, cancel: &Cancel) -> Generation<'_> {
         let Choosing { mut sampling, history, masking, with_logits } = choosing;
-        let plan = &self.plan;
+        let (runner, sampler) = (self.runner, self.own().sampler);
         if !history.is_empty() {
             sampling.flags |= Sampling::USES_HISTORY;
-            self.backend.write(plan.sampler.history.at(0), history);
+            runner.backend.write(sampler.history.at(0), history);
         }
         if masking != Masking::Never {
             sampling.flags |= Sampling::USES_ALLOWED;
         }
-        self.backend.write(plan.sampler.settings.at(0), &[sampling]);
-        self.sequence.borrow_mut().rewind(prompt.end.length);
-        // The host must know a token before the step that takes it.
-        let waits_for_tokens = masking == Masking::EachStep || self.model.decoder.token_inputs.is_some();
-        Generation {
-            runner: self,
-            picker: plan.pickers[sampling.draw() as usize],
-            prompt,
-            limit: limit.min(plan.context - prompt.end.length),
+        runner.backend.write(sampler.settings.at(0), &[sampling]);
+        self.sequence().rewind(prompt.end.length);
+
+        let member = Rc::new(Member {
+            state: self.state,
+            prompt: prompt.clone(),
+            picker: self.own().pickers[sampling.draw() as usize],
             with_logits,
-            most_in_flight: if waits_for_tokens { 1 } else { plan.steps_in_flight as usize },
-            submitted: 0,
-            in_flight: VecDeque::new(),
-            last: None,
-        }
+            cancel: cancel.clone(),
+            limit: limit.min(runner.plan.context - prompt.end.length),
+            allowed: Cell::new(0),
+            submitted: Cell::new(0),
+            last: Cell::new(None),
+            results: RefCell::default(),
+        });
+        runner.steps.join(&member);
+        // The host must know a token before the step that takes it.
+        let waits_for_tokens = masking == Masking::EachStep || runner.model.decoder.token_inputs.is_some();
+        let most_in_flight = if waits_for_tokens { 1 } else { runner.plan.steps_in_flight };
+        Generation { seat: self, member, most_in_flight, given: 0 }
     }
 
     /// Whether the caches still hold the end of a prompt after an answer to it. If not, it must be prefilled again.
     pub fn can_answer_again(&self, prompt: &Prefilled) -> bool {
-        self.sequence.borrow().snapshots.is_at(prompt.end.length, self.plan.carried.slack)
+        self.sequence().snapshots.is_at(prompt.end.length, self.runner.plan.carried.slack)
     }
 }
 
-impl Picked {
-    /// Reads a step's result. In place of a token, it has a number past the vocabulary if a logit is not finite.
-    fn read(result: &[u8], vocabulary: u32) -> Option<Self> {
-        let (token, logits) = result.split_first_chunk()?;
-        let token = u32::from_le_bytes(*token);
-        (token < vocabulary).then(|| Self { token, logits: bytemuck::pod_collect_to_vec(logits) })
-    }
-}
-
-fn not_finite() -> crate::Error {
-    let causes = "its weights are damaged, or the device computes wrongly";
-    ErrorCode::GpuFailure.with(format!("the model's output is not finite: {causes}"))
-}
-
-impl<'a> Generation<'a> {
+impl Generation<'_> {
     /// Says which tokens the next may be, with a bit for each.
     pub fn allow(&self, tokens: &[u32]) {
-        self.runner.backend.write(self.runner.plan.sampler.allowed.at(0), tokens);
+        self.seat.runner.backend.write(self.seat.own().sampler.allowed.at(0), tokens);
     }
 
     /// The next token. `None` means that the limit is reached.
-    pub async fn next(&mut self, cancel: &Cancel) -> Result<Option<Picked>> {
-        while self.submitted < self.limit && self.in_flight.len() < self.most_in_flight {
-            self.in_flight.push_back(self.submit_step(cancel).await?);
-            self.submitted += 1;
+    pub async fn next(&mut self) -> Result<Option<Picked>> {
+        let (runner, member) = (self.seat.runner, &self.member);
+        if self.given == member.limit {
+            return Ok(None);
         }
-        let Some(ticket) = self.in_flight.pop_front() else { return Ok(None) };
-        let picked = Picked::read(&ticket.await?, self.runner.plan.vocabulary).ok_or_else(not_finite)?;
+        member.allowed.set(self.given + self.most_in_flight);
+        let picked = loop {
+            member.cancel.check()?;
+            if let Some(result) = member.results.borrow_mut().pop_front() {
+                break result?;
+            }
+            runner.next_step(&member.cancel).await?;
+        };
+        runner.backend.check_since(self.seat.era)?;
+        self.given += 1;
         // The step that gave this token has put the one before into the caches.
-        if let Some(before) = self.last.replace(picked.token) {
-            let mut sequence = self.runner.sequence.borrow_mut();
-            let item = self.prompt.end.item(sequence.len(), before);
+        if let Some(before) = member.last.replace(Some(picked.token)) {
+            let mut sequence = self.seat.sequence();
+            let item = member.prompt.end.item(sequence.len(), before);
             sequence.extend(&[item]);
         }
         Ok(Some(picked))
     }
+}
 
-    async fn submit_step(&self, cancel: &Cancel) -> Result<Ticket<'a>> {
-        let runner = self.runner;
-        let plan = &runner.plan;
-        let Prefilled { end, picture_rows } = self.prompt;
-        // That is the slot of the token whose row gives the logits.
-        let slot = end.length - 1 + self.submitted;
-        let lists = text_lists(slot, &Item::text(&[0]), *picture_rows);
-        let fill_stream = if self.submitted == 0 {
-            Command::Copy { from: plan.last_row.at(0), to: plan.scratch.stream.at(0), bytes: runner.bytes(1) }
-        } else {
-            // With several steps in flight, only the device knows that token yet. Its angles do not depend on it.
-            let items = [end.item(slot, self.last.unwrap_or(0))];
-            runner.write_token_inputs(&items).await?;
-            runner.write_rotations(&items, slot + 1);
-            runner.sequence.borrow_mut().snapshots.note_run(slot + 1);
-            Command::Run(runner.text_programs(*picture_rows).step, lists.clone())
-        };
-        let mut commands = vec![
-            fill_stream,
-            Command::Run(plan.head, lists.clone()),
-            Command::Run(self.picker, lists),
-            Command::Read(plan.ids.at(0), 4),
-        ];
-        if self.with_logits {
-            commands.push(Command::Read(plan.logits.at(0), 4 * u64::from(plan.vocabulary)));
-        }
-        Ok(runner.backend.submit(&commands, &cancel.goes_on()).await?)
+impl Drop for Generation<'_> {
+    fn drop(&mut self) {
+        self.seat.runner.steps.leave(&self.member);
     }
 }

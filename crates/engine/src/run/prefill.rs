@@ -4,24 +4,15 @@ use std::ops::Range;
 
 use ocellus_plan::{BufferId, Command, Lease, Spans};
 
+use super::encode::tap_row;
 use super::sequence::Bookmark;
-use super::{Runner, text_lists};
-use crate::model::{Item, PictureRow, SNAPSHOTS};
-use crate::prompt::{PictureKey, PromptPicture};
+use super::{Runner, Seat};
+use crate::model::{Item, PictureRow};
+use crate::prompt::PromptPicture;
 use crate::{Cancel, ErrorCode, Result};
 
-/// Where two prompts part, a snapshot is worth its cost if it spares so many tokens.
-const WORTH_A_SNAPSHOT: u32 = 32;
-
-/// How much of a prompt is left to do.
-pub(crate) struct Resume {
-    /// The tokens that are cached. It is less than the prompt's length, since the last one gives the logits.
-    pub start: u32,
-    /// For each picture, whether its embeddings are needed.
-    pub wanted: Vec<bool>,
-}
-
 /// The end of a prompt that is in the caches.
+#[derive(Clone)]
 pub(crate) struct Prefilled {
     pub(super) end: Bookmark,
     /// The picture rows that its answers see through layers of their own.
@@ -56,38 +47,11 @@ impl Runner {
         }
         Ok(())
     }
+}
 
-    /// Finds the longest start of the prompt that the caches hold, and gives up what they hold after it.
-    ///
-    /// `partings` are the lengths at which later prompts may part from this one, the likeliest first.
-    pub fn resume(&self, items: &[Item], pictures: &[PromptPicture<'_>], partings: &[u32]) -> Resume {
-        let mut sequence = self.sequence.borrow_mut();
-        let rope = &self.model.decoder.rope;
-        let is_stretched = rope.stretches(items.len() as u32);
-        let was_stretched = self.is_stretched.replace(is_stretched) || rope.stretches(sequence.len());
-        // Stretched angles depend on the sequence's length, so keys that were turned by them serve no other prompt.
-        let reusable = if is_stretched || was_stretched { 0 } else { items.len() - 1 };
-        let keys: Vec<PictureKey> = pictures.iter().map(|picture| picture.key).collect();
-        let shared = sequence.turn_to(&items[..reusable], &keys);
-        let start = sequence.snapshots.rewind(shared, self.plan.carried.slack);
-        sequence.rewind(start);
-
-        // Another question may be asked about the same pictures, or after the same instructions.
-        let after_pictures = items.iter().rposition(|item| item.picture_row.is_some()).map(|last| last as u32 + 1);
-        let after_shared = (shared >= start + WORTH_A_SNAPSHOT).then_some(shared);
-        sequence.marks.clear();
-        for mark in partings.iter().copied().chain(after_pictures).chain(after_shared) {
-            let mark = Item::whole_start(items, (mark as usize).min(items.len() - 1)) as u32;
-            let is_new = mark > 0 && !sequence.marks.contains(&mark);
-            if is_new && sequence.marks.len() < SNAPSHOTS && !self.plan.carried.is_empty() {
-                sequence.marks.push(mark);
-            }
-        }
-        Resume { start, wanted: sequence.wanted_pictures(&items[start as usize..]) }
-    }
-
+impl Seat<'_> {
     /// Prefills the items that are not cached, of which there is at least one. There are embeddings for the pictures
-    /// that [`Runner::resume`] wanted.
+    /// that [`Seat::resume`] wanted. Each run takes a turn of its own, so a long prompt holds up no short one.
     pub async fn prefill(
         &self,
         items: &[Item],
@@ -95,76 +59,94 @@ impl Runner {
         embeddings: &[Option<Lease>],
         cancel: &Cancel,
     ) -> Result<Prefilled> {
+        let runner = self.runner;
+        let lane = &runner.plan.prefill;
         self.restore().await?;
-        let start = self.sequence.borrow().len() as usize;
+        let start = self.sequence().len() as usize;
         let mut picture_rows = 0;
-        let mut last_row = 0;
         for part in Item::parts(&items[start..]) {
             self.show(part[0].sees.clone(), pictures, embeddings, cancel).await?;
             picture_rows = rows_of(&pictures[part[0].sees.clone()]);
             let mut rest = part;
             while !rest.is_empty() {
-                let room = self.save_if_marked().await?.min(self.plan.prefill_rows);
+                let room = self.save_if_marked().await?.min(lane.rows);
                 let run = rest.split_off(..run_length(rest, room as usize)).filter(|run| !run.is_empty());
                 let run = run.ok_or_else(|| {
                     ErrorCode::OutOfMemory.with("a picture's tokens do not fit this device's buffers")
                 })?;
-                self.write_token_inputs(run).await?;
-                self.write_rotations(run, items.len() as u32);
+                let _turn = cancel.wait_for(runner.backend.rows_turn.lock()).await?;
+                runner.write_token_inputs(lane, run).await?;
+                runner.write_rotations(lane, &[(run, items.len() as u32)]);
                 self.read(run, pictures, embeddings, picture_rows, cancel).await?;
-                last_row = run.len() as u32 - 1;
+                if self.sequence().len() as usize == items.len() {
+                    self.choose_after(run.len() as u32 - 1, items.len() as u32 - 1, cancel).await?;
+                }
             }
         }
-        self.choose_after(last_row, items.len() as u32 - 1, cancel).await?;
-        Ok(Prefilled { end: self.sequence.borrow().bookmark(), picture_rows })
+        Ok(Prefilled { end: self.sequence().bookmark(), picture_rows })
+    }
+
+    /// [`DecoderPlan::TEXT_KEYS`](crate::model::DecoderPlan::TEXT_KEYS) and the list after it, for items from `slot` on.
+    fn lists(&self, slot: u32, items: &[Item], picture_rows: u32) -> Vec<Spans> {
+        let lists =
+            [Spans::of_parts(slot, Item::by_sight(items)), Spans::seeing(0, items.len() as u32, 0..picture_rows)];
+        lists.map(|list| list.in_state(self.state)).into()
     }
 
     /// Brings the carried state back to the sequence's end, if it has gone past that.
     async fn restore(&self) -> Result<()> {
-        let (carried, length) = (&self.plan.carried, self.sequence.borrow().len());
-        if self.sequence.borrow().snapshots.is_at(length, carried.slack) {
+        let (carried, length) = (&self.runner.plan.carried, self.sequence().len());
+        if self.sequence().snapshots.is_at(length, carried.slack) {
             return Ok(());
         }
-        let snapshot = self.sequence.borrow().snapshots.find(length);
-        let commands = snapshot.map_or_else(|| carried.clear(), |snapshot| carried.restore(snapshot, length));
+        let commands = match self.sequence().snapshots.find(length) {
+            Some(snapshot) => carried.restore(self.state, snapshot, length),
+            None => carried.clear(self.state),
+        };
         // The state is no length's until this is done.
-        self.sequence.borrow_mut().snapshots.note_run(u32::MAX);
-        self.queue(&commands, &Cancel::default()).await?;
-        self.sequence.borrow_mut().snapshots.note_restored(length);
+        self.sequence().snapshots.note_run(u32::MAX);
+        self.runner.backend.queue(&commands, &Cancel::default()).await?;
+        self.sequence().snapshots.note_restored(length);
         Ok(())
     }
 
     /// Takes a snapshot if the sequence ends at a mark, and gives the number of items up to the next mark.
     async fn save_if_marked(&self) -> Result<u32> {
-        let (length, marks) = (self.sequence.borrow().len(), self.sequence.borrow().marks.clone());
-        let is_wanted = marks.contains(&length) && self.sequence.borrow().snapshots.find(length).is_none();
-        if let Some(snapshot) = is_wanted.then(|| self.sequence.borrow_mut().snapshots.make_room(&marks)).flatten() {
-            self.queue(&self.plan.carried.save(snapshot, length), &Cancel::default()).await?;
-            self.sequence.borrow_mut().snapshots.note_saved(snapshot, length);
+        let length = self.sequence().len();
+        let marks = self.sequence().marks.clone();
+        let is_wanted = marks.contains(&length) && self.sequence().snapshots.find(length).is_none();
+        if let Some(snapshot) = is_wanted.then(|| self.sequence().snapshots.make_room(&marks)).flatten() {
+            let commands = self.runner.plan.carried.save(self.state, snapshot, length);
+            self.runner.backend.queue(&commands, &Cancel::default()).await?;
+            self.sequence().snapshots.note_saved(snapshot, length);
         }
         Ok(marks.into_iter().filter(|&mark| mark > length).min().map_or(u32::MAX, |mark| mark - length))
     }
 
-    /// Makes a row of the last run, whose item is in `slot`, the one that a generation starts from.
+    /// Makes a row of the last run, whose item is in `slot`, the one that a generation starts from. No other prefill
+    /// has had a turn since that run.
     pub async fn choose_after(&self, row: u32, slot: u32, cancel: &Cancel) -> Result<()> {
-        let (stream, last_row) = (self.plan.scratch.stream, self.plan.last_row);
+        let runner = self.runner;
+        let (lane, last_row, row_bytes) = (&runner.plan.prefill, self.own().last_row, runner.bytes(1));
+        let stream = lane.scratch.stream;
         let copy = |from, to: BufferId, bytes| Command::Copy { from, to: to.at(0), bytes };
-        let mut commands = vec![copy(stream.at(self.bytes(row)), last_row, self.bytes(1))];
-        if let Some(tail) = &self.plan.tail {
-            let items = [self.sequence.borrow().item(slot).clone()];
-            self.write_rotations(&items, self.sequence.borrow().len());
-            if let Some(inputs) = &self.model.decoder.token_inputs {
-                let bytes = 4 * u64::from(inputs.width);
-                commands.push(copy(inputs.buffer.at(u64::from(row) * bytes), tail.inputs, bytes));
-                commands.push(copy(tail.inputs.at(0), inputs.buffer, bytes));
-            }
-            commands.extend([
-                copy(last_row.at(0), stream, self.bytes(1)),
-                Command::Run(tail.program, text_lists(slot, &items, 0)),
-                copy(stream.at(0), last_row, self.bytes(1)),
-            ]);
+        let mut commands = vec![copy(stream.at(runner.bytes(row)), last_row, row_bytes)];
+        let Some(tail) = &runner.plan.tail else { return runner.backend.queue(&commands, cancel).await };
+
+        let _turn = runner.backend.step_turn.lock().await;
+        let items = [self.sequence().item(slot).clone()];
+        runner.write_rotations(lane, &[(&items, self.sequence().len())]);
+        if let Some(inputs) = &runner.model.decoder.token_inputs {
+            let bytes = 4 * u64::from(inputs.width);
+            commands.push(copy(lane.scratch.inputs.at(u64::from(row) * bytes), tail.inputs, bytes));
+            commands.push(copy(tail.inputs.at(0), lane.scratch.inputs, bytes));
         }
-        self.queue(&commands, cancel).await
+        commands.extend([
+            copy(last_row.at(0), stream, row_bytes),
+            Command::Run(tail.program, self.lists(slot, &items, 0)),
+            copy(stream.at(0), last_row, row_bytes),
+        ]);
+        runner.backend.queue(&commands, cancel).await
     }
 
     /// Has the layers that attend to pictures hold those that are `seen`, from their first slot on.
@@ -175,21 +157,24 @@ impl Runner {
         embeddings: &[Option<Lease>],
         cancel: &Cancel,
     ) -> Result<()> {
-        let Some(seeing) = &self.plan.seeing else { return Ok(()) };
-        let missing = self.sequence.borrow_mut().make_way_for(seen.clone());
+        let runner = self.runner;
+        let Some(seeing) = &runner.plan.seeing else { return Ok(()) };
+        let lane = &runner.plan.prefill;
+        let missing = self.sequence().make_way_for(seen.clone());
         for picture in missing {
             let first_slot = rows_of(&pictures[seen.start..picture]);
             let all_rows = pictures[picture].plan.rows();
-            for first_row in (0..all_rows).step_by(self.plan.prefill_rows as usize) {
-                let rows = self.plan.prefill_rows.min(all_rows - first_row);
-                let from = embeddings_of(embeddings, picture).id.at(self.bytes(first_row));
+            for first_row in (0..all_rows).step_by(lane.rows as usize) {
+                let rows = lane.rows.min(all_rows - first_row);
+                let from = embeddings_of(embeddings, picture).id.at(runner.bytes(first_row));
+                let spans = Spans::seeing(first_slot + first_row, rows, 0..0).in_state(self.state);
                 let commands = [
-                    Command::Copy { from, to: self.plan.scratch.stream.at(0), bytes: self.bytes(rows) },
-                    Command::Run(seeing.store_pictures, vec![Spans::seeing(first_slot + first_row, rows, 0..0)]),
+                    Command::Copy { from, to: lane.scratch.stream.at(0), bytes: runner.bytes(rows) },
+                    Command::Run(seeing.store_pictures, vec![spans]),
                 ];
-                self.queue(&commands, cancel).await?;
+                runner.backend.queue_rows(&commands, cancel).await?;
             }
-            self.sequence.borrow_mut().note_shown(picture);
+            self.sequence().note_shown(picture);
         }
         Ok(())
     }
@@ -203,36 +188,37 @@ impl Runner {
         picture_rows: u32,
         cancel: &Cancel,
     ) -> Result<()> {
+        let runner = self.runner;
+        let (lane, taps) = (&runner.plan.prefill, &runner.plan.taps);
         // Looking up an id outside the vocabulary leaves its row as it is.
         let id_of = |item: &Item| if item.picture_row.is_some() { u32::MAX } else { item.token };
-        self.backend.write(self.plan.ids.at(0), &items.iter().map(id_of).collect::<Vec<u32>>());
+        runner.backend.write(lane.ids.at(0), &items.iter().map(id_of).collect::<Vec<u32>>());
 
         let follows =
             |a: &Item, b: &Item| a.picture_row.map(|at| PictureRow { row: at.row + 1, ..at }) == b.picture_row;
         let mut commands: Vec<Command> =
-            self.plan.taps.iter().map(|tap| Command::Clear(tap.at(0), self.bytes(items.len() as u32))).collect();
+            taps.iter().map(|tap| Command::Clear(tap.at(0), runner.bytes(items.len() as u32))).collect();
         let mut first_row = 0;
         for adjacent in items.chunk_by(follows) {
             if let Some(PictureRow { picture, row }) = adjacent[0].picture_row {
-                let mut copy = |offset, to: BufferId| {
-                    let from = embeddings_of(embeddings, picture).id.at(offset);
-                    let bytes = self.bytes(adjacent.len() as u32);
-                    commands.push(Command::Copy { from, to: to.at(self.bytes(first_row)), bytes });
+                let mut copy = |row, to: BufferId| {
+                    let from = embeddings_of(embeddings, picture).id.at(runner.bytes(row));
+                    let bytes = runner.bytes(adjacent.len() as u32);
+                    commands.push(Command::Copy { from, to: to.at(runner.bytes(first_row)), bytes });
                 };
-                copy(self.bytes(row), self.plan.scratch.stream);
-                for (tap, &to) in self.plan.taps.iter().enumerate() {
-                    copy(self.tap_offset(tap, row, pictures[picture].plan.rows()), to);
+                copy(row, lane.scratch.stream);
+                for (tap, &to) in taps.iter().enumerate() {
+                    copy(tap_row(tap, row, pictures[picture].plan.rows()), to);
                 }
             }
             first_row += adjacent.len() as u32;
         }
 
-        let slot = self.sequence.borrow().len();
-        self.sequence.borrow_mut().snapshots.note_run(slot + items.len() as u32);
-        let lists = text_lists(slot, items, picture_rows);
-        commands.push(Command::Run(self.text_programs(picture_rows).prefill, lists));
-        self.queue(&commands, cancel).await?;
-        self.sequence.borrow_mut().extend(items);
+        let slot = self.sequence().len();
+        self.sequence().snapshots.note_run(slot + items.len() as u32);
+        commands.push(Command::Run(lane.program(picture_rows), self.lists(slot, items, picture_rows)));
+        runner.backend.queue(&commands, cancel).await?;
+        self.sequence().extend(items);
         Ok(())
     }
 }

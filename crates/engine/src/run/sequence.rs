@@ -17,9 +17,14 @@ pub(super) struct Sequence {
     pub snapshots: Snapshots,
     /// The lengths at which the present prompt wants a snapshot.
     pub marks: Vec<u32>,
+    /// The present prompt's [`question_end`](crate::prompt::Prompt::question_end).
+    pub question_end: u32,
+    /// Whether a later prompt may use its items. It may not before any prompt, or after the device has failed.
+    pub is_reusable: bool,
 }
 
 /// A saved point of a sequence, from which any number of answers can start.
+#[derive(Clone)]
 pub(crate) struct Bookmark {
     /// The items before it.
     pub length: u32,
@@ -66,13 +71,30 @@ impl Sequence {
         self.len()
     }
 
-    /// Becomes the sequence of another prompt, by rewinding to what it shares with that. Returns how many items it kept.
-    pub fn turn_to(&mut self, items: &[Item], pictures: &[PictureKey]) -> u32 {
+    /// How many of its first items a prompt with these pictures has too.
+    pub fn shared_with(&self, items: &[Item], pictures: &[PictureKey]) -> u32 {
         let same_pictures = common_start(&self.pictures, pictures);
         let same_items = &items[..common_start(&self.items, items)];
         let shared = same_items.iter().take_while(|item| item.pictures_used() <= same_pictures).count();
+        Item::whole_start(items, shared) as u32
+    }
+
+    /// Becomes the sequence of another prompt, by rewinding to what it shares with that. Returns how many items it kept.
+    pub fn turn_to(&mut self, items: &[Item], pictures: &[PictureKey]) -> u32 {
+        let shared = self.shared_with(items, pictures);
         self.pictures = pictures.to_vec();
-        self.rewind(Item::whole_start(items, shared) as u32)
+        self.rewind(shared)
+    }
+
+    /// The sequence of a state that has a copy of its first items and of its snapshots, but has been shown no picture.
+    pub fn copy(&self, length: u32) -> Self {
+        Self {
+            items: self.items[..length as usize].to_vec(),
+            pictures: self.pictures.clone(),
+            snapshots: self.snapshots.clone(),
+            is_reusable: true,
+            ..Self::default()
+        }
     }
 
     /// For each of its pictures, whether running the `rest` of its prompt needs that picture's embeddings.

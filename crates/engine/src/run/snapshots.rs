@@ -2,6 +2,7 @@
 
 use crate::model::SNAPSHOTS;
 
+#[derive(Clone)]
 pub(super) struct Snapshots {
     /// The length at which each was taken.
     lengths: [Option<u32>; SNAPSHOTS],

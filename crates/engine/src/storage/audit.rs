@@ -4,7 +4,7 @@
 //! cache, so a load that was cut goes on from there. So is a short print of each hashed piece. Once the hash
 //! is right, the prints vouch for whatever was made from the pieces, whichever load fetched them.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use bytes::Bytes;
@@ -22,7 +22,9 @@ pub(crate) struct Cuts(Vec<u64>);
 
 impl Cuts {
     pub fn new(size: u64, ranges: impl Iterator<Item = Range<u64>>) -> Self {
-        let ends: BTreeSet<u64> = ranges.flat_map(|range| [range.start, range.end]).chain([0, size]).collect();
+        let mut ends: Vec<u64> = ranges.flat_map(|range| [range.start, range.end]).chain([0, size]).collect();
+        ends.sort_unstable();
+        ends.dedup();
         let pieces =
             ends.iter().zip(ends.iter().skip(1)).flat_map(|(&start, &end)| (start..end).step_by(LONGEST_PIECE));
         Self(pieces.chain([size]).collect())

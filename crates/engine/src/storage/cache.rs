@@ -189,6 +189,18 @@ impl Cache {
         self.writable.set(false);
     }
 
+    /// Says of an entry whether the store has a value for it, whatever its stamp. None is read.
+    pub async fn entries(&self) -> impl Fn(&str) -> bool + use<> {
+        let mut keys = HashSet::new();
+        if let Some(store) = &self.store {
+            let listed = store.list(&self.folder).await.unwrap_or_default();
+            // An entry that has been revoked is empty.
+            let paths = listed.iter().filter(|(_, bytes)| *bytes > 0).map(|(path, _)| path);
+            keys.extend(paths.filter_map(|path| path.rsplit('/').next()).map(str::to_owned));
+        }
+        move |entry| keys.contains(&hex(entry))
+    }
+
     pub async fn get(&self, entry: &str, stamp: Stamp) -> Option<Vec<u8>> {
         let key = hex(entry);
         let is_staged = self.staged.borrow().contains(&key);

@@ -54,7 +54,7 @@ pub(super) async fn pin(transfer: &Transfer, api: &str, revision: &str, deep: bo
         listing.as_array().filter(|_| whole).map(|entries| entries.iter().filter_map(file).collect());
     names.extend(files.iter().flat_map(HashMap::keys).cloned());
     names.retain(|path| path.split('/').all(super::is_plain_name));
-    names.sort();
+    names.sort_unstable();
     names.dedup();
     Ok(Pin { commit: Some(commit), names, files })
 }

@@ -22,6 +22,10 @@ impl Modules for FetchedModules {
         Ok(Rc::new(pictures::SideDecoder(Side::load("pictures").await?)))
     }
 
+    async fn to_png(&self, width: u32, height: u32, rgb: &[u8]) -> Result<Vec<u8>> {
+        pictures::to_png(&Side::load("pictures").await?, width, height, rgb)
+    }
+
     async fn grammars(&self, lexicon: Lexicon) -> Result<Box<dyn Grammars>> {
         Ok(Box::new(grammar::SideGrammars::new(Side::load("grammar").await?, &lexicon)?))
     }

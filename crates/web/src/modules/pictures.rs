@@ -1,6 +1,6 @@
-//! The decoders in `crates/side-pictures`.
+//! The decoders and the PNG encoder in `crates/side-pictures`.
 
-use ocellus_engine::{Decoder, DecoderFault};
+use ocellus_engine::{Decoder, DecoderFault, Error, ErrorCode};
 use wasm_bindgen::prelude::*;
 
 use super::side::{Fault, Side, error_for_stop};
@@ -14,6 +14,16 @@ extern "C" {
 
     #[wasm_bindgen(method, catch, js_name = uprightRgb)]
     fn upright_rgb(this: &Exports, file: &[u8]) -> Result<Vec<u8>, JsValue>;
+
+    #[wasm_bindgen(method, catch, js_name = toPng)]
+    fn to_png(this: &Exports, width: u32, height: u32, rgb: &[u8]) -> Result<Vec<u8>, JsValue>;
+}
+
+pub fn to_png(side: &Side, width: u32, height: u32, rgb: &[u8]) -> Result<Vec<u8>, Error> {
+    side.call(|exports: &Exports| exports.to_png(width, height, rgb)).map_err(|fault| match fault {
+        Fault::Refused(why) => ErrorCode::Io.with(format!("a tile {why}")),
+        Fault::Stopped(thrown) => error_for_stop(&thrown),
+    })
 }
 
 pub struct SideDecoder(pub Side);

@@ -1,14 +1,15 @@
 //! The timed runs, and the checks of their output.
 
+use futures_util::future::try_join_all;
 use ocellus_chat::{Detail, Image, ImageSource};
 use ocellus_plan::{KernelTime, Sampling};
 use serde_json::Value;
 
 use super::{BenchOptions, KernelReport, PictureSpeed, TextSpeed};
-use crate::model::{Item, PictureOptions};
+use crate::model::PictureOptions;
 use crate::picture::PictureFile;
-use crate::prompt::{PromptPicture, items_of};
-use crate::run::{Choosing, Masking, Picked, Prefilled, Runner};
+use crate::prompt::{Prompt, PromptPicture};
+use crate::run::{Choosing, Masking, Picked, Prefilled, Runner, Seat};
 use crate::{Cancel, Clock, ErrorCode, Limits, Result};
 
 /// The tokens of a short question.
@@ -31,7 +32,7 @@ struct Arrival {
 }
 
 fn median(mut values: Vec<f64>) -> f64 {
-    values.sort_by(f64::total_cmp);
+    values.sort_unstable_by(f64::total_cmp);
     values[values.len() / 2].midpoint(values[(values.len() - 1) / 2])
 }
 
@@ -39,23 +40,34 @@ fn wrong(fault: &str) -> crate::Error {
     ErrorCode::GpuFailure.with(format!("the benchmark's output is wrong: {fault}"))
 }
 
-impl Bench<'_> {
+impl<'a> Bench<'a> {
     fn ids(&self, length: u32) -> Vec<u32> {
         self.pattern.iter().copied().cycle().take(length as usize).collect()
     }
 
-    async fn cold_prefill(&self, ids: &[u32]) -> Result<Prefilled> {
+    async fn prefill(&self, ids: &[u32]) -> Result<(Seat<'a>, Prefilled)> {
+        let prompt = Prompt::of_ids(&self.runner.model, ids.to_vec(), Vec::new());
+        let (seat, _) = self.runner.seat(self.runner.vacancy().await, &prompt).await?;
+        let prefilled = seat.prefill(&prompt.items, &[], &[], self.cancel).await?;
+        Ok((seat, prefilled))
+    }
+
+    async fn cold_prefill(&self, ids: &[u32]) -> Result<(Seat<'a>, Prefilled)> {
         self.runner.forget();
-        self.runner.prefill(&Item::text(ids), &[], &[], self.cancel).await
+        self.prefill(ids).await
     }
 
     /// Generates greedy tokens.
-    async fn decode(&self, prompt: Prefilled, count: u32, with_logits: bool) -> Result<Vec<Arrival>> {
+    async fn decode(
+        &self,
+        (seat, prompt): (Seat<'a>, Prefilled),
+        count: u32,
+        with_logits: bool,
+    ) -> Result<Vec<Arrival>> {
         let choosing = Choosing { sampling: Sampling::GREEDY, history: &[], masking: Masking::Never, with_logits };
-        let mut generation = self.runner.generate(&prompt, count, choosing);
+        let mut generation = seat.generate(&prompt, count, choosing, self.cancel);
         let mut arrivals = Vec::new();
-        while let Some(picked) = generation.next(self.cancel).await? {
-            self.cancel.check()?;
+        while let Some(picked) = generation.next().await? {
             arrivals.push(Arrival { picked, time: self.clock.now() });
         }
         Ok(arrivals)
@@ -93,10 +105,30 @@ impl Bench<'_> {
         }
     }
 
+    /// The tokens a second of a sequence in each state, if there are several. Each has its own copy of the prompt.
+    async fn batch(&self, ids: &[u32]) -> Result<Option<f64>> {
+        let (states, steps) = (self.runner.plan.states.len(), self.options.decode_tokens);
+        let mut paces = Vec::new();
+        for _ in (0..self.options.runs).filter(|_| states > 1) {
+            let mut prompts = Vec::new();
+            for _ in 0..states {
+                prompts.push(self.prefill(ids).await?);
+            }
+            let all = try_join_all(prompts.into_iter().map(|prompt| self.decode(prompt, steps + 1, false))).await?;
+            let tokens = |arrivals: &[Arrival]| arrivals.iter().map(|arrival| arrival.picked.token).collect::<Vec<_>>();
+            if all.iter().any(|arrivals| tokens(arrivals) != tokens(&all[0])) {
+                return Err(wrong("the sequences of a batch give different tokens for the same prompt"));
+            }
+            let times = |step: usize| all.iter().map(move |arrivals| arrivals[step].time);
+            paces.push(times(steps as usize).fold(f64::MIN, f64::max) - times(0).fold(f64::MAX, f64::min));
+        }
+        Ok((states > 1).then(|| 1e3 * states as f64 * f64::from(steps) / median(paces)))
+    }
+
     pub async fn text(&mut self, length: u32, spell: impl Fn(&[u32]) -> String) -> Result<TextSpeed> {
         let ids = self.ids(length);
         let steps = self.options.decode_tokens;
-        let backend = &*self.runner.backend;
+        let backend = &self.runner.backend;
         let mut waits = Vec::new();
         let mut paces = Vec::new();
         let mut output = Vec::new();
@@ -136,6 +168,7 @@ impl Bench<'_> {
             prefill_tokens_per_second: 1e3 * f64::from(length) / wait,
             prefill_gflops: 2.0 * prefill_multiply_adds as f64 / wait / 1e6,
             decode_tokens_per_second: 1e3 / pace,
+            batch_tokens_per_second: self.batch(&ids).await?,
             decode_gbs: decode_bytes as f64 / f64::from(steps) / pace / 1e6,
             output: spell(&output),
         })
@@ -166,19 +199,20 @@ impl Bench<'_> {
         if ids.len() as u32 >= runner.plan.context {
             return Err(ErrorCode::InvalidRequest.with(format!("{tiles} tiles need a context above {}", ids.len())));
         }
-        let items = items_of(&runner.model, &ids, &pictures);
-        runner.check_room(&items, &pictures)?;
+        let prompt = Prompt::of_ids(&runner.model, ids, pictures);
+        let Prompt { items, pictures, .. } = &prompt;
+        runner.check_room(items, pictures)?;
 
         let (mut encodes, mut waits, mut work) = (Vec::new(), Vec::new(), 0);
         for _ in 0..=self.options.runs {
             runner.forget();
-            runner.resume(&items, &pictures, &[]);
+            let (seat, _) = runner.seat(runner.vacancy().await, &prompt).await?;
             let (start, before) = (self.clock.now(), runner.backend.counters().multiply_adds);
-            let embeddings = runner.encode(&pictures, &wanted, self.cancel).await?;
+            let embeddings = runner.encode(pictures, &wanted, self.cancel).await?;
             encodes.push(self.clock.now() - start);
             work = runner.backend.counters().multiply_adds - before;
-            let prompt = runner.prefill(&items, &pictures, &embeddings, self.cancel).await?;
-            waits.push(self.decode(prompt, 1, false).await?[0].time - start);
+            let prefilled = seat.prefill(items, pictures, &embeddings, self.cancel).await?;
+            waits.push(self.decode((seat, prefilled), 1, false).await?[0].time - start);
 
             // The pictures are the same, wherever in a batch they stand.
             let mut rows = Vec::new();
@@ -192,7 +226,7 @@ impl Bench<'_> {
         if self.options.profile {
             runner.forget();
             runner.backend.start_profile();
-            runner.encode(&pictures, &wanted, self.cancel).await?;
+            runner.encode(pictures, &wanted, self.cancel).await?;
             self.note_profile("picture".to_owned()).await?;
         }
         let encode = median(encodes.split_off(1));

@@ -7,9 +7,9 @@ use ocellus_chat::{AnswerText, Shield, Tokenizer};
 use ocellus_plan::{Ceiling, Device};
 use serde::Deserialize;
 
-use crate::api::engine::Loaded;
+use crate::api::loaded::{Loaded, Service};
 use crate::checkpoint::chunk::randomize;
-use crate::load::{Blueprint, look_at, open_device};
+use crate::load::{Blueprint, ChatWork, look_at, only_embeds, open_device};
 use crate::run::Runner;
 use crate::{ErrorCode, Event, Inspection, LoadOptions, Platform, Result};
 use measure::Bench;
@@ -74,7 +74,8 @@ pub async fn bench(
     let Subject { runner, device, tokenizer, info: model } = if options.synthetic {
         load_synthetic(platform, load, options.runs > 0, notify).await?
     } else {
-        let (Loaded { answerer, device }, info) = Loaded::new(platform, load, notify).await?;
+        let (Loaded { service, device }, info) = Loaded::new(platform, load, notify).await?;
+        let Service::Chat(answerer) = service else { return Err(only_embeds()) };
         Subject { runner: answerer.runner, device, tokenizer: Some(answerer.prompter.tokenizer), info }
     };
     let load_ms = clock.now() - start;
@@ -135,5 +136,7 @@ async fn load_synthetic(
     randomize(&blueprint.chunks, &*backend)?;
     backend.compile().await;
     backend.flush().await?;
-    Ok(Subject { runner: Runner::new(backend, blueprint, load), device, tokenizer: None, info })
+    let picture_bytes = blueprint.picture_cache_bytes(load);
+    let ChatWork { model, decoder, .. } = blueprint.work.into_chat()?;
+    Ok(Subject { runner: Runner::new(backend, model, decoder, picture_bytes), device, tokenizer: None, info })
 }

@@ -71,7 +71,9 @@ pub struct TextSpeed {
     pub prefill_gflops: f64,
     /// Tokens after the first.
     pub decode_tokens_per_second: f64,
-    /// The weights and cache that those steps read.
+    /// The same for `parallel` sequences together, if that is above 1.
+    pub batch_tokens_per_second: Option<f64>,
+    /// The weights and cache that the steps of one sequence read.
     pub decode_gbs: f64,
     /// What every run generated. With random weights, token ids.
     pub output: String,
@@ -120,6 +122,9 @@ impl fmt::Display for BenchReport {
             writeln!(out, "prefill    {speed:.1} tokens/s over {length} {flops}; first token after {wait:.1} ms")?;
             let bytes = rate(text.decode_gbs, "GB/s", self.ceilings.map(|ceilings| ceilings.copy_gbs));
             writeln!(out, "decode     {:.1} tokens/s after {length} {bytes}", text.decode_tokens_per_second)?;
+            if let Some(speed) = text.batch_tokens_per_second {
+                writeln!(out, "batch      {speed:.1} tokens/s in {} sequences together", self.model.parallel)?;
+            }
             writeln!(out, "output     {:?}", text.output)?;
         }
         write!(out, "memory     {} at most, with a context of {context}", show_size(self.peak_gpu_bytes))?;

@@ -11,7 +11,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::gemma::{self, Design};
-use super::{Family, require, require_type, unsupported};
+use super::{Build, Family, require, require_type, unsupported};
 use crate::base::{overlay, read_config};
 use crate::checkpoint::gguf::{DecoderForm, Gguf, ProjectorForm};
 use crate::model::{AttentionForm, Builder, Decoder, DecoderKind, LayerSpec, Model};
@@ -24,7 +24,7 @@ pub(super) const FAMILY: Family = Family {
     classes: &["Gemma4ForConditionalGeneration"],
     reads: &["final_logit_softcapping"],
     sees: true,
-    build,
+    build: Build::Chat(build),
     decoder: None,
     gguf_decoder: None,
     gguf_projector: Some(ProjectorForm { kind: "gemma4v", adopt: vision::adopt_projector }),
@@ -35,10 +35,10 @@ pub(super) const TEXT_FAMILY: Family = Family {
     model_types: &["gemma4_text"],
     classes: &["Gemma4ForCausalLM"],
     sees: false,
-    build: |builder| {
+    build: Build::Chat(|builder| {
         let decoder = load_decoder(builder, &builder.checkpoint.config)?;
         Ok(Model::text(decoder, STOPS))
-    },
+    }),
     gguf_decoder: Some(DecoderForm {
         starts: &[
             ("per_layer_token_embd.", "model.embed_tokens_per_layer."),
@@ -101,7 +101,7 @@ fn load_decoder(builder: &mut Builder<'_>, text_config: &Value) -> Result<Decode
 
     let layers = design.is_global.len();
     let first_borrower = layers.saturating_sub(config.num_kv_shared_layers);
-    let per_layer = PerLayer::new(builder, &whole, layers as u32)?;
+    let per_layer = PerLayer::new(&whole, layers as u32)?;
     // Scores are not scaled, since trained gains keep them small. Random gains do not, and make the layers chaotic.
     let is_synthetic = builder.checkpoint.is_synthetic();
     // The cache of the last layer with a window that has one, and that of the last global one.
@@ -146,11 +146,10 @@ fn load_decoder(builder: &mut Builder<'_>, text_config: &Value) -> Result<Decode
 fn take_global_head_size(whole: &mut Value, design: &Design) -> Result<()> {
     let Value::Object(by_layer) = whole["per_layer_config"].take() else { return Ok(()) };
     let size = by_layer.values().next().map_or(&whole["head_dim"], |own| &own["head_dim"]).clone();
-    let listed: std::collections::BTreeSet<Option<usize>> = by_layer.keys().map(|layer| layer.parse().ok()).collect();
+    let listed: Vec<Option<usize>> = by_layer.keys().map(|layer| layer.parse().ok()).collect();
     let global = (0..design.is_global.len()).filter(|&layer| design.is_global[layer]).map(Some);
-    if !(by_layer.is_empty() || listed.into_iter().eq(global))
-        || by_layer.values().any(|own| *own != json!({"head_dim": size}))
-    {
+    let are_global = listed.len() == global.clone().count() && global.clone().all(|layer| listed.contains(&layer));
+    if !(by_layer.is_empty() || are_global) || by_layer.values().any(|own| *own != json!({"head_dim": size})) {
         return Err(unsupported("a per_layer_config with more than one head_dim for its global layers,"));
     }
     whole["global_head_dim"] = size;

@@ -22,26 +22,23 @@ pub(super) struct PerLayer {
     /// The values in one layer's input.
     width: u32,
     tokens: u32,
-    /// A row has the inputs of all layers, which are still to be divided by `sqrt(2)`.
-    all: Columns,
+    /// The values in a row with the inputs of all layers, which are still to be divided by `sqrt(2)`.
+    row_width: u32,
 }
 
 impl PerLayer {
-    pub fn new(builder: &mut Builder<'_>, config: &Value, layers: u32) -> Result<Self> {
+    pub fn new(config: &Value, layers: u32) -> Result<Self> {
         let config: Config = read_config("config.json", config)?;
         let width = u32::from(config.hidden_size_per_layer_input);
         if width == 0 || width > config.intermediate_size || !width.is_multiple_of(4) {
             return Err(unsupported(&format!("a hidden_size_per_layer_input of {width},")));
         }
-        let rows = builder.plan.capacities.prefill_rows.min(builder.context);
-        let rows = rows.min(builder.plan.rows_in_a_buffer(4 * u64::from(layers.max(1) * width)));
-        let all = Columns::of(builder.plan.rows("the layers' own inputs", rows, layers * width), layers * width);
-        Ok(Self { width, tokens: config.vocab_size_per_layer_input, all })
+        Ok(Self { width, tokens: config.vocab_size_per_layer_input, row_width: layers * width })
     }
 
     /// An input is `(projection + sqrt(width) * embedding) / sqrt(2)`.
     pub fn load_inputs(&self, builder: &mut Builder<'_>, spec: &LayerSpec) -> Result<TokenInputs> {
-        let Self { width, all: Columns { buffer, row_width, .. }, .. } = *self;
+        let Self { width, row_width, .. } = *self;
         let prefix = builder.prefix("embed_tokens.weight");
         let table = builder.any_rows(&format!("{prefix}embed_tokens_per_layer.weight"), self.tokens, row_width)?;
         let tokens = table.count;
@@ -52,17 +49,18 @@ impl PerLayer {
         // The projection should be divided by the root of the stream's width. Under a norm, that shows only here.
         let norm = Norm { epsilon: norm.epsilon * spec.width as f32, ..norm };
         let prepare: Recorder = Box::new(move |program, scratch| {
-            program.map_in_place(row_width, buffer, Function::Times((width as f32).sqrt()));
+            program.map_in_place(row_width, scratch.inputs, Function::Times((width as f32).sqrt()));
             program.linear(scratch.stream, &projection, Epilogue::write(scratch.spare));
-            let normalize = Normalize::rows(norm, width, scratch.spare, buffer);
+            let normalize = Normalize::rows(norm, width, scratch.spare, scratch.inputs);
             program.record(Op::Normalize(Normalize { parts: row_width / width, accumulate: true, ..normalize }));
         });
-        Ok(TokenInputs { buffer, width: row_width, tokens, prepare })
+        Ok(TokenInputs { width: row_width, tokens, prepare })
     }
 
     /// What a layer does after its MLP: it takes in its input, and then scales the whole stream.
     pub fn load_ending(&self, builder: &mut Builder<'_>, site: &LayerSite<'_>) -> Result<Recorder> {
-        let (spec, width, own) = (*site.spec, self.width, self.all.skip(site.index * self.width));
+        let (spec, &Self { width, row_width, .. }) = (*site.spec, self);
+        let first_input = site.index * width;
         let name = |part: &str| format!("{}{part}", site.prefix);
         let gate = builder.linear(&name("per_layer_input_gate"), width, spec.width, Precision::High)?;
         let projection = builder.linear(&name("per_layer_projection"), spec.width, width, Precision::High)?;
@@ -73,7 +71,7 @@ impl PerLayer {
             program.linear(scratch.stream, &gate, Epilogue::Write(spec.activation, scratch.wide));
             program.map(
                 width,
-                own,
+                Columns::of(scratch.inputs, row_width).skip(first_input),
                 Function::Times(FRAC_1_SQRT_2),
                 Combine::Multiply,
                 Columns::of(scratch.wide, width),

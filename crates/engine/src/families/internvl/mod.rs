@@ -6,7 +6,7 @@ mod vision;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Family, decoder_kind, require, require_type, unsupported};
+use super::{Build, Family, decoder_kind, require, require_type, unsupported};
 use crate::Result;
 use crate::base::overlay;
 use crate::checkpoint::Origin;
@@ -23,7 +23,7 @@ pub(super) const FAMILY: Family = Family {
     classes: &["InternVLChatModel"],
     reads: &[],
     sees: true,
-    build,
+    build: Build::Chat(build),
     decoder: None,
     gguf_decoder: None,
     gguf_projector: Some(ProjectorForm { kind: "internvl", adopt: adopt_projector }),

@@ -7,7 +7,7 @@ use super::vision::{self, Design, MEAN, Names, PICTURE_TOKEN, SPREAD, Tiling};
 use crate::Result;
 use crate::base::overlay;
 use crate::checkpoint::gguf::Projector;
-use crate::families::{Family, decoder_kind, require, require_type, unsupported};
+use crate::families::{Build, Family, decoder_kind, require, require_type, unsupported};
 use crate::model::{
     Builder, Decoder, Layer, LayerNames, Model, OutputGains, PictureOptions, PixelConfig, Qkv, Style, TowerConfig,
 };
@@ -18,7 +18,7 @@ pub(in crate::families) const FAMILY: Family = Family {
     classes: &["InternVLForConditionalGeneration"],
     reads: &[],
     sees: true,
-    build,
+    build: Build::Chat(build),
     decoder: None,
     gguf_decoder: None,
     gguf_projector: None,

@@ -24,8 +24,8 @@ pub(super) fn load_layer(builder: &mut Builder<'_>, site: &LayerSite<'_>) -> Res
     let gains = OutputGains::Gates { attention: "cross_attn_attn_gate", mlp: "cross_attn_mlp_gate" };
     let spec = LayerSpec { names: LayerNames { gains, ..site.spec.names }, ..*site.spec };
     let LayerSpec { width, heads, precision, epsilon, .. } = spec;
-    let slots =
-        (PICTURE_SLOTS_PER_TOKEN * site.context).min(builder.plan.rows_in_a_buffer(2 * u64::from(heads.kv_width())));
+    let slot_bytes = 2 * u64::from(heads.kv_width()) * u64::from(builder.plan.states);
+    let slots = (PICTURE_SLOTS_PER_TOKEN * site.context).min(builder.plan.rows_in_a_buffer(slot_bytes));
     let name = |part: &str| format!("{}cross_attn.{part}", site.prefix);
     Layer::around(builder, &spec, &site.prefix, |builder| {
         Ok(Box::new(CrossAttention {

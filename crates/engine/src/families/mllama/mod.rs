@@ -11,7 +11,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::llama::LLAMA;
-use super::{Family, require_type, unsupported};
+use super::{Build, Family, require_type, unsupported};
 use crate::Result;
 use crate::base::{overlay, read_config};
 use crate::model::{
@@ -25,7 +25,7 @@ pub(super) const FAMILY: Family = Family {
     classes: &["MllamaForConditionalGeneration"],
     reads: &[],
     sees: true,
-    build,
+    build: Build::Chat(build),
     decoder: None,
     gguf_decoder: None,
     gguf_projector: None,

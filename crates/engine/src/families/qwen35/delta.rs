@@ -128,6 +128,7 @@ impl Body for DeltaNet {
             wide: heads.qkv_width(),
             spare: self.input.matrix.rows,
             small: heads.gate_width(),
+            inputs: 0,
         }
     }
 

@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::qwen3::QWEN3;
-use super::{Family, layer_types, qwen2, qwen3vl, require, require_type};
+use super::{Build, Family, layer_types, qwen2, qwen3vl, require, require_type};
 use crate::Result;
 use crate::base::{overlay, read_config};
 use crate::checkpoint::gguf::{DecoderForm, Gguf};
@@ -19,7 +19,7 @@ pub(super) const FAMILY: Family = Family {
     classes: &["Qwen3_5ForConditionalGeneration"],
     reads: &["partial_rotary_factor"],
     sees: true,
-    build,
+    build: Build::Chat(build),
     decoder: None,
     gguf_decoder: None,
     gguf_projector: None,
@@ -30,7 +30,7 @@ pub(super) const TEXT_FAMILY: Family = Family {
     model_types: &[TEXT_TYPE],
     classes: &["Qwen3_5ForCausalLM"],
     sees: false,
-    build: |builder| Ok(Model::text(load_decoder(builder)?, qwen2::STOPS)),
+    build: Build::Chat(|builder| Ok(Model::text(load_decoder(builder)?, qwen2::STOPS))),
     gguf_decoder: Some(DecoderForm { parts: GGUF_PARTS, adapt: adapt_gguf, ..DecoderForm::plain("qwen35", TEXT_TYPE) }),
     ..FAMILY
 };

@@ -9,7 +9,7 @@ use ocellus_plan::{BufferId, Epilogue, PassOrder, Patches, Size};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Family, decoder_kind, require_type};
+use super::{Build, Family, decoder_kind, require_type};
 use crate::checkpoint::gguf::{self, Projector, ProjectorForm};
 use crate::model::{
     Builder, Clip, Content, Decoder, Model, PictureOptions, PicturePlan, PixelConfig, Precision, Shot, Style, Tower,
@@ -23,7 +23,7 @@ pub(super) const FAMILY: Family = Family {
     classes: &["Idefics3ForConditionalGeneration", "SmolVLMForConditionalGeneration"],
     reads: &[],
     sees: true,
-    build,
+    build: Build::Chat(build),
     decoder: None,
     gguf_decoder: None,
     gguf_projector: Some(ProjectorForm { kind: "idefics3", adopt: adopt_projector }),

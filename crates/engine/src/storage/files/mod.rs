@@ -244,6 +244,11 @@ impl<'a> Files<'a> {
         });
     }
 
+    /// Says of an entry whether the cache has one of that name.
+    pub async fn cached_entries(&self) -> impl Fn(&str) -> bool {
+        self.records.cache.entries().await
+    }
+
     pub async fn recall(&self, entry: &str, stamp: Stamp) -> Option<Vec<u8>> {
         self.records.cache.get(entry, stamp).await
     }
