@@ -2,11 +2,15 @@
 //!
 //! The engine itself cannot move between threads, and blocks its thread while it computes or waits for the GPU.
 
-use std::sync::mpsc::{self, Receiver, Sender};
+use std::pin::pin;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::JoinHandle;
 
-use ocellus_engine::chat::{ChatChunk, ChatCompletion, ChatRequest};
+use futures_channel::mpsc::{self, UnboundedReceiver, UnboundedSender};
+use futures_util::future::{Either, LocalBoxFuture, select};
+use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, StreamExt};
+use ocellus_engine::chat::{ChatChunk, ChatCompletion, ChatRequest, EmbeddingRequest, Embeddings};
 use ocellus_engine::{Cancel, ErrorCode, Event, Inspection, LoadOptions, PromptReport, Result};
 use pollster::block_on;
 
@@ -16,16 +20,17 @@ use crate::platform::Platform;
 /// Templates and schemas are walked recursively, within limits that assume the stack of a main thread.
 const STACK_BYTES: usize = 8 << 20;
 
-type Job = Box<dyn FnOnce(&mut ocellus_engine::Engine) + Send>;
+type Job = Box<dyn for<'a> FnOnce(&'a ocellus_engine::Engine) -> LocalBoxFuture<'a, ()> + Send>;
 
-/// A loaded model, which runs on a thread of its own. Any thread may call it, and calls are answered in their order.
+/// A loaded model, which runs on a thread of its own. Any thread may call it. Calls start in their order, and
+/// up to [`LoadOptions::parallel`] of them are answered at once.
 ///
 /// Dropping it waits until the model's memory is free.
 #[derive(Debug)]
 pub struct Engine {
     info: Inspection,
-    /// `None` ends the thread.
-    jobs: Sender<Option<Job>>,
+    /// Closing it ends the thread.
+    jobs: UnboundedSender<Job>,
     idle: Idle,
     thread: Option<JoinHandle<()>>,
 }
@@ -46,11 +51,11 @@ impl Engine {
     /// `options.cancel` stops the load, and so does dropping the future.
     pub async fn load(platform: &Platform, options: &LoadOptions, notify: &(impl Fn(Event) + ?Sized)) -> Result<Self> {
         let (caller, callee) = call();
-        let (jobs, waiting_jobs) = mpsc::channel();
+        let (jobs, waiting_jobs) = mpsc::unbounded();
         let idle = Idle::default();
         let thread = {
             let (platform, options, idle) = (platform.clone(), options.clone(), idle.clone());
-            spawn(move || load_and_work(&platform, options, callee, &waiting_jobs, &idle))?
+            spawn(move || load_and_work(&platform, options, callee, waiting_jobs, &idle))?
         };
         let info = caller.wait(&options.cancel, notify).await?;
         Ok(Self { info, jobs, idle, thread: Some(thread) })
@@ -73,31 +78,45 @@ impl Engine {
     ) -> Result<ChatCompletion> {
         let (caller, callee) = call();
         let request = request.clone();
-        self.send(Some(Box::new(move |engine| {
-            let outcome = block_on(engine.chat(&request, &callee.abandoned, |chunk| callee.tell(chunk)));
+        self.send(async move |engine| {
+            let outcome = engine.chat(&request, &callee.abandoned, |chunk| callee.tell(chunk)).await;
             callee.finish(outcome);
-        })));
+        });
         caller.wait(cancel, on_chunk).await
+    }
+
+    /// Gives a vector of length 1 for each text and each picture. It needs an embedding model.
+    ///
+    /// `cancel` stops the work, and so does dropping the future.
+    pub async fn embed(&self, request: &EmbeddingRequest, cancel: &Cancel) -> Result<Embeddings> {
+        let (caller, callee) = call();
+        let request = request.clone();
+        self.send(async move |engine| {
+            let outcome = engine.embed(&request, &callee.abandoned).await;
+            callee.finish(outcome);
+        });
+        caller.wait(cancel, |()| {}).await
     }
 
     /// Shows what the model is given for a request: the exact prompt, and each picture's tokens and tiles.
     pub async fn preview(&self, request: &ChatRequest, with_pngs: bool) -> Result<PromptReport> {
         let (caller, callee) = call();
         let request = request.clone();
-        self.send(Some(Box::new(move |engine| callee.finish(block_on(engine.preview(&request, with_pngs))))));
+        self.send(async move |engine| callee.finish(engine.preview(&request, with_pngs).await));
         caller.wait(&Cancel::default(), |()| {}).await
     }
 
-    fn send(&self, job: Option<Job>) {
+    fn send(&self, work: impl AsyncFnOnce(&ocellus_engine::Engine) + Send + 'static) {
         // If the thread has ended, the job is dropped, and its caller hears of that.
-        _ = self.jobs.send(job);
+        _ = self.jobs.unbounded_send(Box::new(move |engine| work(engine).boxed_local()));
         self.idle.lock().cancel();
     }
 }
 
 impl Drop for Engine {
     fn drop(&mut self) {
-        self.send(None);
+        self.jobs.close_channel();
+        self.idle.lock().cancel();
         if let Some(thread) = self.thread.take() {
             _ = thread.join();
         }
@@ -132,33 +151,51 @@ fn load_and_work(
     platform: &Platform,
     mut options: LoadOptions,
     load: Callee<Event, Inspection>,
-    jobs: &Receiver<Option<Job>>,
+    jobs: UnboundedReceiver<Job>,
     idle: &Idle,
 ) {
     options.cancel = load.abandoned.clone();
     let tell = |event| load.tell(event);
-    let mut engine =
+    let engine =
         match block_on(async { ocellus_engine::Engine::load(&platform.settings.open()?, &options, &tell).await }) {
             Ok(engine) => engine,
             Err(error) => return load.finish(Err(error)),
         };
-    load.finish(Ok(engine.info().clone()));
+    load.finish(Ok(Inspection::clone(&engine.info())));
+    block_on(work(&engine, jobs, idle));
+}
 
-    while let Some(job) = next_job(&mut engine, jobs, idle) {
-        job(&mut engine);
+/// Runs the jobs until the handle is dropped. No caller waits for any by then.
+async fn work(engine: &ocellus_engine::Engine, mut jobs: UnboundedReceiver<Job>, idle: &Idle) {
+    let mut running = FuturesUnordered::new();
+    loop {
+        let job = if running.is_empty() {
+            next_after_idling(engine, &mut jobs, idle).await
+        } else if running.len() >= engine.info().parallel as usize {
+            running.next().await;
+            continue;
+        } else {
+            match select(pin!(jobs.next()), running.next()).await {
+                Either::Left((job, _)) => job,
+                Either::Right(_) => continue,
+            }
+        };
+        let Some(job) = job else { return };
+        running.push(job(engine));
     }
 }
 
-fn next_job(engine: &mut ocellus_engine::Engine, jobs: &Receiver<Option<Job>>, idle: &Idle) -> Option<Job> {
+async fn next_after_idling(
+    engine: &ocellus_engine::Engine,
+    jobs: &mut UnboundedReceiver<Job>,
+    idle: &Idle,
+) -> Option<Job> {
     let until_a_call = Cancel::default();
     *idle.lock() = until_a_call.clone();
     // A job that was sent before that line has cancelled the previous idle time, and not this one.
-    match jobs.try_recv() {
-        Ok(job) => job,
-        Err(mpsc::TryRecvError::Disconnected) => None,
-        Err(mpsc::TryRecvError::Empty) => {
-            block_on(engine.tune(&until_a_call));
-            jobs.recv().ok()?
-        }
+    if let Some(job) = jobs.next().now_or_never() {
+        return job;
     }
+    engine.tune(&until_a_call).await;
+    jobs.next().await
 }

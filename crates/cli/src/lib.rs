@@ -33,13 +33,13 @@ pub use ocellus_engine::{
 pub use ocellus_plan::DeviceKind as Device;
 pub use platform::{Platform, platform};
 
-/// Requests and answers, in the shapes of OpenAI's chat API.
+/// Requests and answers, in the shapes of OpenAI's APIs.
 pub mod chat {
     pub use ocellus_engine::chat::{
         BoundingBox, ChatChunk, ChatCompletion, ChatRequest, Choice, ChunkChoice, CompletionTokensDetails, Delta,
-        Detail, FinishReason, FunctionCall, FunctionDefinition, FunctionDelta, Image, ImageSource, JsonSchema, Logprob,
-        Logprobs, Message, Part, PromptTokensDetails, Reply, ResponseFormat, Role, StreamOptions, Timings,
-        TokenLogprob, Tool, ToolCall, ToolCallDelta, ToolChoice, ToolKind, Usage, Video, parse_boxes,
-        parse_scaled_boxes,
+        Detail, Embedding, EmbeddingInput, EmbeddingRequest, EmbeddingUsage, Embeddings, FinishReason, FunctionCall,
+        FunctionDefinition, FunctionDelta, Image, ImageSource, JsonSchema, Logprob, Logprobs, Message, Part,
+        PromptTokensDetails, Reply, ResponseFormat, Role, StreamOptions, Timings, TokenLogprob, Tool, ToolCall,
+        ToolCallDelta, ToolChoice, ToolKind, Usage, Video, parse_boxes, parse_scaled_boxes,
     };
 }

@@ -40,7 +40,7 @@ fn twenty_loads_leak_nothing() {
     let cycle = |device| {
         let mut options = LoadOptions::default();
         options.device = device;
-        let mut engine = block_on(Engine::load(&platform, &options, &|_| {})).unwrap();
+        let engine = block_on(Engine::load(&platform, &options, &|_| {})).unwrap();
         block_on(engine.chat(&request, &Cancel::default(), |_| {})).unwrap();
         drop(engine);
         LIVE.load(Ordering::Relaxed)

@@ -10,7 +10,7 @@ use crate::support::*;
 
 #[test]
 fn chunks_add_up_to_the_whole_answer() {
-    let mut engine = load("models/llama2", &options(Quant::Q8)).unwrap();
+    let engine = load("models/llama2", &options(Quant::Q8)).unwrap();
     let fields = json!({"max_tokens": 40, "temperature": 1.5, "seed": 3, "logprobs": true, "stream_options": {"include_usage": true}});
     let mut chunks = Vec::new();
     let request = parse(&question(json!("Hi"), fields));

@@ -37,6 +37,30 @@ fn a_small_file_or_a_header_that_arrives_damaged_is_not_kept() {
     assert_eq!(setup.ask(MODEL).text, setup.right_answer());
 }
 
+#[test]
+fn inspect_counts_what_the_cache_has_of_this_revision_at_this_quant() {
+    let setup = Setup::new("qwen2");
+    let cached = |quant: &str| {
+        let report = succeeds(&mut setup.command(&["inspect", MODEL, "--json", "--quant", quant]));
+        let report: serde_json::Value = serde_json::from_str(&report).unwrap();
+        report["cachedBytes"].as_f64().unwrap() / report["downloadBytes"].as_f64().unwrap()
+    };
+    assert_eq!(cached("q8"), 0.0);
+    succeeds(&mut setup.command(&["run", MODEL, "Hi", "--max-tokens", "1", "--quant", "q8"]));
+    assert!(cached("q8") == 1.0 && cached("q4") < 0.1);
+    assert!(succeeds(&mut setup.command(&["inspect", MODEL, "--quant", "q8"])).contains("of which all is cached"));
+
+    let folder = setup.home.path().join("ocellus/v1").read_dir().unwrap().next().unwrap().unwrap().path();
+    let entries = folder.read_dir().unwrap().map(Result::unwrap).filter(|entry| entry.path().is_file());
+    let mut entries: Vec<_> = entries.map(|entry| (entry.metadata().unwrap().len(), entry.path())).collect();
+    entries.sort();
+    entries.iter().rev().take(4).for_each(|(_, path)| fs::remove_file(path).unwrap());
+    assert!((0.05..0.95).contains(&cached("q8")));
+
+    retrain(&setup.model.path().join("model.safetensors"));
+    assert_eq!(cached("q8"), 0.0);
+}
+
 /// Puts the hub's model into Hugging Face's own cache, and returns its snapshot.
 #[cfg(unix)]
 fn fill_hugging_face_cache(setup: &Setup) -> std::path::PathBuf {

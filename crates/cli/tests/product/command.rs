@@ -78,7 +78,10 @@ fn bench_and_inspect_report_json() {
     ] {
         assert!(kernels.iter().any(|kernel| kernel.starts_with(start)), "{start} is not in {kernels:?}");
     }
-    assert_eq!(json(&["inspect", "models/smolvlm", "--json"]), report["model"]);
+    // The benchmark has filled the cache.
+    let mut inspected = json(&["inspect", "models/smolvlm", "--json"]);
+    assert!(std::mem::replace(&mut inspected["cachedBytes"], 0.into()).as_u64() > Some(0));
+    assert_eq!(inspected, report["model"]);
 }
 
 /// A benchmark refuses numbers that are not finite, and a prefill that disagrees with a step.

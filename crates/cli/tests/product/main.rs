@@ -2,6 +2,7 @@
 
 mod adapters;
 mod answers;
+mod batching;
 mod caching;
 mod carried;
 mod checkpoints;
@@ -9,7 +10,10 @@ mod command;
 mod conformance;
 mod cpu;
 mod device;
+mod documents;
+mod embeddings;
 mod families;
+mod folders;
 mod generation;
 mod gguf;
 mod host;
@@ -31,6 +35,7 @@ mod sampling;
 mod scripting;
 mod server;
 mod server_load;
+mod several_models;
 mod step_cost;
 mod support;
 mod templates;

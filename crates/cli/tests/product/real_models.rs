@@ -5,6 +5,7 @@ use ocellus_plan::DeviceKind;
 use serde_json::{Value, json};
 
 use crate::conformance::{cases, check};
+use crate::embeddings::worst_distance;
 use crate::step_cost::check_step;
 use crate::support::*;
 
@@ -39,6 +40,29 @@ fn smolvlm_reads_a_sign_unquantized_and_by_default() {
 fn smolvlm2_gives_the_reference_answer_about_a_clip() {
     let mut engine = load(SMOLVLM2, &options_on(DeviceKind::Cpu, Quant::None)).unwrap();
     cases("smolvlm2").iter().for_each(|case| check(&mut engine, case, 0.1));
+}
+
+/// A distance of 0.1 is a cosine of 0.995.
+fn check_siglip(name: &str, devices: &[DeviceKind]) {
+    for &device in devices {
+        for (quant, most) in [(Quant::None, 0.01), (Quant::Auto, 0.1)] {
+            let worst = worst_distance(&load(format!("google/{name}"), &options_on(device, quant)).unwrap(), name, 1);
+            println!("{name} on {device:?} at {quant:?}: a cosine of at least {}", 1.0 - worst * worst / 2.0);
+            assert!(worst <= most, "{name} on {device:?} at {quant:?} is off by {worst}");
+        }
+    }
+}
+
+#[test]
+fn siglip_gives_the_reference_vectors_on_the_cpu() {
+    check_siglip("siglip-base-patch16-224", &[DeviceKind::Cpu]);
+}
+
+#[test]
+#[ignore = "run by scripts/test embedders"]
+fn both_embedders_give_the_reference_vectors_on_both_devices() {
+    check_siglip("siglip-base-patch16-224", &DEVICES);
+    check_siglip("siglip2-base-patch16-224", &DEVICES);
 }
 
 fn tuned_smolvlm(quant: Quant, tuning: &str) -> Engine {

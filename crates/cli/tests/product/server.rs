@@ -1,7 +1,7 @@
 //! `ocellus serve`.
 
-use std::io::{BufRead, BufReader};
-use std::process::{Child, Stdio};
+use std::io::{BufRead, BufReader, Lines};
+use std::process::{Child, ChildStderr, Stdio};
 
 use serde_json::{Value, json};
 
@@ -11,6 +11,7 @@ use crate::support::*;
 pub struct Server {
     pub process: Child,
     pub url: String,
+    log: Lines<BufReader<ChildStderr>>,
     agent: ureq::Agent,
     _cache: tempfile::TempDir,
 }
@@ -25,27 +26,49 @@ impl Drop for Server {
 impl Server {
     pub fn start(arguments: &[&str]) -> Self {
         let cache = tempfile::tempdir().unwrap();
-        let process =
+        let mut process =
             ocellus(cache.path(), &["serve", "--port", "0"]).args(arguments).stderr(Stdio::piped()).spawn().unwrap();
         let agent = ureq::Agent::config_builder().http_status_as_error(false).proxy(None).build().into();
-        let mut server = Self { process, url: String::new(), agent, _cache: cache };
-        let mut lines = BufReader::new(server.process.stderr.take().unwrap()).lines().map(Result::unwrap);
-        server.url = lines.find_map(|line| Some(line.strip_prefix("Listening on ")?.to_owned())).unwrap();
+        let log = BufReader::new(process.stderr.take().unwrap()).lines();
+        let mut server = Self { process, url: String::new(), log, agent, _cache: cache };
+        server.url = server.log.find_map(|line| Some(line.unwrap().strip_prefix("Listening on ")?.to_owned())).unwrap();
         server
     }
 
-    pub fn send(&self, body: &str) -> ureq::http::Response<ureq::Body> {
-        self.agent
-            .post(format!("{}/chat/completions", self.url))
-            .header("authorization", "Bearer key")
-            .send(body)
-            .unwrap()
+    /// Its next lines, up to those of so many requests.
+    pub fn log_of(&mut self, requests: usize) -> Vec<String> {
+        let mut lines: Vec<String> = Vec::new();
+        while lines.iter().filter(|line| line.starts_with("GET ") || line.starts_with("POST ")).count() < requests {
+            lines.push(self.log.next().unwrap().unwrap());
+        }
+        lines
+    }
+
+    fn send_to(&self, route: &str, body: &str) -> Response {
+        self.agent.post(format!("{}/{route}", self.url)).header("authorization", "Bearer key").send(body).unwrap()
+    }
+
+    pub fn send(&self, body: &str) -> Response {
+        self.send_to("chat/completions", body)
+    }
+
+    pub fn post_to(&self, route: &str, request: &Value) -> (u16, Value) {
+        read(self.send_to(route, &request.to_string()))
     }
 
     pub fn post(&self, request: &Value) -> (u16, Value) {
-        let mut response = self.send(&request.to_string());
-        (response.status().as_u16(), serde_json::from_reader(response.body_mut().as_reader()).unwrap())
+        self.post_to("chat/completions", request)
     }
+
+    pub fn get(&self, route: &str) -> (u16, Value) {
+        read(self.agent.get(format!("{}/{route}", self.url)).call().unwrap())
+    }
+}
+
+type Response = ureq::http::Response<ureq::Body>;
+
+fn read(mut response: Response) -> (u16, Value) {
+    (response.status().as_u16(), serde_json::from_reader(response.body_mut().as_reader()).unwrap())
 }
 
 #[test]

@@ -84,7 +84,7 @@ fn endless(fields: Value) -> Value {
 
 #[test]
 fn a_client_that_leaves_frees_its_place_at_once() {
-    let server = Server::start(&["models/qwen2", "--max-queue", "1"]);
+    let server = Server::start(&["models/qwen2", "--parallel", "1", "--max-queue", "1"]);
     let mut running = send(&server, &endless(json!({"stream": true})));
     running.read_exact(&mut [0]).unwrap();
     std::thread::spawn(move || std::io::copy(&mut running, &mut std::io::sink()));
@@ -103,7 +103,7 @@ fn a_client_that_leaves_frees_its_place_at_once() {
 
 #[test]
 fn a_stream_that_is_not_read_is_dropped_and_the_next_client_is_answered() {
-    let server = Server::start(&["models/qwen2", "--context", "256"]);
+    let server = Server::start(&["models/qwen2", "--parallel", "1", "--context", "256"]);
     let mut unread = send(&server, &endless(json!({"stream": true, "logprobs": true, "top_logprobs": 20})));
     unread.read_exact(&mut [0]).unwrap();
     assert_eq!(greet(&server), 200);

@@ -12,7 +12,7 @@ const SCRIPT: [&str; 6] = ["<think>", "\nHm, no JSON here.\n", "</think>", "\n\n
 #[test]
 fn thoughts_come_apart_from_the_answer_also_streamed_and_before_a_schema() {
     let checkpoint = rigged("qwen3", &SCRIPT);
-    let mut engine = load(checkpoint.path(), &options(Quant::None)).unwrap();
+    let engine = load(checkpoint.path(), &options(Quant::None)).unwrap();
     for fields in [json!({}), json!({"response_format": {"type": "json_object"}})] {
         let mut streamed = [String::new(), String::new()];
         let request = parse(&question(json!("Hi"), fields));

@@ -1,19 +1,42 @@
 //! Printing an answer as it comes, and the notes that follow it.
 
-use ocellus_engine::chat::{ChatCompletion, ChatRequest, FinishReason};
+use std::collections::BTreeMap;
+
+use ocellus_engine::chat::{ChatCompletion, ChatRequest, ChunkChoice, FinishReason};
 use ocellus_engine::{Cancel, Engine, Result};
 use serde_json::json;
 
 use crate::terminal;
 
+/// Several answers may be generated side by side. This holds back each one's pieces until those before it are whole.
+#[derive(Default)]
+struct InOrder {
+    present: u32,
+    held: BTreeMap<u32, Vec<ChunkChoice>>,
+}
+
+impl InOrder {
+    /// The pieces that are due once this one has come.
+    fn pass(&mut self, piece: ChunkChoice) -> Vec<ChunkChoice> {
+        self.held.entry(piece.index).or_default().push(piece);
+        let mut due = Vec::new();
+        while let Some(pieces) = self.held.remove(&self.present) {
+            self.present += u32::from(pieces.last().is_some_and(|last| last.finish_reason.is_some()));
+            due.extend(pieces);
+        }
+        due
+    }
+}
+
 /// Streams an answer to stdout and to `said`, without the space that many models start with.
 /// Further answers, and tool calls as JSON, each start a line. Thoughts go to stderr.
-pub async fn answer(engine: &mut Engine, request: &ChatRequest, cancel: &Cancel, said: &mut String) -> Result<()> {
+pub async fn answer(engine: &Engine, request: &ChatRequest, cancel: &Cancel, said: &mut String) -> Result<()> {
     let (mut printed, mut index) = (Ok(()), 0);
     let mut is_thinking = false;
+    let mut order = InOrder::default();
     let completion = engine.chat(request, cancel, |chunk| {
         chunk.warnings.iter().for_each(|text| terminal::warn(text));
-        for choice in chunk.choices {
+        for choice in chunk.choices.into_iter().flat_map(|choice| order.pass(choice)) {
             let line_break = if choice.index == index { "" } else { "\n" };
             if std::mem::replace(&mut index, choice.index) != choice.index {
                 said.clear();

@@ -35,7 +35,7 @@ fn read_line(editor: &mut DefaultEditor) -> Result<Option<String>> {
 }
 
 /// Reads a line on another thread, and lets the engine tune its kernels while the user types.
-async fn tune_until_line(engine: &mut Engine, editor: &Arc<Mutex<DefaultEditor>>) -> Result<Option<String>> {
+async fn tune_until_line(engine: &Engine, editor: &Arc<Mutex<DefaultEditor>>) -> Result<Option<String>> {
     let typed = Cancel::default();
     let (editor, on_line) = (Arc::clone(editor), typed.clone());
     let reading = blocking::unblock(move || {
@@ -56,7 +56,7 @@ fn path_in(text: &str) -> PathBuf {
 
 /// `pictures` go with the first message, and `picture` reads a further one, given its number in the message.
 pub async fn chat(
-    engine: &mut Engine,
+    engine: &Engine,
     mut request: ChatRequest,
     mut pictures: Vec<Part>,
     picture: impl Fn(&Path, usize) -> Result<Part>,

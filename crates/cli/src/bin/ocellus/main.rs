@@ -1,6 +1,7 @@
 //! The `ocellus` command.
 
 mod answer;
+mod batch;
 mod bench;
 mod cache;
 mod chat;
@@ -9,6 +10,7 @@ mod fetcher;
 mod input;
 mod model;
 mod pack;
+mod pdf;
 mod prompt;
 mod question;
 mod run;
@@ -35,7 +37,9 @@ struct Arguments {
 enum Command {
     /// Answer a prompt, or chat if there is none
     Run(run::Arguments),
-    /// Serve OpenAI's Chat Completions and Responses APIs
+    /// Ask one question about every picture in a folder, or get a vector for each
+    Batch(batch::Arguments),
+    /// Serve OpenAI's Chat Completions, Responses and Embeddings APIs
     Serve(serve::Arguments),
     /// Show a model's download size and memory plan, and whether it fits
     Inspect {
@@ -60,6 +64,8 @@ enum Command {
     /// List or remove cached models
     #[command(subcommand)]
     Cache(cache::Command),
+    #[command(name = pdf::COMMAND, hide = true)]
+    RenderPdf(pdf::Arguments),
 }
 
 impl Command {
@@ -75,8 +81,9 @@ impl Command {
     }
 }
 
-async fn execute(command: Command) -> Result<()> {
-    match command {
+async fn execute(command: Command) -> Result<ExitCode> {
+    let outcome = match command {
+        Command::Batch(arguments) => return batch::batch(arguments).await,
         Command::Run(arguments) => run::run(arguments).await,
         Command::Serve(arguments) => serve::serve(arguments).await,
         Command::Inspect { model, json } => {
@@ -94,14 +101,16 @@ async fn execute(command: Command) -> Result<()> {
         Command::Pack(arguments) => pack::pack(arguments).await,
         Command::Compare(arguments) => compare::compare(arguments).await,
         Command::Cache(command) => cache::execute(command).await,
-    }
+        Command::RenderPdf(arguments) => pdf::execute(arguments),
+    };
+    outcome.map(|()| ExitCode::SUCCESS)
 }
 
 fn main() -> ExitCode {
     let command = Arguments::parse().command;
     let prints_json = command.prints_json();
     match pollster::block_on(execute(command)) {
-        Ok(()) => ExitCode::SUCCESS,
+        Ok(status) => status,
         Err(_) if terminal::reader_has_left() => ExitCode::SUCCESS,
         Err(error) => {
             terminal::report(&error);

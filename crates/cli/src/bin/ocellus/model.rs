@@ -1,26 +1,27 @@
 //! The arguments that name a model, and loading it with a progress bar.
 
 use std::cell::Cell;
+use std::rc::Rc;
 
 use indicatif::{DecimalBytes, ProgressBar, ProgressStyle};
 use ocellus_engine::chat::ChatRequest;
 use ocellus_engine::{
-    BenchOptions, BenchReport, Comparison, Engine, Event, Inspection, Limits, LoadOptions, Platform, Progress,
-    PromptReport, Quant, Result, SelfTestReport, Stage, parse_size,
+    BenchOptions, BenchReport, Comparison, Engine, Event, Inspection, Limits, LinkedModules, LoadOptions, Platform,
+    Progress, PromptReport, Quant, Result, SelfTestReport, Stage, parse_size,
 };
 use ocellus_native::Settings;
 use ocellus_plan::DeviceKind;
 
-use crate::terminal;
+use crate::{pdf, terminal};
 
 #[derive(Clone, clap::Args)]
 #[group(skip)]
 pub struct Arguments {
     /// A Hugging Face id (owner/name[@revision][:Q4_K_M]), a folder or GGUF file, or the URL of one
-    model: String,
+    pub model: String,
     /// The vision projector of a GGUF model
     #[arg(long, value_name = "FILE")]
-    mmproj: Option<String>,
+    pub mmproj: Option<String>,
     /// What the model runs on: gpu, cpu, or auto for a hardware GPU if there is one
     #[arg(long, env = "OCELLUS_DEVICE", default_value = "auto")]
     device: DeviceKind,
@@ -33,7 +34,12 @@ pub struct Arguments {
     /// Tokens of prompt and answer together [default: 8192, or what fits]
     #[arg(long, value_name = "N")]
     context: Option<u32>,
-    /// The most memory to use, such as 4GB [default: the weights and 2GB more]
+    /// Requests that are answered at once [default: 1; for serve and batch the most, up to 4, that fit]
+    #[arg(long, value_name = "N")]
+    parallel: Option<u32>,
+    #[arg(skip)]
+    most_parallel: Option<u32>,
+    /// The most memory to use, such as 4GB [default: the weights, and 2GB more for each of --parallel]
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
     memory_budget: Option<u64>,
     /// Changes to the kernel parameters and variants, such as int8=1,lanes=16
@@ -73,12 +79,15 @@ impl Arguments {
         limits.picture_cache_bytes = self.max_picture_cache_bytes;
         options.device = self.device;
         options.threads = self.threads;
+        options.parallel = self.parallel;
+        options.most_parallel = self.most_parallel;
         options.tuning.clone_from(&self.tuning);
         options
     }
 
     pub fn platform(&self) -> Result<Platform> {
-        Settings { projector: self.mmproj.clone(), ..Settings::new(&self.model) }.open()
+        let platform = Settings { projector: self.mmproj.clone(), ..Settings::new(&self.model) }.open()?;
+        Ok(Platform { modules: Rc::new(LinkedModules { render_pdf: pdf::render }), ..platform })
     }
 
     pub async fn preview(&self, request: &ChatRequest, with_pngs: bool) -> Result<PromptReport> {
@@ -91,6 +100,20 @@ impl Arguments {
     /// The same model with a context that is settled.
     pub fn with_context(&self, context: u32) -> Self {
         Self { context: Some(context), ..self.clone() }
+    }
+
+    pub fn with_memory_budget(&self, bytes: u64) -> Self {
+        Self { memory_budget: Some(bytes), ..self.clone() }
+    }
+
+    /// The same model with as many states as fit, unless their number is given.
+    pub fn for_many_requests(&self) -> Self {
+        Self { most_parallel: Some(4), ..self.clone() }
+    }
+
+    /// The same model with one state, unless their number is given.
+    pub fn for_few_requests(&self) -> Self {
+        Self { most_parallel: None, ..self.clone() }
     }
 
     pub async fn inspect(&self) -> Result<Inspection> {
@@ -126,12 +149,11 @@ impl Arguments {
         let info = engine.info();
         let adapter = info.adapter.as_ref().map(ToString::to_string).unwrap_or_default();
         let size = DecimalBytes(info.memory.total);
-        terminal::note(&format!(
-            "Loaded {} (quant {}, context {}, {size}) with {adapter}",
-            info.model,
-            info.quant.name(),
-            info.context
-        ));
+        let mut details = format!("quant {}, context {}, {size}", info.quant.name(), info.context);
+        if info.parallel > 1 {
+            details += &format!(", {} requests at once", info.parallel);
+        }
+        terminal::note(&format!("Loaded {} ({details}) with {adapter}", info.model));
         Ok(engine)
     }
 }

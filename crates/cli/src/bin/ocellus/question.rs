@@ -10,7 +10,8 @@ use crate::fetcher::{Fetcher, is_web_url};
 use crate::input::{STDIN, name_of, read_text, read_within};
 use crate::{model, video};
 
-const PICTURE_ENDINGS: [&str; 10] = ["jpg", "jpeg", "png", "webp", "gif", "bmp", "tif", "tiff", "heic", "avif"];
+const PICTURE_ENDINGS: [&str; 14] =
+    ["jpg", "jpeg", "jpe", "jfif", "png", "webp", "gif", "bmp", "tif", "tiff", "heic", "heif", "avif", "pdf"];
 
 #[derive(clap::Args)]
 pub struct Question {
@@ -19,23 +20,30 @@ pub struct Question {
     /// Only here to say what went wrong.
     #[arg(hide = true)]
     surplus: Vec<String>,
-    /// A picture to ask about: a file, a URL, or - for standard input; repeat for several
+    /// A picture or PDF to ask about: a file, a URL, or - for standard input; repeat for several
     #[arg(short, long = "image", value_name = "PICTURE")]
     images: Vec<PathBuf>,
     /// A video file to ask about, which ffmpeg must be there to read
     #[arg(long, value_name = "FILE")]
     video: Option<PathBuf>,
     #[command(flatten)]
-    detail: DetailArgument,
+    framing: Framing,
+    /// A whole chat request, in place of the prompt and pictures; - for standard input
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["prompt", "images", "video"])]
+    request: Option<PathBuf>,
+}
+
+/// What `batch` has too.
+#[derive(clap::Args)]
+pub struct Framing {
+    #[command(flatten)]
+    pub detail: DetailArgument,
     /// Instructions for the model, as a system message
     #[arg(long, value_name = "TEXT")]
     system: Option<String>,
     /// A JSON schema that the answer follows
     #[arg(long, value_name = "FILE")]
     schema: Option<PathBuf>,
-    /// A whole chat request, in place of the prompt and pictures; - for standard input
-    #[arg(long, value_name = "FILE", conflicts_with_all = ["prompt", "images", "video"])]
-    request: Option<PathBuf>,
 }
 
 #[derive(clap::Args)]
@@ -55,10 +63,13 @@ fn refusal(message: impl Into<String>) -> Error {
     ErrorCode::InvalidRequest.with(message)
 }
 
-fn is_picture_file(argument: &str) -> bool {
-    let path = Path::new(argument);
+pub fn has_picture_ending(path: &Path) -> bool {
     let ending = path.extension().unwrap_or_default();
-    path.is_file() && PICTURE_ENDINGS.iter().any(|known| ending.eq_ignore_ascii_case(known))
+    PICTURE_ENDINGS.iter().any(|known| ending.eq_ignore_ascii_case(known))
+}
+
+fn is_picture_file(argument: &str) -> bool {
+    has_picture_ending(Path::new(argument)) && Path::new(argument).is_file()
 }
 
 impl Question {
@@ -68,7 +79,7 @@ impl Question {
     }
 
     fn stdin_readers(&self) -> usize {
-        self.images.iter().chain(&self.schema).chain(&self.request).filter(|&path| path == STDIN).count()
+        self.images.iter().chain(&self.framing.schema).chain(&self.request).filter(|&path| path == STDIN).count()
     }
 
     /// Whether standard input is free to be a part of the prompt.
@@ -98,7 +109,7 @@ impl Question {
             None => ImageSource::Bytes(read_within(path, limits.picture_bytes, ErrorCode::InvalidImage)?),
         };
         let name = if matches!(source, ImageSource::Url(_)) { "a URL".to_owned() } else { name_of(path) };
-        let mut image = Image { source, detail: self.detail.get() };
+        let mut image = Image { source, detail: self.framing.detail.get() };
         Fetcher::for_user(*limits).inline([(number, &mut image)], |_, _| Ok(()))?;
         check_picture(&image, number, limits).map_err(|error| error.code.with(format!("{error} (from {name})")))?;
         Ok(Part::Image(image))
@@ -114,32 +125,14 @@ impl Question {
             let reads_text = || refusal("this model reads only text; for a video, load a vision model");
             let mut sampling = model.inspect().await?.video.ok_or_else(reads_text)?;
             sampling.max_frames = sampling.max_frames.saturating_sub(parts.len() as u32).max(1);
-            parts.push(Part::Video(video::sample(path, sampling, self.detail.get())?));
+            parts.push(Part::Video(video::sample(path, sampling, self.framing.detail.get())?));
         }
         Ok(parts)
     }
 
-    /// What goes before and around the user's messages: the file of `--request`, the system message and the schema.
+    /// See [`Framing::frame`].
     pub fn frame(&self, limits: &Limits) -> Result<ChatRequest> {
-        let mut request = ChatRequest::default();
-        if let Some(path) = &self.request {
-            let bytes = read_within(path, limits.request_bytes, ErrorCode::Io)?;
-            request = ChatRequest::from_json_at(&bytes, self.detail.get())?;
-            let images = request.messages.iter_mut().flat_map(Message::images_mut);
-            Fetcher::for_user(*limits).inline((1..).zip(images), |_, _| Ok(()))?;
-            let images = request.messages.iter().flat_map(Message::images);
-            (1..).zip(images).try_for_each(|(number, image)| check_picture(image, number, limits))?;
-        }
-        let system = self.system.clone().map(|text| Message::new(Role::System, [Part::Text(text)]));
-        request.messages.splice(..0, system);
-        if let Some(path) = &self.schema {
-            let unusable = |error| refusal(format!("{} is not a JSON schema: {error}", name_of(path)));
-            let text = read_text(path, limits.request_bytes, "save the schema as that")?;
-            let schema: Value = serde_json::from_str(&text).map_err(unusable)?;
-            let format = json!({"type": "json_schema", "json_schema": {"schema": schema}});
-            request.response_format = Some(serde_json::from_value(format).map_err(unusable)?);
-        }
-        Ok(request)
+        self.framing.frame(self.request.as_deref(), limits)
     }
 
     /// The whole request. With `reads_stdin`, the text there follows the prompt.
@@ -156,6 +149,31 @@ impl Question {
             return Err(refusal("there is nothing to ask; give a PROMPT after the model"));
         }
         request.messages.push(Message::new(Role::User, pictures.into_iter().chain([Part::Text(texts.join("\n\n"))])));
+        Ok(request)
+    }
+}
+
+impl Framing {
+    /// What goes before and around the user's messages: the file of `--request`, the system message and the schema.
+    pub fn frame(&self, request_file: Option<&Path>, limits: &Limits) -> Result<ChatRequest> {
+        let mut request = ChatRequest::default();
+        if let Some(path) = request_file {
+            let bytes = read_within(path, limits.request_bytes, ErrorCode::Io)?;
+            request = ChatRequest::from_json_at(&bytes, self.detail.get())?;
+            let images = request.messages.iter_mut().flat_map(Message::images_mut);
+            Fetcher::for_user(*limits).inline((1..).zip(images), |_, _| Ok(()))?;
+            let images = request.messages.iter().flat_map(Message::images);
+            (1..).zip(images).try_for_each(|(number, image)| check_picture(image, number, limits))?;
+        }
+        let system = self.system.clone().map(|text| Message::new(Role::System, [Part::Text(text)]));
+        request.messages.splice(..0, system);
+        if let Some(path) = &self.schema {
+            let unusable = |error| refusal(format!("{} is not a JSON schema: {error}", name_of(path)));
+            let text = read_text(path, limits.request_bytes, "save the schema as that")?;
+            let schema: Value = serde_json::from_str(&text).map_err(unusable)?;
+            let format = json!({"type": "json_schema", "json_schema": {"schema": schema}});
+            request.response_format = Some(serde_json::from_value(format).map_err(unusable)?);
+        }
         Ok(request)
     }
 }

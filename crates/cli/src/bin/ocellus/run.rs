@@ -19,6 +19,16 @@ pub struct Arguments {
     model: model::Arguments,
     #[command(flatten)]
     question: Question,
+    #[command(flatten)]
+    settings: Settings,
+    /// Print the whole completion as JSON, as the server sends it
+    #[arg(long)]
+    pub json: bool,
+}
+
+/// How answers are generated.
+#[derive(clap::Args)]
+pub struct Settings {
     /// The most tokens in an answer
     #[arg(long, value_name = "N")]
     max_tokens: Option<u32>,
@@ -31,13 +41,10 @@ pub struct Arguments {
     /// none switches a model's thinking off, and any other value on [default: the checkpoint's]
     #[arg(long, value_name = "EFFORT")]
     reasoning_effort: Option<String>,
-    /// Print the whole completion as JSON, as the server sends it
-    #[arg(long)]
-    pub json: bool,
 }
 
-impl Arguments {
-    fn with_settings(&self, mut request: ChatRequest) -> ChatRequest {
+impl Settings {
+    pub fn apply_to(&self, mut request: ChatRequest) -> ChatRequest {
         request.max_completion_tokens = self.max_tokens.or(request.token_limit());
         request.temperature = self.temperature.or(request.temperature);
         request.seed = self.seed.or(request.seed);
@@ -47,21 +54,19 @@ impl Arguments {
 }
 
 pub async fn run(arguments: Arguments) -> Result<()> {
-    let Arguments { model, question, json, .. } = &arguments;
+    let Arguments { model, question, settings, json } = &arguments;
     let (limits, is_typed) = (model.options().limits, io::stdin().is_terminal());
     if is_typed && question.lacks_text() && !json {
-        let (pictures, request) = (question.pictures(model).await?, arguments.with_settings(question.frame(&limits)?));
-        return chat(&mut model.load().await?, request, pictures, |path, number| {
-            question.picture(path, number, &limits)
-        })
-        .await;
+        let (pictures, request) = (question.pictures(model).await?, settings.apply_to(question.frame(&limits)?));
+        return chat(&model.load().await?, request, pictures, |path, number| question.picture(path, number, &limits))
+            .await;
     }
     // All that can be refused without the model is refused before it is loaded.
-    let request = arguments.with_settings(question.request(!is_typed && question.leaves_stdin(), model).await?);
+    let request = settings.apply_to(question.request(!is_typed && question.leaves_stdin(), model).await?);
     request.validate()?;
-    let mut engine = model.load().await?;
+    let engine = model.load().await?;
     if !json {
-        return answer(&mut engine, &request, &Cancel::default(), &mut String::new()).await;
+        return answer(&engine, &request, &Cancel::default(), &mut String::new()).await;
     }
     let completion = engine.chat(&request, &Cancel::default(), |_| {}).await?;
     completion.warnings.iter().for_each(|text| terminal::warn(text));

@@ -7,22 +7,23 @@ use axum::body::{Body, Bytes};
 use axum::http::header;
 use axum::response::{IntoResponse, Response};
 use futures_util::{StreamExt, stream};
-use ocellus_engine::chat::{ChatChunk, ChatRequest, Responder};
+use ocellus_engine::chat::{ChatChunk, ChatRequest, EmbeddingRequest, Responder, Usage};
 use ocellus_engine::{Cancel, Engine, Error, ErrorCode, Result};
 use serde::Serialize;
 use serde_json::{Value, json};
 use tokio::sync::mpsc;
 
 use super::Server;
-use super::bodies::{Api, read_request};
+use super::bodies::{Api, Waiting, read_chat, read_embedding};
 use super::budget::Budget;
+use super::log::Entry;
 use super::queue::{Task, shutting_down};
 use crate::terminal;
 
 /// The engine does not wait for a stream's reader. One that is this far behind is dropped.
 const LONGEST_BACKLOG: usize = 4 << 20;
 
-enum Update {
+pub enum Update {
     /// A stream's next event.
     Event(Bytes),
     StreamEnd,
@@ -33,7 +34,10 @@ enum Update {
 
 /// The engine's end.
 pub struct Reply {
-    pub cancel: Cancel,
+    cancel: Cancel,
+    /// What the answer calls its model.
+    model: String,
+    entry: Arc<Entry>,
     updates: mpsc::UnboundedSender<Update>,
     budget: Budget,
     /// Present for a request of the Responses API.
@@ -78,36 +82,61 @@ fn last_event(api: Api, failure: Option<Error>, count: u64) -> Option<Bytes> {
     }
 }
 
-fn log_warnings(chunk: &ChatChunk) {
+/// Readies a chunk for its client.
+fn passed_on(mut chunk: ChatChunk, model: &str) -> ChatChunk {
     chunk.warnings.iter().for_each(|text| terminal::warn(text));
+    model.clone_into(&mut chunk.model);
+    chunk
 }
 
 impl Reply {
-    pub async fn give(mut self, engine: &mut Engine, request: &ChatRequest) {
+    pub async fn give(mut self, engine: &Engine, request: &ChatRequest) {
         let last = match request.stream {
             Some(true) => self.stream(engine, request).await.map(|()| Update::StreamEnd),
             _ => self.whole(engine, request).await.map(Update::Whole),
         };
+        self.finish(last);
+    }
+
+    pub async fn embed(self, engine: &Engine, request: &EmbeddingRequest) {
+        let json = engine.embed(request, &self.cancel).await.and_then(|mut embeddings| {
+            _ = self.entry.tokens.set(format!("prompt_tokens={}", embeddings.usage.prompt_tokens));
+            embeddings.model.clone_from(&self.model);
+            held_json(&self.budget, &embeddings.to_json(request))
+        });
+        self.finish(json.map(Update::Whole));
+    }
+
+    pub fn finish(self, last: Result<Update>) {
+        let last = last.inspect_err(|error| _ = self.entry.error.set(error.code));
         _ = self.updates.send(last.unwrap_or_else(Update::Failed));
     }
 
-    async fn whole(&mut self, engine: &mut Engine, request: &ChatRequest) -> Result<Bytes> {
+    fn note_usage(&self, Usage { prompt_tokens, prompt_tokens_details, completion_tokens, .. }: Usage) {
+        let cached = prompt_tokens_details.cached_tokens;
+        _ = self
+            .entry
+            .tokens
+            .set(format!("prompt_tokens={prompt_tokens} cached_tokens={cached} completion_tokens={completion_tokens}"));
+    }
+
+    async fn whole(&mut self, engine: &Engine, request: &ChatRequest) -> Result<Bytes> {
         let Some(mut responder) = self.responder.take() else {
-            return held_json(&self.budget, &engine.chat(request, &self.cancel, |chunk| log_warnings(&chunk)).await?);
+            let mut completion = engine.chat(request, &self.cancel, |chunk| _ = passed_on(chunk, &self.model)).await?;
+            self.note_usage(completion.usage);
+            completion.model.clone_from(&self.model);
+            return held_json(&self.budget, &completion);
         };
-        let gather = |chunk| {
-            log_warnings(&chunk);
-            responder.push(&chunk);
-        };
-        engine.stream(request, &self.cancel, gather).await?;
+        let gather = |chunk| _ = responder.push(&passed_on(chunk, &self.model));
+        self.note_usage(engine.stream(request, &self.cancel, gather).await?);
         held_json(&self.budget, &responder.into_response())
     }
 
-    async fn stream(&mut self, engine: &mut Engine, request: &ChatRequest) -> Result<()> {
+    async fn stream(&mut self, engine: &Engine, request: &ChatRequest) -> Result<()> {
         let (backlog, mut failure) = (Budget::new(LONGEST_BACKLOG), None);
         let too_slow = |_| ErrorCode::Aborted.with("the stream was not read, and the server keeps no more of it");
         let send = |chunk| {
-            log_warnings(&chunk);
+            let chunk = passed_on(chunk, &self.model);
             let events = match &mut self.responder {
                 Some(responder) => responder.push(&chunk).iter().map(named_event).collect(),
                 None => vec![event(&chunk)],
@@ -124,7 +153,7 @@ impl Reply {
             }
         };
         let outcome = engine.stream(request, &self.cancel, send).await;
-        failure.map_or(outcome, Err)
+        failure.map_or(outcome, Err).map(|usage| self.note_usage(usage))
     }
 }
 
@@ -141,13 +170,33 @@ impl Drop for Updates {
     }
 }
 
-pub async fn answer(server: Arc<Server>, body: Body, api: Api) -> Result<Response> {
-    let (waiting, responder) = read_request(&server, body, api).await?;
-    let (cancel, (sender, receiver)) = (Cancel::default(), mpsc::unbounded_channel());
-    let reply = Reply { cancel: cancel.clone(), updates: sender, budget: server.budget.clone(), responder };
-    server.queue.submit(waiting, Task::Chat(reply.into())).await?;
-    let mut updates = Updates { receiver, cancel, server };
+/// Hands the engine a task with the way to reply, once the request's turn has come.
+async fn submit(
+    server: Arc<Server>,
+    entry: Arc<Entry>,
+    waiting: Waiting,
+    responder: Option<Responder>,
+    task: impl FnOnce(Box<Reply>) -> Task,
+) -> Result<Updates> {
+    let model = server.catalog.0[waiting.model].name.clone();
+    _ = entry.model.set(model.clone());
+    let (cancel, (updates, receiver)) = (Cancel::default(), mpsc::unbounded_channel());
+    let reply = Reply { cancel: cancel.clone(), model, entry, updates, budget: server.budget.clone(), responder };
+    server.queue.submit(&server.catalog, waiting, task(reply.into())).await?;
+    Ok(Updates { receiver, cancel, server })
+}
 
+pub async fn embed(server: Arc<Server>, entry: Arc<Entry>, body: Body) -> Result<Response> {
+    let (request, waiting) = read_embedding(&server, body).await?;
+    respond(submit(server, entry, waiting, None, |reply| Task::Embed(request, reply)).await?, Api::Chat).await
+}
+
+pub async fn answer(server: Arc<Server>, entry: Arc<Entry>, body: Body, api: Api) -> Result<Response> {
+    let ((request, responder), waiting) = read_chat(&server, body, api).await?;
+    respond(submit(server, entry, waiting, responder, |reply| Task::Chat(request.into(), reply)).await?, api).await
+}
+
+async fn respond(mut updates: Updates, api: Api) -> Result<Response> {
     // The status waits for the first update, so that a refusal has its own even when streaming.
     let first = match updates.next().await {
         Update::Event(event) => event,

@@ -1,10 +1,11 @@
 //! Reading requests, within the limits on their size, their time and the memory of all that waits.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use axum::body::{Body, HttpBody};
 use futures_util::StreamExt;
-use ocellus_engine::chat::{ChatRequest, Message, Responder};
+use ocellus_engine::chat::{ChatRequest, EmbeddingRequest, Image, Message, Responder};
 use ocellus_engine::{ErrorCode, Result};
 use tokio::time::{Instant, timeout_at};
 
@@ -23,9 +24,10 @@ pub enum Api {
     Responses,
 }
 
-/// A request with its pictures, and what it holds while it waits.
+/// What a request holds while it waits.
 pub struct Waiting {
-    pub request: ChatRequest,
+    /// The place of its model in the catalog.
+    pub model: usize,
     pub claim: Claim,
     pub place: Place,
 }
@@ -54,25 +56,56 @@ pub async fn read_body(server: &Server, body: Body, limit: usize) -> Result<(Vec
     }
 }
 
-/// Reads a request. It takes a place in the queue only once it has arrived, so a stalled upload holds none.
-/// One of the Responses API comes with what writes its answer.
-pub async fn read_request(server: &Server, body: Body, api: Api) -> Result<(Waiting, Option<Responder>)> {
+/// Reads a request and fetches its pictures. It takes a place in the queue only once it has arrived, so a stalled
+/// upload holds none.
+async fn read_request<T: Send + 'static>(
+    server: &Arc<Server>,
+    body: Body,
+    parse: impl FnOnce(&Server, &[u8]) -> Result<T> + Send + 'static,
+    images: fn(&mut T) -> Vec<&mut Image>,
+) -> Result<(T, Waiting)> {
     let (body, mut claim) = read_body(server, body, server.request_limit).await?;
-    let (place, fetcher) = (server.queue.join()?, server.fetcher.clone());
-    let (responses, detail) = (server.responses.clone(), server.detail);
+    let (place, server) = (server.queue.join()?, Arc::clone(server));
     let read = move || -> Result<_> {
         claim.grow(ChatRequest::memory_for(&body))?;
-        let (mut request, responder) = match api {
-            Api::Chat => (ChatRequest::from_json_at(&body, detail)?, None),
-            Api::Responses => responses.read(&body, detail).map(|(request, responder)| (request, Some(responder)))?,
-        };
+        let mut request = parse(&server, &body)?;
+        let model = server.catalog.find_for(&body)?;
         claim.shrink(body.capacity());
         drop(body);
-        request.validate()?;
-        let images = request.messages.iter_mut().flat_map(Message::images_mut);
-        fetcher.inline((1..).zip(images), |buffer, more| claim.make_room(buffer, more))?;
-        Ok((request, responder, claim))
+        server.fetcher.inline((1..).zip(images(&mut request)), |buffer, more| claim.make_room(buffer, more))?;
+        Ok((request, model, claim))
     };
-    let (request, responder, claim) = blocking::unblock(read).await?;
-    Ok((Waiting { request, claim, place }, responder))
+    let (request, model, claim) = blocking::unblock(read).await?;
+    Ok((request, Waiting { model, claim, place }))
+}
+
+/// A request of the Responses API comes with what writes its answer.
+pub async fn read_chat(
+    server: &Arc<Server>,
+    body: Body,
+    api: Api,
+) -> Result<((ChatRequest, Option<Responder>), Waiting)> {
+    let parse = move |server: &Server, body: &[u8]| {
+        let (request, responder) = match api {
+            Api::Chat => (ChatRequest::from_json_at(body, server.detail)?, None),
+            Api::Responses => {
+                server.responses.read(body, server.detail).map(|(request, responder)| (request, Some(responder)))?
+            }
+        };
+        request.validate()?;
+        Ok((request, responder))
+    };
+    read_request(server, body, parse, |(request, _)| {
+        request.messages.iter_mut().flat_map(Message::images_mut).collect()
+    })
+    .await
+}
+
+pub async fn read_embedding(server: &Arc<Server>, body: Body) -> Result<(EmbeddingRequest, Waiting)> {
+    let parse = |_: &Server, body: &[u8]| {
+        let request = EmbeddingRequest::from_json(body)?;
+        request.validate()?;
+        Ok(request)
+    };
+    read_request(server, body, parse, |request| request.images_mut().collect()).await
 }

@@ -41,7 +41,7 @@ pub fn listen(listener: std::net::TcpListener, server: Arc<Server>) -> io::Resul
         });
         drop(alive);
         // The main thread ends the process, unless it is loading the model, or busy with work that cannot be stopped.
-        if server.info.initialized() {
+        if server.ready.initialized() {
             std::thread::sleep(GRACE);
         }
         // SAFETY: `_exit` has no precondition. Unlike `exit`, it runs no destructor under the driver's threads.

@@ -1,12 +1,15 @@
-//! `ocellus serve`. The engine stays on the main thread and takes jobs from the HTTP thread in order.
+//! `ocellus serve`. The engines stay on the main thread, and take jobs from the HTTP thread.
 
 mod answers;
 mod bodies;
 mod budget;
+mod catalog;
 mod connections;
 mod guard;
+mod log;
 mod page;
 mod queue;
+mod residents;
 mod routes;
 
 use std::net::{SocketAddr, TcpListener};
@@ -14,7 +17,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ocellus_engine::chat::{Detail, Responses};
-use ocellus_engine::{ErrorCode, Inspection, Result, parse_size};
+use ocellus_engine::{ErrorCode, Result, parse_size};
 use tokio::sync::{Mutex, SetOnce};
 
 use crate::fetcher::{Fetcher, is_public};
@@ -22,9 +25,13 @@ use crate::question::DetailArgument;
 use crate::{model, terminal};
 
 #[derive(clap::Args)]
+#[command(after_help = "NAME=MODEL gives a model its name. --memory-budget is for all models together.")]
 pub struct Arguments {
     #[command(flatten)]
     model: model::Arguments,
+    /// Further models. With several, a request's `model` chooses, and each is loaded on its first use
+    #[arg(value_name = "MODELS")]
+    others: Vec<String>,
     /// The port; 0 takes a free one
     #[arg(long, value_name = "N", default_value_t = 8080)]
     port: u16,
@@ -45,7 +52,7 @@ pub struct Arguments {
     /// Fetch pictures from private and loopback addresses too
     #[arg(long)]
     allow_private_urls: bool,
-    /// Requests that may wait while one is answered
+    /// Requests that may wait while others are answered
     #[arg(long, value_name = "N", help_heading = "Limits", default_value_t = 64, value_parser = clap::value_parser!(u16).range(1..))]
     max_queue: u16,
     /// Memory for all that waits: bodies, requests, their pictures, and answers that are not yet read
@@ -57,10 +64,12 @@ pub struct Arguments {
 }
 
 struct Server {
-    /// Set once the model is loaded.
-    info: SetOnce<Inspection>,
-    /// The model, for showing one prompt at a time while the engine is busy.
-    spare: Arc<Mutex<model::Arguments>>,
+    catalog: catalog::Catalog,
+    /// Set once a lone model is loaded, and at once if there are several.
+    ready: SetOnce<()>,
+    /// One prompt at a time is shown beside a busy engine.
+    spare: Arc<Mutex<()>>,
+    log: log::Log,
     queue: queue::Queue,
     budget: budget::Budget,
     request_limit: usize,
@@ -82,8 +91,10 @@ pub async fn serve(arguments: Arguments) -> Result<()> {
     let (queue, jobs) = queue::Queue::new(arguments.max_queue.into());
     let allows = move |address: SocketAddr| allow_private_urls || is_public(address.ip());
     let server = Arc::new(Server {
-        info: SetOnce::new(),
-        spare: Arc::new(Mutex::new(model.clone())),
+        catalog: catalog::Catalog::new(&model, &arguments.others)?,
+        ready: SetOnce::new(),
+        spare: Arc::default(),
+        log: log::Log::start(),
         queue,
         budget: budget::Budget::new(arguments.max_waiting_bytes.try_into().unwrap_or(usize::MAX)),
         request_limit: limits.request_bytes.try_into().unwrap_or(usize::MAX),
@@ -94,10 +105,13 @@ pub async fn serve(arguments: Arguments) -> Result<()> {
     });
     let closed = connections::listen(listener, Arc::clone(&server)).map_err(failed)?;
 
-    let mut engine = model.load().await?;
-    _ = server.info.set(engine.info().clone());
+    let residents = residents::Residents::new(&server.catalog);
+    if arguments.others.is_empty() {
+        residents.engine(0).await?;
+    }
+    _ = server.ready.set(());
     terminal::note(&format!("Listening on http://{address}/v1\nA page to chat in is at http://{address}/"));
-    server.queue.work(&mut engine, jobs).await;
+    server.queue.work(&residents, jobs).await;
     _ = closed.recv();
     Ok(())
 }

@@ -10,7 +10,7 @@ use axum::routing::{get, post};
 use axum::{Json, Router};
 use base64::prelude::{BASE64_STANDARD, Engine as _};
 use include_dir::{Dir, include_dir};
-use ocellus_engine::chat::parse_scaled_boxes;
+use ocellus_engine::chat::{ChatRequest, parse_scaled_boxes};
 use ocellus_engine::{ErrorCode, PromptReport, Result, cached_models, remove_cached_model};
 use ocellus_native::DiskStore;
 use serde::Deserialize;
@@ -19,7 +19,7 @@ use tokio::sync::oneshot;
 
 use super::Server;
 use super::answers::{held_json, json_response};
-use super::bodies::{Api, Waiting, read_body, read_request};
+use super::bodies::{Api, Waiting, read_body, read_chat};
 use super::queue::{Task, shutting_down};
 use super::routes::{Shared, refusal};
 
@@ -56,7 +56,7 @@ pub fn file(uri: &Uri) -> Option<Response> {
 pub fn routes() -> Router<Arc<Server>> {
     let reply = |outcome: Result<Value>| outcome.map_or_else(refusal, |value| Json(value).into_response());
     Router::new()
-        .route("/api/info", get(async |State(server): Shared| Json(json!(server.info.wait().await))))
+        .route("/api/info", get(async move |State(server): Shared| reply(info(&server).await)))
         .route("/api/prompt", post(async move |State(server), body| prompt(server, body).await.unwrap_or_else(refusal)))
         .route("/api/boxes", post(async move |State(server), body| boxes(server, body).await.unwrap_or_else(refusal)))
         .route(
@@ -65,25 +65,43 @@ pub fn routes() -> Router<Arc<Server>> {
         )
 }
 
-/// An idle engine is quickest. Beside a busy one, the model's tokenizer is read again and its weights are not.
-async fn preview(server: &Server, waiting: Waiting) -> Result<PromptReport> {
-    if let Some(info) = server.info.get().filter(|_| !server.queue.is_idle()) {
-        let (model, context) = (Arc::clone(&server.spare).lock_owned().await, info.context);
+/// The page talks to the first model, which is loaded for it.
+async fn info(server: &Server) -> Result<Value> {
+    let first = &server.catalog.0[0];
+    server.ready.wait().await;
+    if let Some(info) = &*first.info.borrow() {
+        return Ok(json!(info));
+    }
+    let waiting = Waiting { model: 0, claim: server.budget.claim(0)?, place: server.queue.join()? };
+    let (sender, receiver) = oneshot::channel();
+    server.queue.submit(&server.catalog, waiting, Task::Describe(sender)).await?;
+    let mut info = receiver.await.map_err(|_| shutting_down())??;
+    info.model.clone_from(&first.name);
+    Ok(json!(info))
+}
+
+/// An engine with a free turn is quickest. Beside a full one, the model's tokenizer is read again and its weights are not.
+async fn preview(server: &Server, request: ChatRequest, waiting: Waiting) -> Result<PromptReport> {
+    let offer = &server.catalog.0[waiting.model];
+    let context = offer.info.borrow().as_ref().map(|info| info.context);
+    if let Some(context) = context.filter(|_| !offer.has_room()) {
+        let (alone, model) = (Arc::clone(&server.spare).lock_owned().await, offer.model.with_context(context));
         let work = move || {
-            let report = pollster::block_on(model.with_context(context).preview(&waiting.request, true));
+            let report = pollster::block_on(model.preview(&request, true));
             // Its place and its memory count until now, even if the client has left.
-            drop(waiting);
+            drop((waiting, alone));
             report
         };
         return blocking::unblock(work).await;
     }
     let (sender, receiver) = oneshot::channel();
-    server.queue.submit(waiting, Task::Prompt(sender)).await?;
+    server.queue.submit(&server.catalog, waiting, Task::Prompt(request.into(), sender)).await?;
     receiver.await.map_err(|_| shutting_down())?
 }
 
 async fn prompt(server: Arc<Server>, body: Body) -> Result<Response> {
-    let mut report = preview(&server, read_request(&server, body, Api::Chat).await?.0).await?;
+    let ((request, _), waiting) = read_chat(&server, body, Api::Chat).await?;
+    let mut report = preview(&server, request, waiting).await?;
     let tiles = report.pictures.iter_mut().flat_map(|picture| &mut picture.tiles);
     let pngs: Vec<_> = tiles.map(|tile| BASE64_STANDARD.encode(tile.png.take().unwrap_or_default())).collect();
     let mut report = json!(report);
