@@ -22,6 +22,9 @@ export type VideoFile = string | URL | Blob;
 
 type Detail = "auto" | "low" | "high" | "original";
 
+/** A text, or a picture. */
+export type EmbeddingInput = string | { image: Picture };
+
 export type ContentPart =
   | { type: "text"; text: string }
   | { type: "image_url"; image_url: Picture | { url: Picture; detail?: Detail } }

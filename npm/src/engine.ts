@@ -7,9 +7,12 @@ import type { Input } from "./protocol.js";
 import type { Packer } from "./request.js";
 import { streamOf } from "./stream.js";
 import type {
+  Base64Embeddings,
   ChatChunk,
   ChatCompletion,
   ChatRequest,
+  EmbeddingRequest,
+  Embeddings,
   Inspection,
   PromptOptions,
   PromptReport,
@@ -43,8 +46,18 @@ class Completions {
   }
 }
 
+interface EmbeddingsApi {
+  /** Gives a vector of length 1 for each text and each picture. It needs an embedding model. */
+  create(request: EmbeddingRequest & { encoding_format: "base64" }, options?: RequestOptions): Promise<Base64Embeddings>;
+  create(request: EmbeddingRequest & { encoding_format?: "float" }, options?: RequestOptions): Promise<Embeddings>;
+  create(request: EmbeddingRequest, options?: RequestOptions): Promise<Embeddings | Base64Embeddings>;
+}
+
 export class Engine {
   readonly chat: { readonly completions: Completions };
+  readonly embeddings: EmbeddingsApi = {
+    create: async (request: EmbeddingRequest, options?: RequestOptions) => JSON.parse(await this.#embed(request, options?.signal)) as never,
+  };
   /** The model's family, context and memory, and the adapter that it runs on. */
   readonly info: Inspection;
   /** A `fetch` that answers OpenAI's routes from this engine, for clients that take one. It sends nothing anywhere. */
@@ -52,6 +65,7 @@ export class Engine {
     model: () => this.info.model,
     chat: (request, signal) => this.chat.completions.create(request, { signal }),
     respond: (request, signal) => this.#respond(request, signal),
+    embed: (request, signal) => this.#embed(request, signal),
   });
   readonly #connection: Connection;
   readonly #packer: Packer;
@@ -75,6 +89,11 @@ export class Engine {
     const answer = (chunk?: (event: string) => void, stop?: AbortSignal): Promise<string> =>
       this.#connection.call("respond", prepare, { ...this.#listeners, chunk: chunk as Listeners["chunk"] }, stop);
     return isRecord(request) && request.stream === true ? streamOf(answer, signal) : answer(undefined, signal);
+  }
+
+  #embed(request: unknown, signal: AbortSignal | undefined): Promise<string> {
+    const prepare = async (stop: AbortSignal): Promise<Input<"embed">> => ({ request: await this.#packer.packInputs(request, stop) });
+    return this.#connection.call("embed", prepare, this.#listeners, signal);
   }
 
   /** Shows what the model is given for a request: the exact prompt, token counts and tiles. */

@@ -11,6 +11,8 @@ interface Answers {
   chat(request: ChatRequest, signal: AbortSignal | undefined): Promise<ChatCompletion | AsyncIterable<ChatChunk>>;
   /** The Responses API. The response and its events are JSON. */
   respond(request: unknown, signal: AbortSignal | undefined): Promise<string | AsyncIterable<string>>;
+  /** Its result is JSON. */
+  embed(request: unknown, signal: AbortSignal | undefined): Promise<string>;
 }
 
 interface Refusal {
@@ -25,7 +27,7 @@ interface Dialect<T> {
   end(count: number, error?: Refusal["error"]): string;
 }
 
-const ROUTES = "POST /v1/chat/completions, POST /v1/responses or GET /v1/models";
+const ROUTES = "POST /v1/chat/completions, POST /v1/responses, POST /v1/embeddings or GET /v1/models";
 
 const CHAT: Dialect<ChatChunk> = {
   event: (chunk) => `data: ${JSON.stringify(chunk)}\n\n`,
@@ -78,14 +80,14 @@ async function route(answers: Answers, request: Request, signal: AbortSignal | u
     const model = { id: answers.model(), object: "model", created: 0, owned_by: "ocellus" };
     return Response.json({ object: "list", data: [model] });
   }
-  if (request.method !== "POST" || !/\/(chat\/completions|responses)$/.test(path)) {
+  if (request.method !== "POST" || !/\/(chat\/completions|responses|embeddings)$/.test(path)) {
     throw failure("not_found", `no such route; use ${ROUTES}`);
   }
   const body: unknown = await request.json().catch((error: unknown) => {
     throw invalidRequest(`the request is not valid JSON: ${describe(error)}`);
   });
-  if (path.endsWith("/responses")) {
-    const answer = await answers.respond(body, signal);
+  if (!path.endsWith("/completions")) {
+    const answer = await (path.endsWith("/responses") ? answers.respond(body, signal) : answers.embed(body, signal));
     if (typeof answer !== "string") return events(answer, RESPONSES, signal);
     return new Response(answer, { headers: { "content-type": "application/json" } });
   }

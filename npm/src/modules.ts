@@ -57,7 +57,7 @@ class SideModule {
 
 const modules = {
   grammar: new SideModule("grammar", grammar, "JSON schemas and tools"),
-  pictures: new SideModule("pictures", pictures, "WebP, GIF, BMP and TIFF pictures"),
+  pictures: new SideModule("pictures", pictures, "WebP, GIF, BMP and TIFF pictures, and previews"),
   splitter: new SideModule("splitter", splitter, "this model's tokenizer"),
 };
 

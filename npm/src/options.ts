@@ -20,6 +20,7 @@ const FOR_ENGINE: Names<ModelOptions> = {
   threads: true,
   quant: true,
   context: true,
+  parallel: true,
   memoryBudget: true,
   limits: true,
   mmproj: true,

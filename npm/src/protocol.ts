@@ -35,6 +35,8 @@ export interface Methods {
   chat(input: { request: PackedRequest }): ChatCompletion;
   /** The Responses API. Its result and its chunks are JSON. */
   respond(input: { request: PackedRequest }): string;
+  /** Its result is JSON. */
+  embed(input: { request: PackedRequest }): string;
   preview(input: { model: Model; options: ModelOptions; request: PackedRequest; tiles: boolean }): PromptReport;
   prompt(input: { request: PackedRequest; tiles: boolean }): PromptReport;
   bench(input: { model: Model; options: ModelOptions; what: Partial<BenchOptions> }): BenchReport;
@@ -73,7 +75,7 @@ export type ToWorker =
 export type FromWorker =
   | { id: number; type: keyof Events | "result"; value: unknown }
   | { id: number; type: "error"; code: string; status: number; message: string }
-  /** The engine has panicked, and its memory cannot be trusted. The call that was running has had its error. */
+  /** The engine has panicked, and its memory cannot be trusted. The calls that were running have had their errors. */
   | { type: "broken" }
   | { type: "handedBack"; calls: Call[] }
   | { type: "connected" }

@@ -45,6 +45,14 @@ function mapPictures(part: Record<string, unknown>, change: Change): unknown {
   return { ...part, image_url: { ...fields, url: change(fields.url) } };
 }
 
+function asJson(request: unknown): string {
+  try {
+    return JSON.stringify(isRecord(request) ? request : null);
+  } catch (error) {
+    throw invalidRequest(`the request cannot be written as JSON: ${describe(error)}`);
+  }
+}
+
 /** Takes the pictures and the video files out of a request, and leaves marks in their places. */
 class Splitter {
   readonly taken: Taken[] = [];
@@ -61,12 +69,13 @@ class Splitter {
       const video = videoFileOf(part);
       return video ? { type: "video_url", index: this.videos.push(video) - 1 } : mapPictures(part, this.#take);
     };
-    const plain = mapMessages(request, (message) => mapParts(mapList(message, "images", listed), inPart));
-    try {
-      return JSON.stringify(isRecord(plain) ? plain : null);
-    } catch (error) {
-      throw invalidRequest(`the request cannot be written as JSON: ${describe(error)}`);
-    }
+    return asJson(mapMessages(request, (message) => mapParts(mapList(message, "images", listed), inPart)));
+  }
+
+  /** The same for a request for embeddings. */
+  splitInputs(request: unknown): string {
+    const inItem: Change = (item) => (isRecord(item) && "image" in item ? { ...item, image: this.#take(item.image) } : item);
+    return asJson(isRecord(request) ? { ...request, input: [request.input ?? []].flat().map(inItem) } : request);
   }
 
   /** Puts each video's frames in the place of its mark. The videos share the frames that there is room for. */
@@ -130,9 +139,17 @@ export class Packer {
 
   async pack(request: unknown, stop: AbortSignal): Promise<PackedRequest> {
     const splitter = new Splitter(this.#limits);
-    const { taken, videos } = splitter;
     let json = splitter.split(request);
-    if (videos.length > 0) json = await splitter.withFrames(json, await this.#sampling(), stop);
+    if (splitter.videos.length > 0) json = await splitter.withFrames(json, await this.#sampling(), stop);
+    return this.#withPictures(json, splitter.taken, stop);
+  }
+
+  async packInputs(request: unknown, stop: AbortSignal): Promise<PackedRequest> {
+    const splitter = new Splitter(this.#limits);
+    return this.#withPictures(splitter.splitInputs(request), splitter.taken, stop);
+  }
+
+  async #withPictures(json: string, taken: Taken[], stop: AbortSignal): Promise<PackedRequest> {
     const downloads = taken.flatMap((entry) => {
       const { picture } = entry;
       return typeof picture === "string" ? obtain(picture, entry, stop).then((file) => (entry.picture = file)) : [];

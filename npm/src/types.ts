@@ -1,6 +1,7 @@
 /** The public types: those of the Rust engine, and what JavaScript adds. */
 
-import type { ChatRequest as EngineRequest } from "./generated/chat.js";
+import type { EmbeddingInput } from "./content.js";
+import type { ChatRequest as EngineRequest, Embedding, Embeddings } from "./generated/chat.js";
 import type { ModelOptions, Progress } from "./generated/engine.js";
 
 export type * from "./content.js";
@@ -12,6 +13,19 @@ export type ChatRequest = EngineRequest & {
   /** Any value is accepted. */
   model?: string;
 };
+
+/** OpenAI's request for embeddings, in which an input may also be a picture. */
+export interface EmbeddingRequest {
+  /** Any value is accepted. */
+  model?: string;
+  input: EmbeddingInput | readonly EmbeddingInput[];
+  encoding_format?: "float" | "base64";
+  /** If it is given, it must be the model's `info.dimensions`. */
+  dimensions?: number;
+}
+
+/** Each vector is little-endian 32-bit floats, in base64. */
+export type Base64Embeddings = Omit<Embeddings, "data"> & { data: (Omit<Embedding, "embedding"> & { embedding: string })[] };
 
 /**
  * A Hugging Face id (`owner/name[@revision]`), any URL of a folder that `fetch` takes, or a folder or files that the user picked.

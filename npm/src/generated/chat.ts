@@ -584,3 +584,58 @@ name?: string,
  * Text to append to the arguments.
  */
 arguments: string, };
+
+/**
+ * The vectors for a request. Those of texts and of pictures share one space, so a dot product compares any two.
+ */
+export type Embeddings = {
+/**
+ * Always `list`.
+ */
+object: "list",
+/**
+ * The model's name.
+ */
+model: string,
+/**
+ * One for each input, in their order.
+ */
+data: Array<Embedding>,
+/**
+ * The work that they took.
+ */
+usage: EmbeddingUsage,
+/**
+ * What was done otherwise than the request asked. JSON has the list only if it is not empty.
+ */
+warnings?: Array<string>, };
+
+/**
+ * The vector for one input.
+ */
+export type Embedding = {
+/**
+ * Always `embedding`.
+ */
+object: "embedding",
+/**
+ * The input's place in the request.
+ */
+index: number,
+/**
+ * Its values. It has the length 1.
+ */
+embedding: Array<number>, };
+
+/**
+ * The rows that went through the model: each text's with its padding, and each picture's patches.
+ */
+export type EmbeddingUsage = {
+/**
+ * Their number.
+ */
+prompt_tokens: number,
+/**
+ * The same.
+ */
+total_tokens: number, };

@@ -21,6 +21,10 @@ quant?: Quant,
  */
 context?: number,
 /**
+ * How many requests are answered at once; further ones wait. Each has the whole context. By default 1.
+ */
+parallel?: number,
+/**
  * The most memory to use: bytes, or a size such as `"2GB"`.
  */
 memoryBudget?: number | string,
@@ -134,6 +138,10 @@ vision: boolean,
  */
 video: VideoSampling | null,
 /**
+ * The length of its vectors, if it gives embeddings in place of answers.
+ */
+dimensions: number | null,
+/**
  * How many values its checkpoint holds.
  */
 parameters: number,
@@ -142,6 +150,10 @@ parameters: number,
  */
 downloadBytes: number,
 /**
+ * Those of them that the cache spares the next load. For an engine, those that it spared its load.
+ */
+cachedBytes: number,
+/**
  * How its weights are stored in memory. Never `Auto`.
  */
 quant: Quant,
@@ -149,6 +161,10 @@ quant: Quant,
  * Tokens of prompt and answer together.
  */
 context: number,
+/**
+ * How many requests it answers at once. Each has the whole context.
+ */
+parallel: number,
 /**
  * The device's memory that it takes.
  */
@@ -204,7 +220,7 @@ export type MemoryReport = {
  */
 weights: number,
 /**
- * What grows with the context.
+ * What grows with the context, and with `parallel`.
  */
 cache: number,
 /**
@@ -459,7 +475,11 @@ prefillGflops: number,
  */
 decodeTokensPerSecond: number,
 /**
- * The weights and cache that those steps read.
+ * The same for `parallel` sequences together, if that is above 1.
+ */
+batchTokensPerSecond: number | null,
+/**
+ * The weights and cache that the steps of one sequence read.
  */
 decodeGbs: number,
 /**
