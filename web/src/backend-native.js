@@ -1,6 +1,6 @@
 /** The engine of `ocellus serve`, which answers a request for backend.js with this file. */
 
-/** @import { ChatChunk, ChatRequest, Inspection, PromptReport } from "ocellus" */
+/** @import { ChatChunk, ChatRequest, Embeddings, Inspection, PromptReport } from "ocellus" */
 
 // The server answers this with the package's file.
 import { takeFrames } from "./frames.js";
@@ -126,6 +126,30 @@ export const backend = {
           key === "png" ? Uint8Array.from(atob(value), (byte) => byte.charCodeAt(0)) : value,
         );
         return report;
+      },
+      dispose: async () => undefined,
+    };
+  },
+
+  async embeddingModels() {
+    /** @type {{ data: { id: string }[] }} */
+    const { data } = await (await send("GET", "v1/models")).json();
+    const names = data.map(({ id }) => id);
+    // The server does not know what a model does before it loads it.
+    return [...new Set([...names.filter((name) => /siglip|embed/i.test(name)), ...names.reverse()])];
+  },
+
+  async loadEmbedder(name, { signal: loading }) {
+    /** @type {{ id: string }} */
+    const { id } = await (await send("GET", `v1/models/${encodeURIComponent(name || "any")}`, undefined, loading)).json();
+    return {
+      name: id,
+      async embed(inputs, signal) {
+        const unreadable = () => Promise.reject(failure({ message: "a photo cannot be read", code: "invalid_image" }));
+        const items = inputs.map(async (item) => (typeof item === "string" ? item : { image: await dataUrl(item).catch(unreadable) }));
+        /** @type {Embeddings} */
+        const { data } = await (await send("POST", "v1/embeddings", { model: id, input: await Promise.all(items) }, signal)).json();
+        return data.map(({ embedding }) => embedding);
       },
       dispose: async () => undefined,
     };

@@ -48,6 +48,20 @@ export const backend = {
     };
   },
 
+  embeddingModels: async () => ["google/siglip-base-patch16-224", "google/siglip2-base-patch16-224"],
+
+  async loadEmbedder(name, options) {
+    const engine = await createEngine(name, options);
+    return {
+      name: engine.info.model,
+      async embed(inputs, signal) {
+        const input = inputs.map((item) => (typeof item === "string" ? item : { image: item }));
+        return (await engine.embeddings.create({ input }, { signal })).data.map(({ embedding }) => embedding);
+      },
+      dispose: () => engine.dispose(),
+    };
+  },
+
   parseBoxes: async (answer, width, height, scale) => parseBoxes(answer, width, height, scale),
   listCache: () => cache.list(),
   removeFromCache: (model) => cache.remove(model),

@@ -29,7 +29,10 @@ let checking;
 /** @type {(name: string) => boolean} */
 const isCached = (name) => isWhole(name) && hasLastWeights(name);
 /** @type {(info: Inspection) => string} */
-const download = ({ model, downloadBytes }) => (isCached(model) ? "None, it is cached" : bytes(downloadBytes));
+const download = ({ model, downloadBytes, cachedBytes }) => {
+  if (isCached(model) || cachedBytes === downloadBytes) return "None, it is cached";
+  return cachedBytes > 0 ? `${bytes(downloadBytes - cachedBytes)} more of ${bytes(downloadBytes)}` : bytes(downloadBytes);
+};
 
 /** @returns {void} */
 function draw() {

@@ -18,6 +18,14 @@
  */
 
 /**
+ * A loaded embedding model.
+ * @typedef {object} Embedder
+ * @property {string} name
+ * @property {(inputs: (string | Blob)[], signal: AbortSignal) => Promise<number[][]>} embed A vector for each text or picture.
+ * @property {() => Promise<void>} dispose
+ */
+
+/**
  * What the Benchmark view runs.
  * @typedef {Pick<typeof import("ocellus"), "selfTest" | "bench">} Diagnostics
  */
@@ -29,6 +37,8 @@
  * @property {() => Promise<string>} gpuNote Why there is no GPU here, or "".
  * @property {(source: Source, options: EngineOptions) => Promise<Inspection>} inspect
  * @property {(source: Source, options: EngineOptions) => Promise<Model>} load
+ * @property {() => Promise<string[]>} embeddingModels Names to offer for the Search view, the likeliest first.
+ * @property {(name: string, options: EngineOptions) => Promise<Embedder>} loadEmbedder
  * @property {Diagnostics} [diagnostics] Present where the device is this tab's.
  * @property {(answer: string, width: number, height: number, scale: [number, number]) => Promise<BoundingBox[]>} parseBoxes
  * @property {() => Promise<CachedModel[]>} listCache
