@@ -23,7 +23,7 @@ mod simd;
 mod task;
 mod weights;
 
-pub use attention::{AttendRows, AttendStep, Attention, Cache, Merge, Slot, Slots};
+pub use attention::{AttendRows, AttendStep, Attention, Cache, Merge, Seen, Slot, Slots};
 pub use board::{Board, Job, Parking};
 pub use ceiling::{Arithmetic, Reading};
 pub use instructions::InstructionSet;

@@ -1,7 +1,7 @@
 //! Working out the arena that a plan needs.
 
 use ocellus_cpu_kernels::{AttendStep, InstructionSet, Task};
-use ocellus_plan::{Embed, Form, Multiply, Op, Plan, Role, Segment, Spans};
+use ocellus_plan::{Embed, Multiply, Op, Plan, Role, Segment, Spans};
 
 use crate::arena::{ALIGNMENT, Arena, Extent, resident_bytes};
 use crate::lower::{BATCH_ROWS, Lowering};
@@ -47,11 +47,11 @@ impl Needs {
                         needs.encoded = needs.encoded.max(words);
                     }
                 }
-                if let (Op::Attend(op), Form::Step | Form::Batch(_)) = (&recorded.op, program.form) {
+                if let (Op::Attend(op), Some(rows)) = (&recorded.op, program.form.step_rows()) {
                     let [heads, size, slots] =
                         [op.attention.heads.query, op.attention.heads.size, op.attention.cache.capacity];
-                    needs.splits =
-                        needs.splits.max(AttendStep::result_words(heads as usize, size as usize, slots as usize));
+                    let words = AttendStep::result_words(heads as usize, size as usize, slots as usize);
+                    needs.splits = needs.splits.max(rows as usize * words);
                 }
             }
         }

@@ -1,6 +1,8 @@
 //! From operations to the kernels' tasks.
 
-use ocellus_cpu_kernels::{self as kernels, Cache, Encoding, InstructionSet, Region, Rows, Slot, Slots, Task, Weights};
+use ocellus_cpu_kernels::{
+    self as kernels, Cache, Encoding, InstructionSet, Region, Rows, Seen, Slot, Slots, Task, Weights,
+};
 use ocellus_formats::Dtype;
 use ocellus_plan::{
     Activation, Attend, Attention, BufferId, Columns, Combine, Convolve, DeltaRule, Embed, Epilogue, Form, Function,
@@ -106,7 +108,8 @@ impl Lowering<'_> {
             Op::Normalize(op) => tasks.push(self.normalize(op, spans)),
             Op::Multiply(op) => self.multiply(op, form, spans, tasks),
             Op::PrepareHeads(op) => tasks.push(self.prepare_heads(op, spans)),
-            Op::Attend(op) => self.attend(op, form, spans, tasks),
+            Op::Attend(op) if form != Form::Rows => tasks.extend(self.attend_step(op, spans)),
+            Op::Attend(op) => tasks.extend(spans.all().iter().map(|span| self.attend_rows(op, span))),
             Op::Convolve(op) => tasks.extend(spans.all().iter().map(|span| self.convolve(op, span))),
             Op::DeltaRule(op) => tasks.extend(spans.all().iter().map(|span| self.delta_rule(op, span))),
             Op::Sample(_) => {}
@@ -275,34 +278,44 @@ impl Lowering<'_> {
         }
     }
 
-    fn attend(&self, op: &Attend, form: Form, spans: &Spans, tasks: &mut Vec<Task>) {
+    /// The operands of attention over all rows and states, with no range of keys yet.
+    fn attention(&self, op: &Attend) -> kernels::Attention {
         let Attention { heads, queries, cache } = op.attention;
         assert_ne!(queries, op.output);
+        let [keys, values] = self.keys_and_values(heads, cache);
+        let [queries, output] = [queries, op.output].map(|id| self.rows(id, heads.query_width()));
+        kernels::Attention { queries, keys, values, first_key: 0, end_key: 0, output }
+    }
+
+    fn attend_rows(&self, op: &Attend, span: &Span) -> Task {
+        let (all, first_row, state) = (self.attention(op), span.rows.start as usize, span.state as usize);
+        // Flash attention applies the window itself, since its rows differ in that.
+        let seen = span.keys_within(span.rows.end - 1, None);
+        let attention = kernels::Attention {
+            queries: all.queries.skip(first_row),
+            keys: all.keys.skip(state),
+            values: all.values.skip(state),
+            first_key: seen.start as usize,
+            end_key: seen.end.max(seen.start) as usize,
+            output: all.output.skip(first_row),
+        };
+        Task::AttendRows(kernels::AttendRows {
+            attention,
+            rows: span.rows.len(),
+            position: span.position as usize,
+            causal: span.causal,
+            window: op.window.unwrap_or(0) as usize,
+        })
+    }
+
+    fn attend_step(&self, op: &Attend, spans: &Spans) -> [Task; 2] {
+        let mut seen = [Seen::default(); Slots::LISTED];
         for span in spans.all() {
-            let [keys, values] = self.keys_and_values(heads, cache).map(|all| all.skip(span.state as usize));
-            // Flash attention applies the window itself, since its rows differ in that.
-            let seen = span.keys_within(span.rows.end - 1, op.window.filter(|_| form != Form::Rows));
-            let attention = kernels::Attention {
-                queries: self.rows_of(span, queries, heads.query_width()),
-                keys,
-                values,
-                first_key: seen.start as usize,
-                end_key: seen.end.max(seen.start) as usize,
-                output: self.rows_of(span, op.output, heads.query_width()),
-            };
-            if form != Form::Rows {
-                let step = kernels::AttendStep { attention, results: self.region(self.arena.splits) };
-                tasks.extend([Task::AttendStep(step), Task::Merge(kernels::Merge(step))]);
-            } else {
-                let position = span.position as usize;
-                tasks.push(Task::AttendRows(kernels::AttendRows {
-                    attention,
-                    rows: span.rows.len(),
-                    position,
-                    causal: span.causal,
-                    window: op.window.unwrap_or(0) as usize,
-                }));
-            }
+            let keys = span.keys_within(span.rows.start, op.window);
+            seen[span.rows.start as usize] = Seen { state: span.state, first_key: keys.start, end_key: keys.end };
         }
+        let (attention, results) = (self.attention(op), self.region(self.arena.splits));
+        let step = kernels::AttendStep { attention, rows: spans.rows() as usize, seen, results };
+        [Task::AttendStep(step), Task::Merge(kernels::Merge(step))]
     }
 }

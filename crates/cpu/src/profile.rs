@@ -67,7 +67,10 @@ pub(crate) fn count(counters: &mut Counters, task: &Task) {
             let triangle = task.rows as u64 * (task.rows as u64 - 1) / 2;
             attention(&task.attention, task.rows, if task.causal { triangle } else { 0 })
         }
-        Task::AttendStep(task) => attention(&task.attention, 1, 0),
+        Task::AttendStep(task) => {
+            let end_key = task.seen.iter().map(|seen| seen.end_key.saturating_sub(seen.first_key) as usize).sum();
+            attention(&ocellus_cpu_kernels::Attention { end_key, ..task.attention }, 1, 0)
+        }
         _ => (0, 0),
     };
     counters.dispatches += 1;

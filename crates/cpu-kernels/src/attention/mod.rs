@@ -4,7 +4,7 @@ mod flash;
 mod step;
 
 pub use flash::AttendRows;
-pub use step::{AttendStep, Merge};
+pub use step::{AttendStep, Merge, Seen};
 
 use crate::simd::{MOST_LANES, Simd};
 use crate::{Region, Rows};

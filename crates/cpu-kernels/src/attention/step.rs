@@ -1,10 +1,10 @@
-//! Attention for one row. Its keys are cut into splits that threads take, and the splits' results are merged.
+//! Attention for the rows of a decode step. A row's keys are cut into splits that threads take, and the splits' results are merged.
 //!
 //! A split's result for a head is the weighted sum of its values, its best score, and the sum of its weights.
 
 use core::ops::Range;
 
-use super::{Attention, NO_SCORE, share_of};
+use super::{Attention, NO_SCORE, Slots, share_of};
 use crate::Region;
 use crate::math::exp2;
 use crate::simd::{Portable, Simd};
@@ -13,27 +13,81 @@ use crate::simd::{Portable, Simd};
 /// so none lies across the end of a ring.
 const SPLIT_KEYS: usize = 128;
 
-/// Attends to each split by itself. A tile is one split of one head of keys.
+/// The keys that one row of a step sees.
+#[derive(Clone, Copy, Debug, Default)]
+#[repr(C)]
+pub struct Seen {
+    /// Its sequence.
+    pub state: u32,
+    /// The first slot there.
+    pub first_key: u32,
+    /// The slot after the last.
+    pub end_key: u32,
+}
+
+/// Attends to each split by itself. A tile is one split of one head of keys, for one row.
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
 pub struct AttendStep {
-    /// Its operands.
+    /// Its operands. Their range of keys is not used.
     pub attention: Attention,
-    /// The splits' results, laid out `[split][query head]`.
+    /// How many rows there are.
+    pub rows: usize,
+    /// What each of them sees.
+    pub seen: [Seen; Slots::LISTED],
+    /// The splits' results. Each row has an equal share, laid out `[split][query head]`.
     pub results: Region<f32>,
 }
 
-/// Merges the results of an [`AttendStep`] into its output. A tile is a query head.
+/// Merges the results of an [`AttendStep`] into its output. A tile is a query head of a row.
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
 pub struct Merge(pub AttendStep);
 
 impl AttendStep {
-    /// The room for the results, for a cache of so many slots.
+    /// The room for a row's results, for a cache of so many slots.
     pub fn result_words(query_heads: usize, size: usize, slots: usize) -> usize {
         (slots.div_ceil(SPLIT_KEYS) + 1) * query_heads * (size + 2)
     }
 
+    fn row(&self, row: usize) -> RowStep {
+        let (Attention { queries, keys, values, output, .. }, seen) = (self.attention, self.seen[row]);
+        let attention = Attention {
+            queries: queries.skip(row),
+            keys: keys.skip(seen.state as usize),
+            values: values.skip(seen.state as usize),
+            first_key: seen.first_key as usize,
+            end_key: seen.end_key as usize,
+            output: output.skip(row),
+        };
+        let share = self.results.len() / self.rows;
+        RowStep { attention, results: self.results.skip(row * share).take(share) }
+    }
+
+    pub(crate) fn tiles(&self) -> usize {
+        (0..self.rows).map(|row| self.row(row).tiles()).sum()
+    }
+
+    pub(crate) fn tile_work(&self) -> usize {
+        2 * SPLIT_KEYS * self.attention.group() * self.attention.size()
+    }
+
+    pub(crate) fn run<S: Simd>(&self, simd: S, mut tiles: Range<usize>) {
+        for step in (0..self.rows).map(|row| self.row(row)) {
+            let count = step.tiles();
+            step.run(simd, tiles.start..tiles.end.min(count));
+            tiles = tiles.start.saturating_sub(count)..tiles.end.saturating_sub(count);
+        }
+    }
+}
+
+/// One row of an [`AttendStep`].
+struct RowStep {
+    attention: Attention,
+    results: Region<f32>,
+}
+
+impl RowStep {
     fn splits(&self) -> usize {
         let Attention { first_key, end_key, .. } = self.attention;
         if first_key < end_key { end_key.div_ceil(SPLIT_KEYS) - first_key / SPLIT_KEYS } else { 0 }
@@ -43,15 +97,11 @@ impl AttendStep {
         self.attention.queries.width / self.attention.size()
     }
 
-    pub(crate) fn tiles(&self) -> usize {
+    fn tiles(&self) -> usize {
         self.attention.keys.heads * self.splits()
     }
 
-    pub(crate) fn tile_work(&self) -> usize {
-        2 * SPLIT_KEYS * self.attention.group() * self.attention.size()
-    }
-
-    pub(crate) fn run<S: Simd>(&self, simd: S, tiles: Range<usize>) {
+    fn run<S: Simd>(&self, simd: S, tiles: Range<usize>) {
         let group = self.attention.group();
         for tile in tiles {
             let (head, split) = (tile / self.splits(), tile % self.splits());
@@ -193,13 +243,13 @@ fn weigh<S: Simd, const HEADS: usize, const VECTORS: usize>(
 
 impl Merge {
     pub(crate) fn tiles(&self) -> usize {
-        self.0.query_heads()
+        self.0.rows * self.0.row(0).query_heads()
     }
 
-    pub(crate) fn run(&self, heads: Range<usize>) {
-        let Self(step) = self;
-        let size = step.attention.size();
-        for head in heads {
+    pub(crate) fn run(&self, tiles: Range<usize>) {
+        let (size, heads) = (self.0.attention.size(), self.0.row(0).query_heads());
+        for tile in tiles {
+            let (step, head) = (self.0.row(tile / heads), tile % heads);
             let result = |split: usize| step.results.read((split * step.query_heads() + head) * (size + 2), size + 2);
             let results = (0..step.splits()).map(result);
             let top = results.clone().map(|result| result[size]).fold(NO_SCORE, f32::max);
