@@ -29,6 +29,7 @@ PICTURE = ROOT / "tests/fixtures/images/sign.png"
 QUESTION = "What does the sign say?"
 SHORT, LONG, STEPS = 128, 2048, 32
 TILE_TOKENS = 64
+SEQUENCES = 4
 SECONDS, MEGABYTES = "s", "MB"
 
 # By the name of the measure, which ends in its unit.
@@ -95,6 +96,19 @@ class Bench:
         tests: list[list[Json]] = [json.loads(done.output) for done in runs]
         return text_figures([max(mode["avg_ts"] for mode in modes) for modes in tests], runs[-1])
 
+    def our_batch(self, model: Path, quant: str) -> Figures:
+        sizes = ["--prompt-tokens", SHORT, "--decode-tokens", STEPS, "--context", 1024, "--runs", 3, "--json"]
+        words = ["--quant", quant, "--parallel", SEQUENCES, *sizes, *["--synthetic"] * model.is_file()]
+        (text,) = json.loads(self.ocellus("bench", model, *words).output)["text"]
+        return batch_figures(text["decodeTokensPerSecond"], text["batchTokensPerSecond"])
+
+    def their_batch(self, model: Path) -> Figures:
+        """It gets the better of its speeds with and without flash attention."""
+        sizes = ["-c", 1024, "-npp", SHORT, "-ntg", STEPS, "-npl", f"1,{SEQUENCES}", "--output-format", "jsonl"]
+        modes = [self.llama("llama-batched-bench", model, *sizes, "-fa", mode).output for mode in ["on", "off"]]
+        speeds = [[json.loads(line)["speed_tg"] for line in mode.splitlines() if line.strip()] for mode in modes]
+        return batch_figures(*map(max, zip(*speeds, strict=True)))
+
     def our_picture(self) -> Figures:
         words = ["--quant", "q8", "-i", PICTURE, "--detail", "low", "--max-tokens", 1, "--json", QUESTION]
         done = self.ocellus("run", self.peers / "hf/SmolVLM-256M-Instruct", *words)
@@ -121,6 +135,17 @@ class Bench:
     def compare_text(self, name: str, quant: str, ours: Path, theirs: Path) -> None:
         self.compare(f"{name}, {quant}", partial(self.our_text, ours, quant), partial(self.their_text, theirs))
 
+    def compare_batch(self, name: str, quant: str, ours: Path, theirs: Path) -> None:
+        self.compare(f"{name}, {quant}", partial(self.our_batch, ours, quant), partial(self.their_batch, theirs))
+
+
+def batch_figures(alone: float, together: float) -> Figures:
+    return {
+        "one sequence, tokens/s": alone,
+        f"{SEQUENCES} sequences together, tokens/s": together,
+        "gain from the batch": together / alone,
+    }
+
 
 def text_figures(speeds: list[float], long_run: Finished) -> Figures:
     names = ["decode, tokens/s", f"prefill of {SHORT}, tokens/s", f"prefill of {LONG:,}, tokens/s"]
@@ -137,19 +162,21 @@ def main() -> None:
     parser.add_argument("models", choices=["small", *SHAPES], help="SmolLM2 and SmolVLM, or random weights")
     parser.add_argument("--threads", type=int, required=True)
     parser.add_argument("--runs", type=int, required=True)
+    parser.add_argument("--batch", action="store_true", help="time several sequences together, beside one alone")
     options = parser.parse_args()
     bench = Bench(options)
+    compare = bench.compare_batch if options.batch else bench.compare_text
 
     with tempfile.TemporaryDirectory() as folder:
         for quant in ["q4", "q8"]:
             if options.models == "small":
                 ours, theirs = bench.peers / "hf/SmolLM2-135M-Instruct", bench.peers / f"gguf/smollm2-{quant}_0.gguf"
-                bench.compare_text("SmolLM2", quant, ours, theirs)
+                compare("SmolLM2", quant, ours, theirs)
             for name, write in SHAPES.get(options.models, []):
                 ours, theirs = ROOT / f"scripts/{name}.json", Path(folder, "decoder.gguf")
                 write(theirs, json.loads(ours.read_text()), f"{quant}_0")
-                bench.compare_text(f"Shapes of {ours.stem}", quant, ours, theirs)
-    if options.models == "small":
+                compare(f"Shapes of {ours.stem}", quant, ours, theirs)
+    if options.models == "small" and not options.batch:
         bench.compare("SmolVLM, q8", bench.our_picture, bench.their_picture)
 
 

@@ -34,28 +34,43 @@ const { server, origin } = await listen((request, response) => {
 const median = (values) => values.toSorted((a, b) => a - b)[values.length >> 1] ?? NaN;
 
 /**
+ * Runs `work` with a browser of a fresh profile. Its `visit` calls `measure` of a script here, in a new page.
+ * @template T
+ * @param {number} threads with 0, the browser has WebGPU
+ * @param {(visit: (script: string, what: object) => Promise<any>) => Promise<T>} work
+ * @returns {Promise<T>}
+ */
+async function withBrowser(threads, work) {
+  const profile = mkdtempSync(path.join(tmpdir(), "ocellus-peers-"));
+  const browser = await chromium.launchPersistentContext(profile, {
+    executablePath: process.env.FAST_CHROMIUM ?? "",
+    args: threads ? argumentsWithoutWebGpu : chromiumArguments,
+  });
+  try {
+    return await work(async (script, what) => {
+      const page = await browser.newPage();
+      await page.goto(origin);
+      return page.evaluate(`import("/harness/${script}").then((page) => page.measure(${JSON.stringify(what)}))`).finally(() => page.close());
+    });
+  } finally {
+    await browser.close();
+    rmSync(profile, { recursive: true, force: true, maxRetries: 3 });
+  }
+}
+
+/**
  * One browser profile: a cold load with a warm-up and the timed runs, and then warm loads in new pages.
  * @param {string} name
  * @param {Setting} setting
  * @returns {Promise<{ decode: number, prefill: number, wait: number, load: number }>}
  */
-async function inChromium(name, setting) {
-  const profile = mkdtempSync(path.join(tmpdir(), "ocellus-peers-"));
-  const browser = await chromium.launchPersistentContext(profile, {
-    executablePath: process.env.FAST_CHROMIUM ?? "",
-    args: setting.threads ? argumentsWithoutWebGpu : chromiumArguments,
-  });
-  /** @type {(runs: number) => ReturnType<typeof import("./page.js").measure>} */
-  const visit = async (runs) => {
-    const page = await browser.newPage();
-    await page.goto(origin);
-    const call = `import("/harness/page.js").then((page) => page.measure(${JSON.stringify({ name, runs, ...setting })}))`;
-    return page.evaluate(call).finally(() => page.close());
-  };
-  try {
-    const runs = (await visit(RUNS + 1)).runs.slice(1);
+const inChromium = (name, setting) =>
+  withBrowser(setting.threads, async (visit) => {
+    /** @type {(runs: number) => ReturnType<typeof import("./page.js").measure>} */
+    const measure = (runs) => visit("page.js", { name, runs, ...setting });
+    const runs = (await measure(RUNS + 1)).runs.slice(1);
     const loads = [];
-    while (!setting.sees && !setting.threads && loads.length < RUNS) loads.push((await visit(0)).loadMs);
+    while (!setting.sees && !setting.threads && loads.length < RUNS) loads.push((await measure(0)).loadMs);
     console.error(`${name}: ${runs[0]?.promptTokens} prompt tokens, ${JSON.stringify(runs[0]?.text)}`);
     return {
       decode: median(runs.map((run) => run.decode)),
@@ -64,10 +79,26 @@ async function inChromium(name, setting) {
       wait: median(runs.map((run) => run.firstTokenMs / Math.floor(run.promptTokens / TILE_TOKENS))) / 1e3,
       load: median(loads) / 1e3,
     };
-  } finally {
-    await browser.close();
-    rmSync(profile, { recursive: true, force: true, maxRetries: 3 });
+  });
+
+/**
+ * The pictures a second of Ocellus, and of Transformers.js at each precision. It logs how near their vectors are to ours.
+ * @param {number} threads
+ * @returns {Promise<Figures>}
+ */
+async function embeddingSpeeds(threads) {
+  /** @type {(precision?: string) => ReturnType<typeof import("./embedding-page.js").measure>} */
+  const measure = (precision) => withBrowser(threads, (visit) => visit("embedding-page.js", { threads, runs: RUNS, precision }));
+  const ours = await measure();
+  /** @type {Figures} */
+  const figures = { Ocellus: median(ours.speeds) };
+  for (const precision of ["fp32", "q8", "q4"]) {
+    const { speeds, vector } = await measure(precision);
+    const cosine = vector.reduce((sum, value, at) => sum + value * (ours.vector[at] ?? NaN), 0);
+    console.error(`Transformers.js ${precision}: a cosine of ${cosine.toFixed(4)} with Ocellus's vector`);
+    figures[`Transformers.js ${precision}`] = median(speeds);
   }
+  return figures;
 }
 
 /** @type {(program: string, words: string[], env?: NodeJS.ProcessEnv) => any} */
@@ -99,9 +130,9 @@ async function sideBySide(names, setting) {
   return (key) => Object.fromEntries(results.map(([name, result]) => [name, result[key]]));
 }
 
-/** @type {(models: "small" | "2b" | "recurrent") => void} */
-function nativeOnCpu(models) {
-  const words = [peers, models, "--threads", String(THREADS), "--runs", String(RUNS)];
+/** @type {(models: "small" | "2b" | "recurrent", ...flags: string[]) => void} */
+function nativeOnCpu(models, ...flags) {
+  const words = [peers, models, "--threads", String(THREADS), "--runs", String(RUNS), ...flags];
   execFileSync("python3", [path.join(import.meta.dirname, "beside_llama_on_cpu.py"), ...words], { stdio: "inherit" });
 }
 
@@ -126,9 +157,15 @@ const benchmarks = {
     }
   },
 
+  async "cpu-embedding"() {
+    for (const threads of new Set([THREADS, 1])) row(`${chromiumWith(threads)}: pictures embedded/s`, await embeddingSpeeds(threads), "more");
+  },
+
   "cpu-native": () => nativeOnCpu("small"),
   "cpu-native-2b": () => nativeOnCpu("2b"),
   "cpu-native-recurrent": () => nativeOnCpu("recurrent"),
+  "cpu-native-batch": () => nativeOnCpu("small", "--batch"),
+  "cpu-native-batch-2b": () => nativeOnCpu("2b", "--batch"),
 
   async text() {
     const figures = await sideBySide(RUNTIMES, { sees: false, threads: 0 });

@@ -1,4 +1,4 @@
-"""Writes SmolLM2 and SmolVLM for Transformers.js at 4 bits: export_onnx.py CHECKPOINTS OUT.
+"""Writes SmolLM2, SmolVLM or SigLIP's picture tower for Transformers.js: export_onnx.py CHECKPOINT OUT.
 
 Some mirrors of the hub lack the publisher's ONNX files. These graphs use ONNX Runtime's fused operators and compute
 logits for the last token alone, so the peer runs at its best.
@@ -17,6 +17,8 @@ from safetensors.torch import load_file
 
 Array = Any
 FUSED = "com.microsoft"
+# What Transformers.js calls a precision, with the ending of its files' names.
+ENDINGS = {"fp32": "", "q8": "_quantized", "q4": "_q4"}
 TOKENS: list[int | str] = ["batch_size", "sequence_length"]
 
 
@@ -25,8 +27,9 @@ def integers(*values: int) -> Array:
 
 
 class Graph:
-    def __init__(self, tensors: dict[str, Array]) -> None:
+    def __init__(self, tensors: dict[str, Array], precision: str = "q4") -> None:
         self.tensors = tensors
+        self.precision = precision
         self.proto = helper.make_graph([], "model", [], [])
 
     def input(self, name: str, kind: int, shape: list[int | str]) -> str:
@@ -54,19 +57,33 @@ class Graph:
 
     def linear(self, source: str, *layers: str, outputs: list[str] | None = None) -> str:
         weights = np.concatenate([self.tensors[f"{layer}.weight"] for layer in layers])
+        bias = [self.tensors[name]] if (name := f"{layers[0]}.bias") in self.tensors else []
+        if self.precision == "fp32":
+            return self.node("Add", self.node("MatMul", source, weights.T), *bias, outputs=outputs)
+        if self.precision == "q8":
+            scales = np.abs(weights).max(-1) / np.float32(127)
+            levels = (weights / scales[:, None]).round().astype(np.int8).T
+            return self.node("DynamicQuantizeMatMul", source, levels, scales, "", *bias, outputs=outputs, domain=FUSED)
         rows, width = weights.shape
         blocks = weights.reshape(rows, -1, 32)
         highest, lowest = blocks.max(-1), blocks.min(-1)
         scales = np.where(highest > -lowest, highest, lowest) / np.float32(-8)
         levels = np.nan_to_num(blocks / scales[..., None]).round().clip(-8, 7) + 8
         packed = (levels[..., 0::2] + 16 * levels[..., 1::2]).astype(np.uint8)
-        bias = ["", "", self.tensors[name]] if (name := f"{layers[0]}.bias") in self.tensors else []
+        bias = ["", "", *bias] if bias else []
         shape = {"K": width, "N": rows, "bits": 4, "block_size": 32}
         return self.node("MatMulNBits", source, packed, scales, *bias, outputs=outputs, domain=FUSED, **shape)
 
+    def pair(self, name: str) -> list[Array]:
+        return [self.tensors[f"{name}.{part}"] for part in ["weight", "bias"]]
+
+    def layer_norm(self, source: str, name: str) -> str:
+        return self.node("LayerNormalization", source, *self.pair(name), epsilon=1e-6)
+
     def save(self, folder: Path, name: str) -> None:
         versions = [helper.make_opsetid("", 21), helper.make_opsetid(FUSED, 1)]
-        onnx.save(helper.make_model(self.proto, opset_imports=versions, ir_version=10), folder / f"{name}_q4.onnx")
+        model = helper.make_model(self.proto, opset_imports=versions, ir_version=10)
+        onnx.save(model, folder / f"{name}{ENDINGS[self.precision]}.onnx")
 
 
 def decoder(graph: Graph, stream: str, config: dict[str, Any], body: str, head: str) -> None:
@@ -112,34 +129,50 @@ def decoder(graph: Graph, stream: str, config: dict[str, Any], body: str, head: 
     graph.linear(kept, head, outputs=[graph.output("logits", ["batch_size", "kept", config["vocab_size"]])])
 
 
-def tower(graph: Graph) -> None:
-    """SmolVLM-256M's: 12 layers, 768 wide, over 32x32 patches, which are then joined 4x4."""
-    body = "model.vision_model."
+def add_mlp(graph: Graph, stream: str, norm: str, layer: str) -> str:
+    inner = graph.node("FastGelu", graph.linear(graph.layer_norm(stream, norm), f"{layer}mlp.fc1"), domain=FUSED)
+    return graph.node("Add", stream, graph.linear(inner, f"{layer}mlp.fc2"))
 
-    def pair(name: str) -> list[Array]:
-        return [graph.tensors[f"{name}.{part}"] for part in ["weight", "bias"]]
 
-    def norm(source: str, name: str) -> str:
-        return graph.node("LayerNormalization", source, *pair(name), epsilon=1e-6)
-
-    tiles = graph.input("pixel_values", TensorProto.FLOAT, ["batch_size", "num_images", 3, 512, 512])
-    tiles = graph.node("Reshape", tiles, integers(-1, 3, 512, 512))
-    patches = graph.node(
-        "Conv", tiles, *pair(f"{body}embeddings.patch_embedding"), strides=[16, 16], kernel_shape=[16, 16]
-    )
-    stream = graph.node("Transpose", graph.node("Reshape", patches, integers(-1, 768, 1024)), perm=[0, 2, 1])
+def siglip_base(graph: Graph, tiles: str, body: str, side: int) -> str:
+    """The normalized rows of square tiles with `side` pixels."""
+    filters = graph.pair(f"{body}embeddings.patch_embedding")
+    patches = graph.node("Conv", tiles, *filters, strides=[16, 16], kernel_shape=[16, 16])
+    patches = graph.node("Reshape", patches, integers(-1, 768, (side // 16) ** 2))
+    stream = graph.node("Transpose", patches, perm=[0, 2, 1])
     stream = graph.node("Add", stream, graph.tensors[f"{body}embeddings.position_embedding.weight"])
     for layer in (f"{body}encoder.layers.{index}." for index in range(12)):
-        normed = norm(stream, f"{layer}layer_norm1")
+        normed = graph.layer_norm(stream, f"{layer}layer_norm1")
         qkv = [graph.linear(normed, f"{layer}self_attn.{part}_proj") for part in "qkv"]
         attended = graph.node("MultiHeadAttention", *qkv, domain=FUSED, num_heads=12)
         stream = graph.node("Add", stream, graph.linear(attended, f"{layer}self_attn.out_proj"))
-        inner = graph.linear(norm(stream, f"{layer}layer_norm2"), f"{layer}mlp.fc1")
-        stream = graph.node("Add", stream, graph.linear(graph.node("FastGelu", inner, domain=FUSED), f"{layer}mlp.fc2"))
-    groups = graph.node("Reshape", norm(stream, f"{body}post_layernorm"), integers(-1, 4, 8, 4 * 768))
+        stream = add_mlp(graph, stream, f"{layer}layer_norm2", layer)
+    return graph.layer_norm(stream, f"{body}post_layernorm")
+
+
+def tower(graph: Graph) -> None:
+    """SmolVLM-256M's: 12 layers, 768 wide, over 32x32 patches, which are then joined 4x4."""
+    tiles = graph.input("pixel_values", TensorProto.FLOAT, ["batch_size", "num_images", 3, 512, 512])
+    rows = siglip_base(graph, graph.node("Reshape", tiles, integers(-1, 3, 512, 512)), "model.vision_model.", 512)
+    groups = graph.node("Reshape", rows, integers(-1, 4, 8, 4 * 768))
     joined = graph.node("Reshape", graph.node("Transpose", groups, perm=[0, 2, 1, 3]), integers(-1, 64, 16 * 768))
     features = graph.output("image_features", ["tiles", 64, 576])
     graph.linear(joined, "model.connector.modality_projection.proj", outputs=[features])
+
+
+def picture_embedder(graph: Graph) -> None:
+    pictures = graph.input("pixel_values", TensorProto.FLOAT, ["batch_size", 3, 224, 224])
+    rows, head = siglip_base(graph, pictures, "vision_model.", 224), "vision_model.head."
+    for kind in ["weight", "bias"]:
+        thirds = np.split(graph.tensors[f"{head}attention.in_proj_{kind}"], 3)
+        graph.tensors |= {f"{head}{part}.{kind}": third for part, third in zip("qkv", thirds, strict=True)}
+    weights, bias = graph.pair(f"{head}q")
+    shape = graph.node("Concat", graph.node("Shape", rows, end=1), integers(1, 768), axis=0)
+    queries = graph.node("Expand", graph.tensors[f"{head}probe"] @ weights.T + bias, shape)
+    keys, values = (graph.linear(rows, f"{head}{part}") for part in "kv")
+    attended = graph.node("MultiHeadAttention", queries, keys, values, domain=FUSED, num_heads=12)
+    pooled = add_mlp(graph, graph.linear(attended, f"{head}attention.out_proj"), f"{head}layernorm", head)
+    graph.node("Reshape", pooled, integers(-1, 768), outputs=[graph.output("pooler_output", ["batch_size", 768])])
 
 
 def embed(graph: Graph, body: str, outputs: list[str] | None = None) -> str:
@@ -154,6 +187,11 @@ def export(source: Path, target: Path) -> None:
         shutil.copy(file, target)
     config = json.loads((source / "config.json").read_text())
     tensors = {name: tensor.float().numpy() for name, tensor in load_file(source / "model.safetensors").items()}
+    if config["model_type"] == "siglip":
+        for precision in ENDINGS:
+            picture_embedder(graph := Graph(tensors, precision))
+            graph.save(folder, "vision_model")
+        return None
     text, table, vision = Graph(tensors), Graph(tensors), Graph(tensors)
     if "text_config" not in config:
         decoder(text, embed(text, "model."), config, "model.", "model.embed_tokens")
@@ -167,5 +205,4 @@ def export(source: Path, target: Path) -> None:
         graph.save(folder, name)
 
 
-for checkpoint in Path(sys.argv[1]).iterdir():
-    export(checkpoint, Path(sys.argv[2]) / checkpoint.name)
+export(Path(sys.argv[1]), Path(sys.argv[2]))

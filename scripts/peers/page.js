@@ -23,7 +23,21 @@ const STORY =
  * @param {string} address served by compare.js, so the type checker does not know it
  * @returns {Promise<any>}
  */
-const library = (address) => import(address);
+export const library = (address) => import(address);
+
+/**
+ * Transformers.js, set to read everything from this site.
+ * @param {number} threads on the CPU, or 0
+ * @returns {Promise<any>}
+ */
+export async function transformers(threads) {
+  const peer = await library("/modules/@huggingface/transformers/dist/transformers.min.js");
+  Object.assign(peer.env, { allowRemoteModels: false, allowLocalModels: true, localModelPath: "/onnx/" });
+  const runtime = "/modules/onnxruntime-web/dist/ort-wasm-simd-threaded.asyncify";
+  peer.env.backends.onnx.wasm.wasmPaths = { mjs: `${runtime}.mjs`, wasm: `${runtime}.wasm` };
+  if (threads) peer.env.backends.onnx.wasm.numThreads = threads;
+  return peer;
+}
 
 /** @type {Record<string, (setting: Setting) => Promise<Ask>>} */
 const loaders = {
@@ -46,12 +60,8 @@ const loaders = {
   },
 
   async "Transformers.js"({ sees, threads }) {
-    const peer = await library("/modules/@huggingface/transformers/dist/transformers.min.js");
-    Object.assign(peer.env, { allowRemoteModels: false, allowLocalModels: true, localModelPath: "/onnx/" });
-    const runtime = "/modules/onnxruntime-web/dist/ort-wasm-simd-threaded.asyncify";
-    if (threads) peer.env.backends.onnx.wasm.numThreads = threads;
+    const peer = await transformers(threads);
     const options = { device: threads ? "wasm" : "webgpu", dtype: "q4" };
-    peer.env.backends.onnx.wasm.wasmPaths = { mjs: `${runtime}.mjs`, wasm: `${runtime}.wasm` };
     const name = sees ? VISION_MODEL : TEXT_MODEL;
     const [reader, model] = await Promise.all([
       (sees ? peer.AutoProcessor : peer.AutoTokenizer).from_pretrained(name),
