@@ -203,18 +203,41 @@ test("a damaged or evicted chunk is fetched again, and no more", async (t) => {
   assert.ok(sent > 16_384 && sent <= 2 * 16_384, `${sent}`);
 });
 
-test("two tabs load one model at once", async (t) => {
+test("two tabs that load one model at once download it once, and inspect says how much is cached", async (t) => {
   const [page, host] = await start(t);
   const [other] = await Promise.all([page.waitForEvent("popup"), page.evaluate(() => void window.open("/"))]);
   await other.evaluate(async (question) => {
     globalThis.ocellus = await import("/package/index.js");
     globalThis.question = () => question;
   }, await page.evaluate(() => question("Hi", { logprobs: true, max_tokens: 2 })));
-  await Promise.all([page, other].map((tab) => assertRight(load(tab, host, "hub"))));
-  await assertRight(load(page, host, "hub"));
+  const sizes = () => page.evaluate((hubUrl) => ocellus.inspect("owner/name", { hubUrl }), host.origin);
+  assert.equal((await sizes()).cachedBytes, 0);
   host.weightsSent();
+  await Promise.all([page, other].map((tab) => assertRight(load(tab, host, "hub"))));
+  const sent = host.weightsSent();
+  assert.ok(sent > 0.9 * total && sent < 1.05 * total, `${sent} bytes were sent, of ${total}`);
+  const { cachedBytes, downloadBytes } = await sizes();
+  assert.equal(cachedBytes, downloadBytes);
   await assertRight(load(other, host, "hub"));
   assert.equal(host.weightsSent(), 0);
+});
+
+test("a tab that waits for another's stalled download says so, can be stopped, and goes on when that tab is closed", async (t) => {
+  const [page, host] = await start(t);
+  const [other] = await Promise.all([page.waitForEvent("popup"), page.evaluate(() => void window.open("/"))]);
+  const stalled = new Promise((resolve) => (host.fault = (call) => isData(call) && resolve((call.stall = true))));
+  await other.evaluate(async (hubUrl) => void (await import("/package/index.js")).createEngine("owner/name", { hubUrl }), host.origin);
+  await stalled;
+  const stopped = await page.evaluate(async (hubUrl) => {
+    const stop = new AbortController();
+    const onWarning = (text) => text.includes("another tab") && stop.abort();
+    return ocellus.createEngine("owner/name", { hubUrl, onWarning, signal: stop.signal }).catch(({ name }) => name);
+  }, host.origin);
+  assert.equal(stopped, "AbortError");
+  const waiting = load(page, host, "hub");
+  await other.close();
+  host.fault = () => undefined;
+  await assertRight(waiting);
 });
 
 test("with the quota full or IndexedDB denied, the load goes on with one warning", async (t) => {

@@ -2,29 +2,23 @@
 
 import assert from "node:assert/strict";
 import { execFile } from "node:child_process";
-import { readFileSync } from "node:fs";
 import { after, test } from "node:test";
 import { promisify } from "node:util";
 
+import { example } from "../manual.js";
 import { fixtures, startServer } from "./support.js";
 
 const { baseURL, client } = await startServer(after, "smolvlm");
 
-/** The block of code on a page that has this text in it. */
-function example(page, text) {
-  const blocks = readFileSync(`${import.meta.dirname}/../../docs/${page}`, "utf8").matchAll(/^```\w+\n([^]*?)^```/gm);
-  return [...blocks].map(([, code]) => code).find((code) => code.includes(text));
-}
-
 test("curl asks about a picture", async () => {
-  const command = example("cli.md", "/v1/chat/completions").replace("http://127.0.0.1:8080/v1", baseURL);
+  const command = example("docs/cli.md", "/v1/chat/completions").replace("http://127.0.0.1:8080/v1", baseURL);
   const options = { cwd: `${fixtures}/images`, env: { ...process.env, no_proxy: "*" } };
   const { choices, usage } = JSON.parse((await promisify(execFile)("bash", ["-c", command], options)).stdout);
   assert.ok(choices[0].message.content && usage.prompt_tokens > 90, JSON.stringify(usage));
 });
 
 test("a tool is called, and its result is read", async () => {
-  const request = JSON.parse(example("requests.md", "switch_lamp"));
+  const request = JSON.parse(example("docs/requests.md", "switch_lamp"));
   const { message } = (await client.chat.completions.create(request)).choices[0];
   const [{ id, function: called }] = message.tool_calls;
   assert.deepEqual([called.name, typeof JSON.parse(called.arguments).on], ["switch_lamp", "boolean"]);
