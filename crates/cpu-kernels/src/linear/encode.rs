@@ -5,8 +5,8 @@
 
 use core::ops::Range;
 
-use super::TOKENS;
 use super::product::{Bytes, Pairs, Product, Singles};
+use super::tokens;
 use crate::math::ROUNDER;
 use crate::region::Scratch;
 use crate::simd::Simd;
@@ -93,9 +93,14 @@ impl Encoding {
         self.groups * self.record_words()
     }
 
+    /// The rows that a matmul takes at once.
+    pub(super) fn tokens(self) -> usize {
+        tokens(self.per_word)
+    }
+
     /// The room that [`Encode`] needs for so many rows.
     pub fn words(self, rows: usize) -> usize {
-        rows.next_multiple_of(TOKENS) * self.row_words()
+        rows.next_multiple_of(self.tokens()) * self.row_words()
     }
 
     /// The values in a row, filled up to whole blocks.
@@ -236,8 +241,8 @@ impl Input {
     }
 }
 
-/// Encodes the input of a [`Matmul`](super::Matmul). A tile is four rows, whose records alternate, so that the matmul
-/// reads them in order.
+/// Encodes the input of a [`Matmul`](super::Matmul). A tile is the rows that it takes at once. Their records
+/// alternate, so that it reads them in order.
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
 pub struct Encode {
@@ -251,7 +256,7 @@ pub struct Encode {
 
 impl Encode {
     pub(crate) fn tiles(&self) -> usize {
-        self.rows.div_ceil(TOKENS)
+        self.rows.div_ceil(self.input.encoding.tokens())
     }
 
     pub(crate) fn scratch_words(&self) -> usize {
@@ -261,18 +266,19 @@ impl Encode {
     pub(crate) fn run<S: Simd>(&self, simd: S, tiles: Range<usize>, mut scratch: Scratch<'_>) {
         let encoding = self.input.encoding;
         let room = scratch.take(encoding.padded_width());
-        let tile_words = encoding.words(TOKENS);
+        let tokens = encoding.tokens();
+        let tile_words = encoding.words(tokens);
         let record_words = encoding.record_words();
         for tile in tiles {
             // SAFETY: These are the tile's own records.
             let records = unsafe { self.encoded.write(tile * tile_words, tile_words) };
-            let rows = TOKENS.min(self.rows - tile * TOKENS);
-            if rows < TOKENS {
+            let rows = tokens.min(self.rows - tile * tokens);
+            if rows < tokens {
                 records.fill(0);
             }
             for row in 0..rows {
                 let records = &mut records[row * record_words..];
-                self.input.encode(simd, tile * TOKENS + row, room, records, TOKENS * record_words);
+                self.input.encode(simd, tile * tokens + row, room, records, tokens * record_words);
             }
         }
     }

@@ -15,5 +15,11 @@ pub use matvec::Matvec;
 
 /// The outputs of one row that a tile computes.
 const COLUMNS: usize = crate::Weights::TILE_ROWS;
-/// The rows of input that a matmul takes at once.
-const TOKENS: usize = 4;
+/// The most rows of input that a matmul takes at once.
+const MOST_TOKENS: usize = 4;
+
+/// The rows that it takes, with so many inputs in a word. Winograd's products need more registers than the others, and
+/// with four rows a browser on x86 runs out of them.
+const fn tokens(per_word: usize) -> usize {
+    if cfg!(target_arch = "wasm32") && per_word == 2 { 3 } else { MOST_TOKENS }
+}
