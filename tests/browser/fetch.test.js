@@ -51,7 +51,7 @@ test("OpenAI's client gets refusals as its own errors, and can abort", async () 
       caught(create(question("Hi", { max_tokens: null }), { signal: stop.signal }), APIUserAbortError),
       caught(create({ messages: 3 }), BadRequestError),
       caught(create(question([{ type: "image_url", image_url: "data:," }], { stream: true })), BadRequestError),
-      caught(openai.embeddings.create({ input: "Hi" }), NotFoundError),
+      caught(openai.moderations.create({ input: "Hi" }), NotFoundError),
     ]);
   });
   assert.deepEqual(outcomes, [undefined, "invalid_request", "invalid_image", "not_found"].map((code) => [true, code]));

@@ -62,7 +62,7 @@ test("errors have their classes and codes", async () => {
   await refused(question("Hi", { best_of: 2, stream: true }), "unsupported_parameter");
   await refused(question("word ".repeat(9000)), "context_length_exceeded");
   await assert.rejects(new OpenAI({ baseURL, apiKey: "wrong" }).models.list(), OpenAI.AuthenticationError);
-  await assert.rejects(client.embeddings.create({ model: "any", input: "Hi" }), OpenAI.NotFoundError);
+  await assert.rejects(client.moderations.create({ input: "Hi" }), OpenAI.NotFoundError);
   assert.match((await client.models.list()).data[0].id, /smolvlm$/);
 });
 

@@ -16,7 +16,7 @@ const endless = question("Hi", { stream: true, max_tokens: null, logit_bias: { 1
 
 test("a full queue answers 429, a disconnect frees it, and a signal ends the server cleanly", async (t) => {
   // On the CPU, the long answer could end by itself first.
-  const flags = ["--device", "gpu", "--max-queue", "1", "--api-key", "key"];
+  const flags = ["--device", "gpu", "--parallel", "1", "--max-queue", "1", "--api-key", "key"];
   const { client, child, exited, baseURL } = await startServer(t.after.bind(t), "qwen2", ...flags);
   assert.deepEqual(await (await fetch(new URL("/health", baseURL))).json(), { status: "ok" });
   const running = await client.chat.completions.create(endless);

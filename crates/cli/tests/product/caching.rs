@@ -54,7 +54,7 @@ fn inspect_counts_what_the_cache_has_of_this_revision_at_this_quant() {
     let entries = folder.read_dir().unwrap().map(Result::unwrap).filter(|entry| entry.path().is_file());
     let mut entries: Vec<_> = entries.map(|entry| (entry.metadata().unwrap().len(), entry.path())).collect();
     entries.sort();
-    entries.iter().rev().take(4).for_each(|(_, path)| fs::remove_file(path).unwrap());
+    entries.iter().rev().take(entries.len() / 3).for_each(|(_, path)| fs::remove_file(path).unwrap());
     assert!((0.05..0.95).contains(&cached("q8")));
 
     retrain(&setup.model.path().join("model.safetensors"));
