@@ -54,6 +54,9 @@ pub enum Error {
     /// The request asks for something that would change the answer and is not supported.
     #[error("{0} is not supported; leave it out")]
     Unsupported(String),
+    /// What is given as a picture is none.
+    #[error("{0}")]
+    Picture(String),
     /// The messages are far longer than any context.
     #[error("{0}")]
     TooLong(String),

@@ -91,6 +91,27 @@ fn rewrite_call(call: &mut Fields) {
     function.insert("arguments".to_owned(), arguments.into());
 }
 
+/// Whether it is a data URL whose file starts with "%PDF-".
+fn holds_pdf(url: &str) -> bool {
+    url.starts_with("data:") && url.split_once(',').is_some_and(|(_, base64)| base64.starts_with("JVBERi"))
+}
+
+fn rewrite_picture(part: &mut Fields, usual_detail: Detail, place: &str) -> Result<()> {
+    let mut picture = match take(part, "image_url") {
+        Some(Value::Object(picture)) => picture,
+        url => Fields::from_iter([("url".to_owned(), url.unwrap_or_default())]),
+    };
+    let is_given = |key: &&str| [&*part, &picture].iter().any(|fields| !fields.get(*key).is_none_or(is_empty));
+    if let Some(key) = SIZING.into_iter().chain(["file_id"]).find(is_given) {
+        return Err(Error::Unsupported(format!("`{key}` in a picture of {place}")));
+    }
+    let detail = take(&mut picture, "detail").or_else(|| take(part, "detail")).filter(|detail| detail != "auto");
+    let usual = || json!(if usual_detail == Detail::Low { "low" } else { "high" });
+    picture.insert("detail".to_owned(), detail.unwrap_or_else(usual));
+    part.extend([("type".to_owned(), json!("image_url")), ("image_url".to_owned(), picture.into())]);
+    Ok(())
+}
+
 fn rewrite_part(part: &mut Fields, usual_detail: Detail, place: &str) -> Result<()> {
     match part.get("type").and_then(Value::as_str) {
         Some("refusal") => {
@@ -107,22 +128,14 @@ fn rewrite_part(part: &mut Fields, usual_detail: Detail, place: &str) -> Result<
             };
             *part = picture_of_base64(&contents).as_object().cloned().unwrap_or_default();
             part.extend(take(&mut file, "detail").map(|detail| ("detail".to_owned(), detail)));
-            rewrite_part(part, usual_detail, place)?;
+            rewrite_picture(part, usual_detail, place)?;
         }
         Some("image_url" | "input_image") => {
-            let mut picture = match take(part, "image_url") {
-                Some(Value::Object(picture)) => picture,
-                url => Fields::from_iter([("url".to_owned(), url.unwrap_or_default())]),
-            };
-            let is_given = |key: &&str| [&*part, &picture].iter().any(|fields| !fields.get(*key).is_none_or(is_empty));
-            if let Some(key) = SIZING.into_iter().chain(["file_id"]).find(is_given) {
-                return Err(Error::Unsupported(format!("`{key}` in a picture of {place}")));
+            rewrite_picture(part, usual_detail, place)?;
+            if part["image_url"]["url"].as_str().is_some_and(holds_pdf) {
+                let remedy = "send it as a `file` part, or in a browser render its pages with pdf.js";
+                return Err(Error::Picture(format!("a picture of {place} is a PDF document; {remedy}")));
             }
-            let detail =
-                take(&mut picture, "detail").or_else(|| take(part, "detail")).filter(|detail| detail != "auto");
-            let usual = || json!(if usual_detail == Detail::Low { "low" } else { "high" });
-            picture.insert("detail".to_owned(), detail.unwrap_or_else(usual));
-            part.extend([("type".to_owned(), json!("image_url")), ("image_url".to_owned(), picture.into())]);
         }
         Some("video") => {
             if let Some(key) =

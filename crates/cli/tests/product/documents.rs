@@ -1,7 +1,8 @@
 //! PDF files, which stand for their pages.
 
 use base64::prelude::{BASE64_STANDARD, Engine as _};
-use ocellus_engine::{Quant, Result};
+use ocellus_engine::chat::ChatRequest;
+use ocellus_engine::{Error, ErrorCode, Quant, Result};
 use pollster::block_on;
 use serde_json::{Value, json};
 
@@ -59,9 +60,12 @@ fn a_document_gives_what_its_pages_give_as_pictures() {
     let expected = fingerprint(&mut engine, json!([picture(&pages[0]), picture(&pages[1]), text("Read.")]));
     let bare =
         json!({"type": "input_file", "file_data": BASE64_STANDARD.encode([b"\xef\xbb\xbf", &file[..]].concat())});
-    for part in [file_part(&file), picture(&file), bare] {
+    for part in [file_part(&file), bare] {
         assert_eq!(fingerprint(&mut engine, json!([part, text("Read.")])), expected);
     }
+    let as_picture = json!({"messages": [{"role": "user", "content": [picture(&file)]}]}).to_string();
+    let refusal = Error::from(ChatRequest::from_json(as_picture.as_bytes()).unwrap_err());
+    assert!(refusal.code == ErrorCode::InvalidImage && refusal.message.contains("`file` part"), "{refusal}");
 
     let inputs = [&file, &pages[0], &pages[1]].map(|file| json!({"image": data_url(file)}));
     let vectors = embed(&load("models/siglip", &on_cpu(Quant::None)).unwrap(), &json!({"input": inputs})).unwrap().data;

@@ -107,6 +107,7 @@ impl From<ocellus_chat::Error> for Error {
         let code = match error {
             ocellus_chat::Error::Request(_) => ErrorCode::InvalidRequest,
             ocellus_chat::Error::Unsupported(_) => ErrorCode::UnsupportedParameter,
+            ocellus_chat::Error::Picture(_) => ErrorCode::InvalidImage,
             ocellus_chat::Error::TooLong(_) => ErrorCode::ContextLengthExceeded,
             ocellus_chat::Error::Checkpoint(_) => ErrorCode::InvalidCheckpoint,
         };
