@@ -1,20 +1,17 @@
 // The demo's Search view.
 
 import assert from "node:assert/strict";
-import { copyFileSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { copyFileSync, mkdtempSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import path from "node:path";
 import { after, test } from "node:test";
 
 import { button, openDemo, picture, serve, shows } from "./demo-support.js";
-import { fixtures } from "./support.js";
+import { fixtures, referenceSearch } from "./support.js";
 
-const cases = readFileSync(path.join(fixtures, "embeddings/tiny.jsonl"), "utf8").trim().split("\n").map((line) => JSON.parse(line));
-const [query] = cases;
-const score = ({ expect }) => expect.reduce((sum, value, at) => sum + value * query.expect[at], 0);
-const pictures = cases.filter(({ input }) => input.image).sort((a, b) => score(b) - score(a));
+const { text, ranked } = referenceSearch();
 /** In the reference's order. Each name would be markup, if it were not kept as text. */
-const names = pictures.map(({ input }) => `<b>${path.basename(input.image)}`);
+const names = ranked.map((image) => `<b>${path.basename(image)}`);
 
 const folder = mkdtempSync(path.join(tmpdir(), "ocellus-photos-"));
 after(() => rmSync(folder, { recursive: true }));
@@ -29,7 +26,7 @@ async function search(page, model) {
   await page.keyboard.press("Tab");
   await page.setInputFiles("#search-folder", folder);
   await shows(page, "#search-status", "broken.jpg");
-  await page.fill("#search-text", query.input);
+  await page.fill("#search-text", text);
   await button(page, "Search").click();
   await page.locator("#search-results li").first().waitFor();
   return { status: await page.textContent("#search-status"), found: await page.locator("#search-results span").allTextContents() };

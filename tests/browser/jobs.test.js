@@ -8,10 +8,10 @@ import path from "node:path";
 import { test } from "node:test";
 
 import { example } from "../manual.js";
-import { checkSuite, fixtures, startSite } from "./support.js";
+import { checkSuite, fixtures, readCases, referenceSearch, startSite } from "./support.js";
 
 const site = await startSite({ moreFolders: { "/pdfjs/": path.join(import.meta.dirname, "../../node_modules/pdfjs-dist") } });
-const cases = readFileSync(path.join(fixtures, "embeddings/tiny.jsonl"), "utf8").trim().split("\n").map((line) => JSON.parse(line));
+const cases = readCases("tiny", "embeddings");
 const distance = (a, b) => Math.hypot(...a.map((value, at) => value - b[at]));
 
 async function openWith(t, model, options) {
@@ -64,11 +64,10 @@ test("the README's search finds the photo that the reference finds", async (t) =
   const page = await site.open();
   t.after(() => page.close());
   const pictures = cases.filter(({ input }) => input.image);
-  const score = ({ expect }) => expect.reduce((sum, value, at) => sum + value * cases[0].expect[at], 0);
   const code = example("README.md", "embeddings.create").replace("google/siglip-base-patch16-224", "/models/siglip");
   const start = `const { createEngine } = ocellus, photos = ${JSON.stringify(pictures.map(({ input }) => input.image))};`;
   const { best } = await runModule(page, `${start}${code}export { best };`);
-  assert.equal(best, pictures.toSorted((a, b) => score(b) - score(a))[0].input.image);
+  assert.equal(best, referenceSearch().ranked[0]);
 });
 
 test("a short request ends during a long answer, an abort stops only its own, and two conversations stay cached", async (t) => {

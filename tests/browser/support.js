@@ -88,10 +88,18 @@ export const SUITES = [
   ...["qwen25vl-video", "qwen3vl-video", "qwen35-video"],
 ];
 
-/** The cases of a suite in tests/fixtures/cases. */
-export function readCases(suite) {
-  const lines = readFileSync(path.join(fixtures, `cases/${suite}.jsonl`), "utf8").trim().split("\n");
+/** The cases of a suite in a folder of tests/fixtures. */
+export function readCases(suite, folder = "cases") {
+  const lines = readFileSync(path.join(fixtures, folder, `${suite}.jsonl`), "utf8").trim().split("\n");
   return lines.map((line) => JSON.parse(line));
+}
+
+/** The tiny SigLIP's first text, and the paths of its pictures as the reference ranks them for that, the best first. */
+export function referenceSearch() {
+  const [query, ...others] = readCases("tiny", "embeddings");
+  const score = ({ expect }) => expect.reduce((sum, value, at) => sum + value * query.expect[at], 0);
+  const pictures = others.filter(({ input }) => input.image).sort((a, b) => score(b) - score(a));
+  return { text: query.input, ranked: pictures.map(({ input }) => input.image) };
 }
 
 /** Runs a suite of tests/fixtures/cases in the page. Its picture paths are URLs there. */
